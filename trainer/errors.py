@@ -1,0 +1,5 @@
+"""Errors that the user can put right."""
+
+
+class DataError(ValueError):
+    """A table or a saved model can't be used. The message names the file, the column and the cause."""

@@ -1,0 +1,49 @@
+"""What goes into the cohort trainer and what comes out. Plain data: the driver handles these without torch."""
+
+from dataclasses import dataclass, field
+
+from flocktune.trainer.settings import ModelSettings, TrainingSettings
+
+MODEL_WEIGHTS_FILE = "model.safetensors"
+MODEL_DESCRIPTION_FILE = "model.json"
+TEST_PROBABILITIES_FILE = "test_probabilities.safetensors"
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    """One training. The same settings, fold and seed give the same result, whatever trains beside it."""
+
+    key: str
+    model: ModelSettings
+    training: TrainingSettings
+    fold: int | None  # None: train on the whole training part, stop on the validation part, score on the test part
+    seed: int
+    checkpoint: bytes | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A job that ended, scored at the epoch of its lowest held-out loss."""
+
+    key: str
+    metrics: dict[str, float]  # `score` is J; a metric that is undefined on these rows is left out
+    curve: list[float]  # held-out loss after each epoch
+    seconds: float  # this member's share of its stack's time
+    confusion: list[list[int]]  # rows are true classes, columns predicted
+    files: dict[str, bytes] = field(default_factory=dict, repr=False)  # final trainings only
+
+
+@dataclass(frozen=True)
+class Failed:
+    """A job that can't give a score."""
+
+    key: str
+    error: str
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A running job's state, to pass as `TrainingJob.checkpoint` if the job has to start again."""
+
+    key: str
+    state: bytes = field(repr=False)
