@@ -1,0 +1,89 @@
+"""What a search has tried so far, built by applying the study's records in order."""
+
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    """One fold of one evaluation."""
+
+    evaluation: int
+    fold: int
+    params: dict[str, Any] = field(compare=False)
+    seed: int
+
+
+@dataclass
+class Evaluation:
+    """One position of one particle, and its scores by fold."""
+
+    number: int
+    particle: int
+    iteration: int
+    position: list[float]
+    velocity: list[float]
+    params: dict[str, Any]
+    personal_best: int | None = None  # the evaluations that pulled the particle here
+    global_best: int | None = None
+    scores: dict[int, float] = field(default_factory=dict)
+    metrics: dict[int, dict[str, float]] = field(default_factory=dict)
+    pending: set[int] = field(default_factory=set)
+    errors: dict[int, str] = field(default_factory=dict)
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.errors)
+
+    @property
+    def score(self) -> float:
+        """The mean over the folds scored so far."""
+        return fmean(self.scores.values())
+
+    def has_started(self, fold: int) -> bool:
+        return fold in self.scores or fold in self.pending or fold in self.errors
+
+
+class History:
+    def __init__(self) -> None:
+        self.evaluations: list[Evaluation] = []
+        self.latest: dict[int, Evaluation] = {}  # by particle
+        self.in_flight: dict[tuple[int, int], None] = {}  # (evaluation, fold), in the order asked
+        self.ended: list[tuple[int, int]] = []  # (evaluation, fold), in the order told, failures included
+        self.memo: dict[str, Any] = {}
+
+    @property
+    def folds_asked(self) -> int:
+        return len(self.ended) + len(self.in_flight)
+
+    def apply(self, record: Record) -> None:
+        """Take in one record. Kinds that aren't the study's are passed over."""
+        match record["kind"]:
+            case "move":
+                evaluation = Evaluation(len(self.evaluations), **record["move"])
+                self.evaluations.append(evaluation)
+                self.latest[evaluation.particle] = evaluation
+                self._start(evaluation.number, record["fold"])
+            case "ask":
+                self._start(record["evaluation"], record["fold"])
+            case "tell":
+                evaluation = self._end(record["evaluation"], record["fold"])
+                evaluation.scores[record["fold"]] = record["score"]
+                evaluation.metrics[record["fold"]] = record["metrics"]
+            case "fail":
+                self._end(record["evaluation"], record["fold"]).errors[record["fold"]] = record["error"]
+        # The memo rides on the record of the job it led to, so that no cut can part the two.
+        self.memo.update(record.get("memo", ()))
+
+    def _start(self, number: int, fold: int) -> None:
+        self.evaluations[number].pending.add(fold)
+        self.in_flight[number, fold] = None
+
+    def _end(self, number: int, fold: int) -> Evaluation:
+        del self.in_flight[number, fold]
+        self.ended.append((number, fold))
+        self.evaluations[number].pending.remove(fold)
+        return self.evaluations[number]

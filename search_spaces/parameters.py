@@ -1,0 +1,202 @@
+"""The kinds of parameter. Each maps its values to and from coordinates in [0, 1]."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
+
+class Parameter(ABC):
+    @property
+    def dimensions(self) -> int:
+        return 1
+
+    @abstractmethod
+    def decode(self, coordinates: Array) -> Any:
+        """The value at these coordinates."""
+
+    @abstractmethod
+    def encode(self, value: Any) -> Array:
+        """The coordinates of a value; ValueError if the parameter can't take it."""
+
+    def sample(self, rng: np.random.Generator, count: int) -> Array:
+        return rng.random((count, self.dimensions))
+
+    def project(self, coordinates: Array) -> Array:
+        """The nearest allowed coordinates, along the last axis."""
+        return np.clip(coordinates, 0.0, 1.0)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _bin(coordinates: Array, count: int) -> int:
+    return min(int(coordinates[0] * count), count - 1)
+
+
+@dataclass(frozen=True)
+class _Range(Parameter):
+    low: float
+    high: float
+
+    def __post_init__(self) -> None:
+        if not (_is_number(self.low) and _is_number(self.high)):
+            raise ValueError(f"bounds must be finite numbers, got [{self.low!r}, {self.high!r}]")
+        if self.low >= self.high:
+            raise ValueError(
+                f"the range [{self.low}, {self.high}] is empty: the first bound must be below the second "
+                "(a plain value fixes a parameter)"
+            )
+
+    def _require_inside(self, value: Any) -> None:
+        if not (_is_number(value) and self.low <= value <= self.high):
+            raise ValueError(f"{value!r} is outside [{self.low}, {self.high}]")
+
+    def _clamp(self, value: float) -> float:
+        # Rounding can carry a value at a wall just past its bound.
+        return float(min(max(value, self.low), self.high))
+
+
+
+class Uniform(_Range):
+    """A float between two bounds, both included."""
+
+    def decode(self, coordinates: Array) -> float:
+        return self._clamp(self.low + coordinates[0] * (self.high - self.low))
+
+    def encode(self, value: Any) -> Array:
+        self._require_inside(value)
+        return np.array([(value - self.low) / (self.high - self.low)])
+
+
+@dataclass(frozen=True)
+class LogUniform(_Range):
+    """A positive float, searched on a log scale."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.low <= 0:
+            raise ValueError(f"a log scale needs bounds above 0, got [{self.low}, {self.high}]")
+
+    def decode(self, coordinates: Array) -> float:
+        return self._clamp(self.low * (self.high / self.low) ** coordinates[0])
+
+    def encode(self, value: Any) -> Array:
+        self._require_inside(value)
+        return np.array([math.log(value / self.low) / math.log(self.high / self.low)])
+
+
+@dataclass(frozen=True)
+class Integer(_Range):
+    """A whole number between two bounds, both included."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.low % 1 or self.high % 1:
+            raise ValueError(f"bounds must be whole numbers, got [{self.low}, {self.high}]")
+
+    @property
+    def count(self) -> int:
+        return int(self.high - self.low) + 1
+
+    def decode(self, coordinates: Array) -> int:
+        return int(self.low) + _bin(coordinates, self.count)
+
+    def encode(self, value: Any) -> Array:
+        self._require_inside(value)
+        if value % 1:
+            raise ValueError(f"{value!r} is not a whole number")
+        return np.array([(value - self.low + 0.5) / self.count])
+
+
+@dataclass(frozen=True)
+class Choice(Parameter):
+    """One of several options, in no order."""
+
+    options: Sequence[Any]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "options", _distinct(self.options, "option"))
+
+    @property
+    def count(self) -> int:
+        return len(self.options)
+
+    def decode(self, coordinates: Array) -> Any:
+        return self.options[_bin(coordinates, self.count)]
+
+    def encode(self, value: Any) -> Array:
+        if value not in self.options:
+            raise ValueError(f"{value!r} is not one of {list(self.options)}")
+        return np.array([(self.options.index(value) + 0.5) / self.count])
+
+
+
+@dataclass(frozen=True)
+class Simplex(Parameter):
+    """Named weights that sum to 1, each at least its floor (one number for all, or a number by name).
+
+    The coordinates are the shares of what the floors leave over, so they too sum to 1.
+    """
+
+    names: Sequence[str]
+    floor: float | Mapping[str, float] = 0.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "names", _distinct(self.names, "name"))
+        if not all(isinstance(name, str) for name in self.names):
+            raise ValueError(f"the names of weights must be text, got {list(self.names)}")
+        floors = self.floor if isinstance(self.floor, Mapping) else dict.fromkeys(self.names, self.floor)
+        if unknown := [name for name in floors if name not in self.names]:
+            raise ValueError(f"floor names {unknown}, which is not among {list(self.names)}")
+        if not all(_is_number(floor) and floor >= 0 for floor in floors.values()) or sum(floors.values()) >= 1:
+            raise ValueError(f"floors must be numbers from 0 up that sum to less than 1, got {self.floor!r}")
+
+    @property
+    def dimensions(self) -> int:
+        return len(self.names)
+
+    @property
+    def floors(self) -> Array:
+        if isinstance(self.floor, Mapping):
+            return np.array([self.floor.get(name, 0.0) for name in self.names], dtype=float)
+        return np.full(self.dimensions, float(self.floor))
+
+    def decode(self, coordinates: Array) -> dict[str, float]:
+        floors = self.floors
+        return dict(zip(self.names, (floors + coordinates * (1 - floors.sum())).tolist(), strict=True))
+
+    def encode(self, value: Any) -> Array:
+        if not (isinstance(value, Mapping) and set(value) == set(self.names) and all(map(_is_number, value.values()))):
+            raise ValueError(f"{value!r} must give a weight for each of {list(self.names)}")
+        weights, floors = np.array([value[name] for name in self.names], dtype=float), self.floors
+        if abs(weights.sum() - 1) > 1e-6 or (weights < floors - 1e-9).any():
+            raise ValueError(f"{dict(value)} must sum to 1, with no weight below its floor ({self.floor})")
+        return self.project((weights - floors) / (1 - floors.sum()))
+
+    def sample(self, rng: np.random.Generator, count: int) -> Array:
+        return rng.dirichlet(np.ones(self.dimensions), count)
+
+    def project(self, coordinates: Array) -> Array:
+        """Euclidean projection, which lands on a face exactly; dividing by the sum would only approach one."""
+        descending = -np.sort(-coordinates, axis=-1)
+        shifts = (np.cumsum(descending, axis=-1) - 1) / np.arange(1, self.dimensions + 1)
+        return np.clip(coordinates - shifts.max(axis=-1, keepdims=True), 0.0, 1.0)
+
+
+
+def _distinct(items: Sequence[Any], noun: str) -> tuple[Any, ...]:
+    if isinstance(items, str) or not isinstance(items, Sequence) or not items:
+        raise ValueError(f"needs a list of at least one {noun}, got {items!r}")
+    for index, item in enumerate(items):
+        if item in items[:index]:
+            raise ValueError(f"the {noun} {item!r} is listed twice")
+    return tuple(items)

@@ -1,0 +1,70 @@
+"""A space of named parameters, and positions in it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+
+from flocktune.search_spaces.parameters import Array, Parameter
+
+Params = dict[str, Any]
+
+MAX_DIMENSIONS = 100
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Put a parameter's name in front of any complaint about it."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+
+
+class Space:
+    """Parameters by name. A plain value fixes its parameter.
+
+    A position is a point of the unit box in which each simplex's coordinates sum to 1.
+    """
+
+    def __init__(self, entries: Mapping[str, Any]) -> None:
+        self.entries = dict(entries)
+        self.parameters = {name: entry for name, entry in entries.items() if isinstance(entry, Parameter)}
+        self.slices: dict[str, slice] = {}
+        self.dimensions = 0
+        for name, parameter in self.parameters.items():
+            self.slices[name] = slice(self.dimensions, self.dimensions + parameter.dimensions)
+            self.dimensions += parameter.dimensions
+        if not self.parameters:
+            raise ValueError("nothing to search: give at least one parameter a range, choices or a simplex")
+        if self.dimensions > MAX_DIMENSIONS:
+            raise ValueError(f"{self.dimensions} dimensions to search; the limit is {MAX_DIMENSIONS}")
+
+    def __repr__(self) -> str:
+        return f"Space({self.entries!r})"
+
+    def sample(self, rng: np.random.Generator, count: int) -> Array:
+        """Uniform positions, one to a row."""
+        return np.hstack([parameter.sample(rng, count) for parameter in self.parameters.values()])
+
+    def project(self, positions: Array) -> Array:
+        """The nearest positions inside the space, along the last axis."""
+        blocks = [parameter.project(positions[..., self.slices[name]]) for name, parameter in self.parameters.items()]
+        return np.concatenate(blocks, axis=-1)
+
+    def decode(self, position: Array) -> Params:
+        return {
+            name: entry.decode(position[self.slices[name]]) if name in self.parameters else deepcopy(entry)
+            for name, entry in self.entries.items()
+        }
+
+    def encode(self, params: Mapping[str, Any]) -> Array:
+        blocks = []
+        for name, parameter in self.parameters.items():
+            with naming(name):
+                if name not in params:
+                    raise ValueError("no value given")
+                blocks.append(parameter.encode(params[name]))
+        return np.concatenate(blocks)
