@@ -17,3 +17,5 @@ class Budget:
             value = getattr(self, limit.name)
             if value is not None and not value > 0:
                 raise ValueError(f"{limit.name} must be above 0, got {value!r}")
+            if value is not None and limit.name != "max_time" and value % 1:
+                raise ValueError(f"{limit.name} must be a whole number, got {value!r}")

@@ -1,7 +1,7 @@
 """What a search has tried so far, built by applying the study's records in order."""
 
+import math
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import Any
 
 Record = dict[str, Any]
@@ -41,7 +41,16 @@ class Evaluation:
     @property
     def score(self) -> float:
         """The mean over the folds scored so far."""
-        return fmean(self.scores.values())
+        if not self.scores:
+            raise ValueError(f"evaluation {self.number} has no score yet")
+        try:
+            return math.fsum(self.scores.values()) / len(self.scores)  # exact, so the order of the tells doesn't show
+        except OverflowError:
+            return math.fsum(score / len(self.scores) for score in self.scores.values())
+
+    @property
+    def folds_started(self) -> int:
+        return len(self.scores) + len(self.pending) + len(self.errors)
 
     def has_started(self, fold: int) -> bool:
         return fold in self.scores or fold in self.pending or fold in self.errors

@@ -4,7 +4,8 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from copy import deepcopy
+from itertools import chain
+from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
@@ -12,8 +13,11 @@ import numpy as np
 from flocktune.orchestrator.budget import Budget
 from flocktune.orchestrator.history import Evaluation, History, Job, Record
 from flocktune.orchestrator.strategies import DEFAULT_STRATEGY, strategy_class
-from flocktune.orchestrator.strategies.base import Move, Problem, SwarmSettings
+from flocktune.orchestrator.strategies.base import Move, NextFold, Problem, SwarmSettings
 from flocktune.search_spaces import Space
+from flocktune.search_spaces.space import detached
+
+MAX_FOLDS = 100
 
 
 def derive_seed(*key: int) -> int:
@@ -24,8 +28,9 @@ def derive_seed(*key: int) -> int:
 class Study:
     """A search over `space`, with no Ray and no files.
 
-    `points` are evaluated first. Every change is handed to `on_record` before the study acts on it, and a study
-    given those `records` goes on where they end, asking again for the jobs that were in flight.
+    `points` are evaluated first, less any repeats, and the first of them on all its folds before anything else.
+    Every change is handed to `on_record` before the study acts on it, and a study given those `records` goes on
+    where they end, asking again for the jobs that were in flight.
     """
 
     def __init__(
@@ -45,14 +50,16 @@ class Study:
     ) -> None:
         if mode not in ("max", "min"):
             raise ValueError(f"mode must be 'max' or 'min', got {mode!r}")
-        if folds < 1 or seed < 0:
-            raise ValueError(f"folds must be at least 1 and seed at least 0, got {folds} and {seed}")
+        if not (isinstance(folds, Integral) and 1 <= folds <= MAX_FOLDS):
+            raise ValueError(f"folds must be a whole number from 1 to {MAX_FOLDS}, got {folds!r}")
+        if not (isinstance(seed, Integral) and seed >= 0):
+            raise ValueError(f"seed must be a whole number from 0 up, got {seed!r}")
         self.budget = budget or Budget()
         self.history = History()
         for record in records:
             self.history.apply(record)
-        self._points = points
-        starts = [space.encode(point) for point in points]
+        self._points = list({space.encode(point).tobytes(): point for point in points}.values())
+        starts = [space.encode(point) for point in self._points]
         self.problem = Problem(space, folds, 1 if mode == "max" else -1, seed, swarm or SwarmSettings(), starts)
         self._strategy = strategy_class(strategy)(self.problem, self.history)
         self._on_record = on_record
@@ -66,7 +73,7 @@ class Study:
         while self._to_repeat:
             if (key := self._to_repeat.popleft()) in self.history.in_flight:
                 return self._job(*key)
-        proposal = self._strategy.propose(self._may_move()) if self._may_train() else None
+        proposal = self._propose()
         self._exhausted = proposal is None and not self.history.in_flight
         if proposal is None:
             return None
@@ -100,22 +107,52 @@ class Study:
         raise ValueError("no evaluation has a score yet")
 
     def ranking(self, count: int) -> list[Evaluation]:
-        return self._strategy.ranking(count)
+        """Up to `count` evaluations with distinct parameters, best first, none of them failed.
 
-    def _may_train(self) -> bool:
-        seconds = self._clock() if self._clock else time.monotonic() - self._created
-        budget = self.budget
-        return self.history.folds_asked < (budget.max_folds or math.inf) and seconds < (budget.max_time or math.inf)
+        Once the folds or the time are spent, the first is the best of those that have all their folds.
+        """
+        ranked = self._strategy.ranked()
+        if not self.history.in_flight and (self._folds_left() <= 0 or self._out_of_time()):
+            ranked = list(ranked)
+            ranked = chain([each for each in ranked if len(each.scores) == self.problem.folds][:1], ranked)
+        distinct: dict[bytes, Evaluation] = {}
+        for evaluation in ranked:
+            if len(distinct) >= count:
+                break
+            distinct.setdefault(self.problem.space.snap(np.array(evaluation.position)).tobytes(), evaluation)
+        return list(distinct.values())
+
+    def _propose(self) -> Move | NextFold | None:
+        evaluations = self.history.evaluations
+        if self._folds_left() <= 0:
+            return None
+        if evaluations and self._out_of_time():
+            # Past the deadline, work goes on only until there is one whole evaluation to recommend.
+            if any(each.folds_started == self.problem.folds and not each.failed for each in evaluations):
+                return None
+            return self._strategy.propose(False, min(self._folds_left(), self.problem.folds - 1))
+        return self._strategy.propose(self._may_move(), self._folds_left())
+
+    def _folds_left(self) -> float:
+        return (self.budget.max_folds or math.inf) - self.history.folds_asked
+
+    def _out_of_time(self) -> bool:
+        if self.budget.max_time is None:
+            return False
+        return (self._clock() if self._clock else time.monotonic() - self._created) >= self.budget.max_time
 
     def _may_move(self) -> bool:
-        return len(self.history.evaluations) < (self.budget.max_evaluations or math.inf)
+        count, patience = len(self.history.evaluations), self.budget.patience
+        if count >= min(self.budget.max_evaluations or math.inf, self.problem.space.size or math.inf):
+            return False
+        return not patience or count < len(self._points) or self._strategy.evaluations_since_improvement() < patience
 
     def _describe(self, move: Move) -> Record:
         number, previous = len(self.history.evaluations), self.history.latest.get(move.particle)
         params = self.problem.space.decode(move.position)
         if number < len(self._points):
             # As the user wrote them: 1e-4 doesn't survive the way to the unit box and back.
-            params.update({name: self._points[number][name] for name in self.problem.space.parameters})
+            params.update({name: detached(self._points[number][name]) for name in self.problem.space.parameters})
         return {
             "particle": move.particle,
             "iteration": previous.iteration + 1 if previous else 0,
@@ -127,7 +164,7 @@ class Study:
         }
 
     def _job(self, number: int, fold: int) -> Job:
-        params = deepcopy(self.history.evaluations[number].params)
+        params = detached(self.history.evaluations[number].params)
         return Job(number, fold, params, derive_seed(self.problem.seed, number, fold))
 
     def _end(self, job: Job, kind: str, **result: Any) -> None:

@@ -12,11 +12,19 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 
+MAX_OPTIONS = 256
+MAX_INTEGERS = 2**48  # a coordinate, being a float, tells no more apart
+
 
 class Parameter(ABC):
     @property
     def dimensions(self) -> int:
         return 1
+
+    @property
+    def count(self) -> int | None:
+        """How many values the parameter takes; None if it is continuous."""
+        return None
 
     @abstractmethod
     def decode(self, coordinates: Array) -> Any:
@@ -55,6 +63,8 @@ class _Range(Parameter):
                 f"the range [{self.low}, {self.high}] is empty: the first bound must be below the second "
                 "(a plain value fixes a parameter)"
             )
+        if not math.isfinite(self.high - self.low):
+            raise ValueError(f"the range [{self.low}, {self.high}] is wider than a float can hold")
 
     def _require_inside(self, value: Any) -> None:
         if not (_is_number(value) and self.low <= value <= self.high):
@@ -63,7 +73,6 @@ class _Range(Parameter):
     def _clamp(self, value: float) -> float:
         # Rounding can carry a value at a wall just past its bound.
         return float(min(max(value, self.low), self.high))
-
 
 
 class Uniform(_Range):
@@ -87,11 +96,11 @@ class LogUniform(_Range):
             raise ValueError(f"a log scale needs bounds above 0, got [{self.low}, {self.high}]")
 
     def decode(self, coordinates: Array) -> float:
-        return self._clamp(self.low * (self.high / self.low) ** coordinates[0])
+        return self._clamp(self.low ** (1 - coordinates[0]) * self.high ** coordinates[0])
 
     def encode(self, value: Any) -> Array:
         self._require_inside(value)
-        return np.array([math.log(value / self.low) / math.log(self.high / self.low)])
+        return np.array([np.interp(math.log(value), [math.log(self.low), math.log(self.high)], [0, 1])])
 
 
 @dataclass(frozen=True)
@@ -102,6 +111,8 @@ class Integer(_Range):
         super().__post_init__()
         if self.low % 1 or self.high % 1:
             raise ValueError(f"bounds must be whole numbers, got [{self.low}, {self.high}]")
+        if self.count > MAX_INTEGERS:
+            raise ValueError(f"[{self.low}, {self.high}] holds {self.count} numbers; the limit is {MAX_INTEGERS}")
 
     @property
     def count(self) -> int:
@@ -134,10 +145,10 @@ class Choice(Parameter):
         return self.options[_bin(coordinates, self.count)]
 
     def encode(self, value: Any) -> Array:
-        if value not in self.options:
-            raise ValueError(f"{value!r} is not one of {list(self.options)}")
-        return np.array([(self.options.index(value) + 0.5) / self.count])
-
+        for index, option in enumerate(self.options):
+            if _same(option, value):
+                return np.array([(index + 0.5) / self.count])
+        raise ValueError(f"{value!r} is not one of {list(self.options)}")
 
 
 @dataclass(frozen=True)
@@ -163,6 +174,10 @@ class Simplex(Parameter):
     @property
     def dimensions(self) -> int:
         return len(self.names)
+
+    @property
+    def count(self) -> int | None:
+        return 1 if self.dimensions == 1 else None
 
     @property
     def floors(self) -> Array:
@@ -192,11 +207,22 @@ class Simplex(Parameter):
         return np.clip(coordinates - shifts.max(axis=-1, keepdims=True), 0.0, 1.0)
 
 
+def _same(first: Any, second: Any) -> bool:
+    """Equality that tells True from 1, and takes arrays, whose == gives no single answer, by identity."""
+    if isinstance(first, bool) != isinstance(second, bool):
+        return False
+    try:
+        return first is second or bool(first == second)
+    except (ValueError, RuntimeError):
+        return False
+
 
 def _distinct(items: Sequence[Any], noun: str) -> tuple[Any, ...]:
     if isinstance(items, str) or not isinstance(items, Sequence) or not items:
         raise ValueError(f"needs a list of at least one {noun}, got {items!r}")
+    if len(items) > MAX_OPTIONS:
+        raise ValueError(f"{len(items)} {noun}s; the limit is {MAX_OPTIONS}")
     for index, item in enumerate(items):
-        if item in items[:index]:
+        if any(_same(item, earlier) for earlier in items[:index]):
             raise ValueError(f"the {noun} {item!r} is listed twice")
     return tuple(items)

@@ -1,8 +1,8 @@
 """A space of named parameters, and positions in it."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,13 @@ def naming(name: str) -> Iterator[None]:
         raise ValueError(f"{name}: {error}") from None
 
 
+def detached(value: Any) -> Any:
+    """A copy of nested dicts and lists. Other objects are shared, since not everything can be copied."""
+    if type(value) is dict:
+        return {key: detached(item) for key, item in value.items()}
+    return [detached(item) for item in value] if type(value) is list else value
+
+
 class Space:
     """Parameters by name. A plain value fixes its parameter.
 
@@ -41,6 +48,9 @@ class Space:
             raise ValueError("nothing to search: give at least one parameter a range, choices or a simplex")
         if self.dimensions > MAX_DIMENSIONS:
             raise ValueError(f"{self.dimensions} dimensions to search; the limit is {MAX_DIMENSIONS}")
+        counts = [each.count or 0 for each in self.parameters.values() for _ in range(each.dimensions)]
+        self.counts = np.array(counts)  # the values along each coordinate, 0 where it is continuous
+        self.size = math.prod(counts) or None  # the number of distinct points, if that is finite
 
     def __repr__(self) -> str:
         return f"Space({self.entries!r})"
@@ -54,9 +64,14 @@ class Space:
         blocks = [parameter.project(positions[..., self.slices[name]]) for name, parameter in self.parameters.items()]
         return np.concatenate(blocks, axis=-1)
 
+    def snap(self, positions: Array) -> Array:
+        """Integers and choices moved to the middle of their bins, so that equal parameters have equal positions."""
+        bins = np.maximum(self.counts, 1)
+        return np.where(self.counts > 0, (np.minimum(np.floor(positions * bins), bins - 1) + 0.5) / bins, positions)
+
     def decode(self, position: Array) -> Params:
         return {
-            name: entry.decode(position[self.slices[name]]) if name in self.parameters else deepcopy(entry)
+            name: entry.decode(position[self.slices[name]]) if name in self.parameters else detached(entry)
             for name, entry in self.entries.items()
         }
 

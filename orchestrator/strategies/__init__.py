@@ -6,9 +6,11 @@ from flocktune.orchestrator.strategies.base import Strategy
 
 # Named rather than imported, so that a search loads only the libraries of the strategy it uses.
 STRATEGIES = {
+    "classic": "classic:ClassicSwarm",
+    "grey-wolf": "grey_wolf:GreyWolf",
     "random": "random_search:RandomSearch",
 }
-DEFAULT_STRATEGY = "random"
+DEFAULT_STRATEGY = "classic"
 
 
 def strategy_class(name: str) -> type[Strategy]:

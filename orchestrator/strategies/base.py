@@ -1,14 +1,22 @@
 """What a strategy is: a rule that reads the history and proposes the next job."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
 from flocktune.orchestrator.history import Evaluation, History
+from flocktune.orchestrator.strategies.untried import Untried
 from flocktune.search_spaces import Space
 from flocktune.search_spaces.parameters import Array
+
+MAX_PARTICLES = 4096
+PAPER_PARTICLES = 30
+MAX_SPEED = 0.5  # along each coordinate of the unit box
 
 
 @dataclass(frozen=True)
@@ -20,6 +28,33 @@ class SwarmSettings:
     cognitive: float = 1.5
     social: float = 1.5
 
+    def __post_init__(self) -> None:
+        if self.particles is not None and not (type(self.particles) is int and 2 <= self.particles <= MAX_PARTICLES):
+            raise ValueError(f"particles must be a whole number from 2 to {MAX_PARTICLES}, got {self.particles!r}")
+        if not 0 <= self.inertia < 1:
+            raise ValueError(f"inertia must be at least 0 and below 1, or the swarm diverges; got {self.inertia}")
+        if not (self.cognitive >= 0 and self.social >= 0):
+            raise ValueError(f"cognitive and social must be at least 0, got {self.cognitive} and {self.social}")
+        # A particle's variance stays bounded only below this pull. With equal pulls it is 24(1 - w²) / (7 - 5w).
+        pull, inertia = self.cognitive + self.social, self.inertia
+        if pull == 0:
+            raise ValueError("cognitive + social must be above 0, or nothing pulls a particle; got 0")
+        imbalance = (self.cognitive / pull) ** 2 + (self.social / pull) ** 2
+        limit = 12 * (1 - inertia**2) / (3 * (1 - inertia) + imbalance * (1 + inertia))
+        if not pull < limit:
+            raise ValueError(
+                f"cognitive + social must be above 0 and below {limit:.3f} at inertia {inertia}, "
+                f"or the swarm diverges; got {pull:g}"
+            )
+
+
+class Stream(IntEnum):
+    """What a random stream is for."""
+
+    POSITION = 1
+    VELOCITY = 2
+    STEP = 3
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -30,9 +65,9 @@ class Problem:
     swarm: SwarmSettings
     starts: list[Array]  # the first evaluations, in order, take these positions
 
-    def rng(self, *key: int) -> np.random.Generator:
+    def rng(self, use: Stream, number: int) -> np.random.Generator:
         """A stream named by its use, so that there is no random state to save."""
-        return np.random.default_rng([self.seed, *key])
+        return np.random.default_rng([self.seed, use, number])
 
 
 @dataclass(frozen=True)
@@ -67,12 +102,35 @@ class Strategy(ABC):
     def __init__(self, problem: Problem, history: History) -> None:
         self.problem = problem
         self.history = history
+        self.untried = Untried(problem.space, history)
 
     @abstractmethod
-    def propose(self, may_move: bool) -> Move | NextFold | None:
+    def propose(self, may_move: bool, folds_left: float = math.inf) -> Move | NextFold | None:
         """The next job, or None to wait. Without `may_move`, only folds of evaluations already begun."""
 
-    def ranking(self, count: int) -> list[Evaluation]:
-        """The evaluations to recommend, best first. Calling it changes no later proposal."""
+    def ranked(self) -> Iterable[Evaluation]:
+        """The evaluations that have a score and no failure, best first. Calling it changes no later proposal."""
         scored = [each for each in self.history.evaluations if each.scores and not each.failed]
-        return sorted(scored, key=lambda each: (-len(each.scores), -self.problem.sign * each.score))[:count]
+        return sorted(scored, key=lambda each: (-len(each.scores), -self.problem.sign * each.score))
+
+    def evaluations_since_improvement(self) -> int:
+        leader = next(iter(self.ranked()), None)
+        return sum(not each.pending for each in self.history.evaluations[leader.number + 1 if leader else 0 :])
+
+    def next_fold(self, evaluation: Evaluation) -> NextFold | None:
+        """The first fold that the evaluation has yet to start."""
+        folds = (fold for fold in range(self.problem.folds) if not evaluation.has_started(fold))
+        return next((NextFold(evaluation.number, fold) for fold in folds), None)
+
+    def first_position(self) -> Array:
+        """Where the next evaluation is if nothing pulls it: at the next given point, or else anywhere untried."""
+        number = len(self.history.evaluations)
+        if number < len(self.problem.starts):
+            return self.problem.starts[number]
+        rng = self.problem.rng(Stream.POSITION, number)
+        return self.untried.near(self.problem.space.sample(rng, 1)[0], rng)
+
+    def first_velocity(self, position: Array) -> Array:
+        """A tenth of the way to a random position, so that it keeps each simplex's sum."""
+        rng = self.problem.rng(Stream.VELOCITY, len(self.history.evaluations))
+        return np.array(0.1 * (self.problem.space.sample(rng, 1)[0] - position))
