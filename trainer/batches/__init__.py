@@ -1,0 +1,1 @@
+"""From rows of the feature table to standardized batches on the device."""

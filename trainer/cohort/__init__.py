@@ -1,0 +1,1 @@
+"""Many jobs trained as one stacked model. `trainer.CohortTrainer` is the way in."""

@@ -1,0 +1,1 @@
+"""Stacked forward and backward passes, recorded once and replayed on every batch."""

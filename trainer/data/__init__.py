@@ -1,0 +1,1 @@
+"""The feature table, its checks and its splits. Nothing here imports torch."""

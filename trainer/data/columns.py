@@ -1,0 +1,148 @@
+"""Finds columns in a Parquet file and reads those that hold names: labels, groups and parts."""
+
+import difflib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from flocktune.trainer.errors import DataError
+
+MAX_MODALITIES = 16
+
+
+@contextmanager
+def open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
+    """Opens `path` for streaming. Damage found at any point of the reading becomes a DataError."""
+    if not path.is_file():
+        raise DataError(f"{path}: {'is a folder, not a Parquet file' if path.is_dir() else 'no such file'}")
+    try:
+        file = pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20)
+    except (pa.ArrowException, OSError) as error:
+        raise DataError(f"{path}: can't be read as Parquet: {error}") from error
+    with file:
+        if file.metadata.num_rows == 0:
+            raise DataError(f"{path}: the table has no rows")
+        yield file
+
+
+def read_batches(path: Path, file: pq.ParquetFile, column: str, rows: int) -> Iterator[pa.Array]:
+    try:
+        for batch in file.iter_batches(batch_size=rows, columns=[column], use_threads=False):
+            yield batch.column(column)
+    except (pa.ArrowException, OSError) as error:
+        raise DataError(f"{path}: column {column!r} is damaged: {error}") from error
+
+
+def plain(name: str) -> str:
+    """The form in which names are compared: stray spaces and letter case don't count."""
+    return name.strip().casefold()
+
+
+def find_column(path: Path, schema: pa.Schema, wanted: str) -> str:
+    names: list[str] = schema.names
+    matches = [name for name in names if name == wanted] or [name for name in names if plain(name) == plain(wanted)]
+    if len(matches) > 1:
+        raise DataError(f"{path}: column {wanted!r} is ambiguous: the table has {' and '.join(map(repr, matches))}")
+    if not matches:
+        near = difflib.get_close_matches(wanted, names, n=1)
+        hint = f"did you mean {near[0]!r}?" if near else f"its columns are {shorten(names)}"
+        raise DataError(f"{path}: no column {wanted!r}; {hint}")
+    return matches[0]
+
+
+def shorten(names: list[str], most: int = 12) -> str:
+    return ", ".join(map(repr, names[:most])) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def list_depth(kind: pa.DataType) -> tuple[int, pa.DataType]:
+    """How deep the lists are nested (1: a vector, 2: a sequence), and the type inside them."""
+    depth = 0
+    while pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        depth, kind = depth + 1, kind.value_type
+    return depth, kind
+
+
+def find_modalities(path: Path, schema: pa.Schema, wanted: tuple[str, ...] | None) -> dict[str, str]:
+    """Maps each modality's name to its column."""
+    if wanted is None:
+        nested = {field.name: list_depth(field.type) for field in schema}
+        wanted = tuple(name for name, (depth, inner) in nested.items() if depth and pa.types.is_floating(inner))
+        if not wanted:
+            raise DataError(f"{path}: no column holds lists of floats; its columns are {shorten(schema.names)}")
+    if len(wanted) > MAX_MODALITIES:
+        raise DataError(f"{path}: {len(wanted)} modalities; the most is {MAX_MODALITIES}. Name some in data.modalities")
+    columns: dict[str, str] = {}
+    for name in wanted:
+        column = find_column(path, schema, name)
+        if column in columns.values() or name.strip() in columns:
+            raise DataError(f"{path}: column {column!r} is given twice as a modality")
+        kind = schema.field(column).type
+        depth, inner = list_depth(kind)
+        if depth not in (1, 2) or not (pa.types.is_floating(inner) or pa.types.is_integer(inner)):
+            raise DataError(
+                f"{path}: column {column!r} holds {kind}; a modality must be lists of numbers, or lists of such lists"
+            )
+        columns[name.strip()] = column
+    return columns
+
+
+@dataclass(frozen=True)
+class Categories:
+    """A column of names: each row's index into the sorted distinct names."""
+
+    column: str
+    names: tuple[str, ...]
+    codes: NDArray[np.int64]
+    respelled: int  # rows whose spaces or letter case differ from their name's usual spelling
+
+
+def read_categories(path: Path, file: pq.ParquetFile, wanted: str) -> Categories:
+    column = find_column(path, file.schema_arrow, wanted)
+    kind = file.schema_arrow.field(column).type
+    if pa.types.is_nested(kind):
+        raise DataError(f"{path}: column {column!r} holds {kind}; it must hold one name or whole number a row")
+    seen: dict[object, int] = {}
+    chunks = []
+    for batch in read_batches(path, file, column, 65_536):
+        # NaN equals nothing, itself included, so it goes in as None rather than as a new key for each row.
+        chunks.append([seen.setdefault(value if value == value else None, len(seen)) for value in batch.to_pylist()])
+    raw_codes = np.concatenate(chunks)
+
+    spellings: dict[str, Counter[str]] = {}
+    keys = []
+    for code, (value, count) in enumerate(zip(seen, np.bincount(raw_codes), strict=True)):
+        text = _as_text(value)
+        if text is None or not text.strip():
+            cause = "is empty" if text is not None else f"is {value!r}, not a name or a whole number"
+            row = int(np.argmax(raw_codes == code))
+            raise DataError(f"{path}: column {column!r}, row {row} {cause}; every row needs a value")
+        keys.append(plain(text))
+        spellings.setdefault(keys[-1], Counter())[text] += int(count)
+
+    ordered = sorted(spellings, key=lambda key: (len(key) if key.isdecimal() else 1 << 30, key))
+    position = {key: index for index, key in enumerate(ordered)}
+    usual = [spellings[key].most_common(1)[0] for key in ordered]
+    return Categories(
+        column=column,
+        names=tuple(text.strip() for text, _ in usual),
+        codes=np.array([position[key] for key in keys], dtype=np.int64)[raw_codes],
+        respelled=len(raw_codes) - sum(count for _, count in usual),
+    )
+
+
+def _as_text(value: object) -> str | None:
+    """None for a fraction: such a column holds scores, not classes."""
+    if value is None:
+        return ""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, float):
+        return str(int(value)) if value.is_integer() else None
+    return str(value)

@@ -1,0 +1,1 @@
+"""The networks, one module each, written for a stack of members."""
