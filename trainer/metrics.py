@@ -12,7 +12,9 @@ class Scores:
     confusion: list[list[int]]  # rows are true classes, columns predicted
 
 
-def score_probabilities(labels: NDArray[np.int64], probabilities: NDArray[np.floating], accuracy_weight: float) -> Scores:
+def score_probabilities(
+    labels: NDArray[np.int64], probabilities: NDArray[np.floating], accuracy_weight: float
+) -> Scores:
     """Precision, recall and macro F1 average over the classes that occur or are predicted; 0/0 counts as 0."""
     classes = probabilities.shape[1]
     confusion = np.bincount(labels * classes + probabilities.argmax(axis=1), minlength=classes**2).reshape(classes, -1)

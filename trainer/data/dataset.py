@@ -53,7 +53,9 @@ class Dataset:
             "synthetic": self.synthetic,
             "rows": len(self.labels),
             "classes": list(self.classes),
-            "modalities": {shape.name: {"features": shape.features, "sequence": shape.sequence} for shape in self.shapes},
+            "modalities": {
+                shape.name: {"features": shape.features, "sequence": shape.sequence} for shape in self.shapes
+            },
             "parts": {"train": size(split.train), "validation": size(split.validation), "test": size(split.test)},
             "folds": [size(rows) for rows in split.folds],
             "split_fingerprint": split.fingerprint(),

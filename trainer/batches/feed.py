@@ -1,0 +1,93 @@
+"""Serves batches from a set of rows, each member's standardized by the scaling of its own fold."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flocktune.trainer.batches.batch import Batch, floats_per_row
+from flocktune.trainer.batches.device_table import DeviceTable, Scaling, send
+from flocktune.trainer.data.table import Rows
+
+# A table this small is kept standardized for every fold, which makes loading a batch a single lookup.
+PREPARED_BYTES = 64 << 20
+
+Loader = Callable[[int, Batch], None]
+
+
+class Feed:
+    """Everything here, down to the padding, depends on `rows` alone: that is how the test part is kept out."""
+
+    def __init__(
+        self, table: DeviceTable, rows: Rows, labels: Rows, classes: int, scalings: Sequence[Callable[[], Scaling]]
+    ) -> None:
+        """`labels` are those of `rows`. Each of `scalings` is called once, when a member first asks for it by index."""
+        self.table, self.classes, self.device = table, classes, table.device
+        lengths = table.lengths[:, rows]
+        self.frames = tuple(np.maximum(lengths.max(axis=1), 1).tolist())
+        self.complete = bool(lengths.all())
+        self._rows = rows
+        self._positions = np.zeros(table.lengths.shape[1], np.int64)
+        self._positions[rows] = np.arange(len(rows))
+        self._labels = send(labels, self.device)
+        self._fit_scalings = scalings
+        self._scalings: dict[int, Scaling] = {}
+        # A bucket's length is the longest halved `level` times. A row's level is the highest that it fits.
+        spare = np.array(self.frames)[:, None] // np.maximum(lengths, 1)
+        sequences = np.array(self.frames) > 1
+        self._levels = np.log2(spare[sequences].min(axis=0)).astype(np.int8) if sequences.any() else None
+        size = 4 * len(scalings) * len(rows) * floats_per_row(table.shapes, classes, self.frames)
+        self._prepared = self.new_batch(len(scalings), len(rows), 0).buffers if size <= PREPARED_BYTES else None
+
+    def new_batch(self, members: int, rows: int, level: int) -> Batch:
+        frames = [max(1, longest >> level) for longest in self.frames]
+        return Batch(self.table.shapes, self.classes, members, rows, frames, self.device)
+
+    def scaling(self, index: int) -> Scaling:
+        if index not in self._scalings:
+            scaling = self._fit_scalings[index]()
+            if self._prepared is not None:
+                count = len(self._rows)
+                batch = self.new_batch(1, count, 0)
+                self._fill(batch, send(self._rows, self.table.home), self._labels, scaling)
+                for prepared, buffer in zip(self._prepared, batch.buffers, strict=True):
+                    prepared[index * count : (index + 1) * count] = buffer
+            self._scalings[index] = scaling
+        return self._scalings[index]
+
+    def plan(self, rows: Rows, scalings: list[int]) -> tuple[list[int], Loader]:
+        """For `rows` [steps, members, batch rows]: each step's level, and a function that loads a step."""
+        steps = len(rows)
+        positions = self._positions[rows]
+        levels = [0] * steps if self._levels is None else self._levels[positions].min(axis=(1, 2)).tolist()
+        chosen = [self.scaling(index) for index in scalings]
+
+        if (prepared := self._prepared) is not None:
+            positions += np.array(scalings)[:, None] * len(self._rows)
+            lookups = send(positions.reshape(steps, -1), self.device).unbind()
+
+            def look_up(step: int, batch: Batch) -> None:
+                for source, buffer in zip(prepared, batch.buffers, strict=True):
+                    cut = source if source.shape[1] == buffer.shape[1] else source[:, : buffer.shape[1]]
+                    torch.index_select(cut, 0, lookups[step], out=buffer)
+
+            return levels, look_up
+
+        table_rows = send(rows.reshape(steps, -1), self.table.home)
+        labels = self._labels[send(positions.reshape(steps, -1), self.device)]
+        stacked = Scaling.stack(chosen)
+        return levels, lambda step, batch: self._fill(batch, table_rows[step], labels[step], stacked)
+
+    def _fill(self, batch: Batch, rows: Tensor, labels: Tensor, scaling: Scaling) -> None:
+        self.table.fill(batch, rows, scaling)
+        batch.targets.zero_().scatter_(2, labels.view(batch.members, batch.rows, 1), 1.0)
+
+
+def in_batches(rows_of_members: Sequence[Rows], size: int) -> Rows:
+    """Cuts each member's rows into [steps, members, size]. Spare places repeat the member's last row."""
+    steps = -(-max(map(len, rows_of_members)) // size)
+    padded = np.empty((len(rows_of_members), steps * size), np.int64)
+    for line, rows in zip(padded, rows_of_members, strict=True):
+        line[: len(rows)], line[len(rows) :] = rows, rows[-1]
+    return np.ascontiguousarray(padded.reshape(len(padded), steps, size).swapaxes(0, 1))

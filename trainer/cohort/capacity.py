@@ -1,0 +1,49 @@
+"""How many members to stack: enough to hide the fixed cost of a step, and no more.
+
+A job in flight was chosen without knowing how its mates end, so a search learns more from a smaller stack.
+"""
+
+import math
+import os
+
+import torch
+
+from flocktune.trainer.batches.batch import floats_per_row
+from flocktune.trainer.batches.feed import Feed
+from flocktune.trainer.models.network import Network
+
+# Parameters, gradients, two moments, and room for a joint update or a growing stack.
+_COPIES_OF_PARAMETERS = 6
+# On a CPU a step's calls cost about a tenth as much as working through this many bytes, which a last-level cache holds.
+_CPU_STACK_BYTES = 12 << 20
+_MOST_ON_CPU = 16
+# A GPU takes milliseconds over this many bytes, which hides its launches and fills it with small products.
+_GPU_STACK_BYTES = 8 << 30
+_GPU_MEMORY_SHARE = 0.5
+_MOST_ON_GPU = 256
+
+
+def member_bytes(network: Network, feed: Feed, batch_rows: int) -> int:
+    per_row = network.activations_per_row(feed.frames) + 2 * floats_per_row(
+        network.shapes, network.classes, feed.frames
+    )
+    return 4 * (_COPIES_OF_PARAMETERS * network.layout.size + batch_rows * per_row)
+
+
+def device_bytes(device: torch.device) -> int:
+    """The memory that stacks may draw on; on a GPU, what is free now."""
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def stack_capacity(bytes_each: int, device: torch.device, memory: int) -> int:
+    if device.type == "cuda":
+        return max(1, min(_MOST_ON_GPU, int(min(_GPU_STACK_BYTES, _GPU_MEMORY_SHARE * memory) // bytes_each)))
+    return min(_MOST_ON_CPU, math.ceil(_CPU_STACK_BYTES / bytes_each))
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch's CPU allocator and cuBLAS raise a plain RuntimeError."""
+    signs = ("can't allocate memory", "not enough memory", "out of memory", "ALLOC_FAILED", "bad_alloc")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)

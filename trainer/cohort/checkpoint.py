@@ -1,0 +1,68 @@
+"""A member as safetensors bytes. Its random streams follow from its seed and epoch, so they need no saving."""
+
+import dataclasses
+import hashlib
+import json
+import logging
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flocktune.trainer.cohort.member import Member
+from flocktune.trainer.jobs import TrainingJob
+
+FORMAT_VERSION = 1
+
+logger = logging.getLogger(__name__)
+
+
+def save_member(member: Member, state: dict[str, Tensor], data_identity: str) -> bytes:
+    from safetensors.numpy import save  # here and below, so that training alone doesn't need safetensors
+
+    assert member.best_log_probabilities is not None
+    arrays = {f"state.{name}": tensor.cpu().numpy() for name, tensor in state.items()}
+    arrays |= {
+        "version": np.array([FORMAT_VERSION]),
+        "curve": np.array(member.curve),
+        "best_epoch": np.array([member.best_epoch]),
+        "seconds": np.array([member.seconds]),
+        "best_log_probabilities": member.best_log_probabilities,
+    }
+    if member.best_parameters is not None:
+        arrays["best_parameters"] = member.best_parameters.cpu().numpy()
+    return save(arrays | {"seal": _seal(arrays, member.job, data_identity)})
+
+
+def restore_member(member: Member, data_identity: str) -> dict[str, Tensor] | None:
+    """Gives `member` the progress in its job's checkpoint and returns its row of the stack; None if it starts anew."""
+    if member.job.checkpoint is None:
+        return None
+    from safetensors import SafetensorError
+    from safetensors.numpy import load
+
+    try:
+        arrays = load(member.job.checkpoint)
+        if arrays["version"].tolist() != [FORMAT_VERSION]:
+            raise ValueError(f"its format is version {arrays['version']}, not {FORMAT_VERSION}")
+        if not np.array_equal(arrays.pop("seal"), _seal(arrays, member.job, data_identity)):
+            raise ValueError("it is damaged, or belongs to another job")
+    except (SafetensorError, KeyError, ValueError, TypeError) as error:
+        logger.warning("Job %s starts again, because its checkpoint can't be used: %s", member.job.key, error)
+        return None
+    member.curve = arrays["curve"].tolist()
+    member.best_epoch, member.seconds = arrays["best_epoch"].item(), arrays["seconds"].item()
+    member.best_log_probabilities = arrays["best_log_probabilities"]
+    if "best_parameters" in arrays:
+        member.best_parameters = torch.tensor(arrays["best_parameters"])
+    return {name.removeprefix("state."): torch.tensor(arrays[name]) for name in arrays if name.startswith("state.")}
+
+
+def _seal(arrays: dict[str, np.ndarray], job: TrainingJob, data_identity: str) -> np.ndarray:
+    """A digest of the contents and of everything that decides the job's course."""
+    identity = [data_identity, dataclasses.asdict(job.model), dataclasses.asdict(job.training), job.fold, job.seed]
+    digest = hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode())
+    for name in sorted(arrays):
+        digest.update(f"{name} {arrays[name].dtype} {arrays[name].shape}".encode())
+        digest.update(arrays[name].data)
+    return np.frombuffer(digest.digest(), np.uint8)

@@ -1,0 +1,80 @@
+"""A network recorded for a given number of members: once to learn, once to predict."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from flocktune.trainer.batches.feed import Feed, in_batches
+from flocktune.trainer.compute.replay import replayer
+from flocktune.trainer.compute.tape import Tape
+from flocktune.trainer.data.table import Rows
+from flocktune.trainer.models.network import Inputs, Network
+
+_FRAMES_PER_PREDICTION = 512
+
+
+class TrainingPass:
+    """Fill `batch`, `masks` and `row_weights`; `run` then leaves the gradients in their buffer."""
+
+    def __init__(
+        self,
+        network: Network,
+        feed: Feed,
+        parameters: Tensor,
+        gradients: Tensor,
+        constants: Tensor,
+        rows: int,
+        level: int,
+    ) -> None:
+        members = len(parameters)
+        self.batch = feed.new_batch(members, rows, level)
+        masks = parameters.new_zeros(network.dropout_layers, members, rows, network.width)
+        self.masks = masks.view(-1, network.width)
+        self.row_weights = parameters.new_zeros(members, rows, 1)
+        tape = Tape()
+        weights = network.layout.nodes(parameters, gradients)
+        logits = network.record(tape, Inputs(self.batch, feed.complete, weights, constants, masks.unbind()))
+        tape.minimize_cross_entropy(logits, self.batch.targets, self.row_weights)
+        self.run = replayer(tape.operations, as_graph=parameters.is_cuda)
+
+
+class PredictionPass:
+    def __init__(
+        self, network: Network, feed: Feed, parameters: Tensor, constants: Tensor, rows: int, level: int
+    ) -> None:
+        self.batch = feed.new_batch(len(parameters), rows, level)
+        tape = Tape()
+        weights = network.layout.nodes(parameters, None)
+        inputs = Inputs(self.batch, feed.complete, weights, constants, [None] * network.dropout_layers)
+        self.logits = network.record(tape, inputs).value
+        # Few and large steps: a CUDA graph wouldn't repay its capture.
+        self.run = replayer(tape.operations, as_graph=False)
+
+
+def prediction_rows(feed: Feed, most_rows: int) -> int:
+    """A batch size that cuts `most_rows` into equal batches of bounded memory."""
+    batches = -(-most_rows // max(1, _FRAMES_PER_PREDICTION // max(feed.frames)))
+    return -(-most_rows // batches)
+
+
+class Predictor:
+    def __init__(self, network: Network, feed: Feed, parameters: Tensor, constants: Tensor, batch_rows: int) -> None:
+        self._feed, self._batch_rows = feed, batch_rows
+        self._network, self._parameters, self._constants = network, parameters, constants
+        self._passes: dict[int, PredictionPass] = {}
+
+    def log_probabilities(self, rows_of_members: Sequence[Rows], scalings: list[int]) -> Tensor:
+        """[members, rows, classes] on the host. A member with fewer rows than others has spare ones at the end."""
+        levels, load = self._feed.plan(in_batches(rows_of_members, self._batch_rows), scalings)
+        parts = []
+        for step, level in enumerate(levels):
+            if level not in self._passes:
+                self._passes[level] = PredictionPass(
+                    self._network, self._feed, self._parameters, self._constants, self._batch_rows, level
+                )
+            prediction = self._passes[level]
+            load(step, prediction.batch)
+            prediction.run()
+            parts.append(prediction.logits.log_softmax(-1))
+        return torch.cat(parts, dim=1).cpu()

@@ -1,0 +1,36 @@
+"""A member's random numbers. They follow from its seed and the epoch, so neither mates nor a restart change them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flocktune.trainer.data.table import Rows
+
+MASK_STARTS = 4096
+
+
+def generator(seed: int, epoch: int) -> np.random.Generator:
+    """Epoch 0 draws the first weights."""
+    return np.random.Generator(np.random.PCG64([epoch, seed % 2**64]))
+
+
+@dataclass(frozen=True)
+class EpochDraws:
+    """Drawing a number for every unit of every row would cost as much as a small model's arithmetic. So an epoch
+    draws one strip of keep-or-drop values, and each row's mask in each layer is a window at a random place in it.
+    """
+
+    order: Rows
+    strip: NDArray[np.float32]  # 0 or 1 / (1 - rate)
+    starts: NDArray[np.int32]  # [layers, rows], in the order of `order`
+
+
+def draw_epoch(seed: int, epoch: int, rows: Rows, dropout: float, layers: int, width: int) -> EpochDraws:
+    source = generator(seed, epoch)
+    kept = source.random(MASK_STARTS + width, np.float32) >= dropout
+    return EpochDraws(
+        order=source.permutation(rows),
+        strip=kept * np.float32(1 / (1 - dropout)),
+        starts=source.integers(MASK_STARTS, size=(layers, len(rows)), dtype=np.int32),
+    )

@@ -1,0 +1,48 @@
+"""Scores a member that has stopped. This is the only place where training touches the test part."""
+
+import numpy as np
+
+from flocktune.trainer.batches.feed import Feed
+from flocktune.trainer.cohort.member import Member
+from flocktune.trainer.data.dataset import Dataset
+from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE, Failed, Trained
+from flocktune.trainer.metrics import score_probabilities
+
+
+def result_of(member: Member, dataset: Dataset, feed: Feed) -> Trained | Failed:
+    job = member.job
+    if member.diverged:
+        return Failed(
+            job.key,
+            f"diverged: the held-out loss was {member.curve[-1]} after epoch {len(member.curve)}, "
+            f"at learning rate {job.training.learning_rate:g}",
+        )
+    labels, log_probabilities, files = member.rows.held_out_labels, member.best_log_probabilities, {}
+    if job.fold is None:
+        labels = dataset.labels[dataset.split.test]
+        log_probabilities, files = _test(member, dataset, feed)
+    assert log_probabilities is not None
+    loss = -float(log_probabilities[np.arange(len(labels)), labels].mean(dtype=np.float64))
+    if not np.isfinite(loss):
+        return Failed(job.key, f"diverged: the loss on the test part was {loss}")
+    scores = score_probabilities(labels, np.exp(log_probabilities), job.training.accuracy_weight)
+    metrics = scores.metrics | {
+        "loss": loss,
+        "epochs": float(len(member.curve)),
+        "best_epoch": float(member.best_epoch),
+    }
+    return Trained(job.key, metrics, member.curve, member.seconds, scores.confusion, files)
+
+
+def _test(member: Member, dataset: Dataset, feed: Feed) -> tuple[np.ndarray, dict[str, bytes]]:
+    from safetensors.numpy import save  # imported late, so that fold jobs don't need safetensors or pyarrow
+
+    from flocktune.trainer.saved_model import SavedModel
+
+    assert member.best_parameters is not None
+    job, rows = member.job, dataset.split.test
+    scaling = feed.scaling(member.rows.scaling)
+    model = SavedModel(job.model, job.training, dataset.shapes, dataset.classes, member.best_parameters, scaling)
+    log_probabilities = model.log_probabilities(feed.table, rows)
+    predictions = save({"rows": rows, "probabilities": np.exp(log_probabilities)})
+    return log_probabilities, model.files() | {TEST_PROBABILITIES_FILE: predictions}

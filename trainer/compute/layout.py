@@ -1,0 +1,35 @@
+"""Where each layer lies in a member's flat row of parameters."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flocktune.trainer.compute.tape import Node, aligned
+
+
+class ParameterLayout:
+    def __init__(self, layers: dict[str, tuple[int, int]]) -> None:
+        """`layers` gives the inputs and outputs of each linear layer."""
+        self._places: dict[str, tuple[slice, tuple[int, int]]] = {}
+        self.size = 0
+        for name, (inputs, outputs) in layers.items():
+            count = (inputs + 1) * outputs
+            self._places[name] = slice(self.size, self.size + count), (inputs + 1, outputs)
+            self.size += aligned(count)
+
+    def views(self, flat: Tensor) -> dict[str, Tensor]:
+        """Each layer of `flat` [..., size] as [..., inputs + 1, outputs], its bias in the last row."""
+        return {name: flat[..., place].unflatten(-1, shape) for name, (place, shape) in self._places.items()}
+
+    def nodes(self, parameters: Tensor, gradients: Tensor | None) -> dict[str, Node]:
+        gradient_views = {} if gradients is None else self.views(gradients)
+        return {name: Node(view, gradient=gradient_views.get(name)) for name, view in self.views(parameters).items()}
+
+    def initial(self, generator: np.random.Generator) -> Tensor:
+        """Uniform within ±1/√inputs, as torch.nn.Linear starts. Drawn on the host, so every device starts alike."""
+        flat = np.zeros(self.size, np.float32)
+        for place, (rows, _) in self._places.values():
+            generator.random(dtype=np.float32, out=flat[place])
+            flat[place] -= 0.5
+            flat[place] *= 2 / (rows - 1) ** 0.5
+        return torch.from_numpy(flat)

@@ -1,0 +1,57 @@
+"""Turns a tape's operations into one call: a CUDA graph where it can be captured, else a plain loop."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from flocktune.trainer.compute.products import Operation
+
+logger = logging.getLogger(__name__)
+
+
+def replayer(operations: list[Operation], as_graph: bool) -> Operation:
+    """The operations must be safe to run an extra time, as capturing a graph does."""
+
+    def run() -> None:
+        for operation in operations:
+            operation()
+
+    if as_graph:
+        try:
+            return _CudaGraph(run)
+        except Exception as error:
+            logger.warning("CUDA graph capture failed, so steps are launched one kernel at a time: %s", error)
+    return run
+
+
+class _CudaGraph:
+    def __init__(self, run: Operation) -> None:
+        self._run = run  # keeps alive the buffers that the graph reads and writes
+        self._graph = torch.cuda.CUDAGraph()
+        stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            run()  # libraries set themselves up on first use, which they can't do during a capture
+            with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
+                run()
+        torch.cuda.current_stream().wait_stream(stream)
+
+    def __call__(self) -> None:
+        self._graph.replay()
+
+
+@contextmanager
+def arithmetic(precision: str) -> Iterator[None]:
+    """Sets this thread's floating-point modes for training, and puts them back."""
+    allowed_tf32 = torch.backends.cuda.matmul.allow_tf32
+    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+    torch.set_flush_denormal(True)  # Adam's moments decay into denormals, which are many times slower on a CPU
+    try:
+        with np.errstate(all="ignore"):  # a diverging member is caught by its loss
+            yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.backends.cuda.matmul.allow_tf32 = allowed_tf32

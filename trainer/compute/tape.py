@@ -1,0 +1,169 @@
+"""Records a stacked model's forward and backward pass as a flat list of operations on fixed buffers.
+
+At batch 32 a small model spends more time in autograd, allocation and slicing than in arithmetic. A tape does that
+work once. Replaying it allocates nothing, writes gradients where the optimizer reads them, and suits a CUDA graph.
+
+Every tensor is [members, rows, columns]. A layer's bias is the last row of its weight, and an input carries an extra
+column that multiplies it, so a layer is one matrix product.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from flocktune.trainer.compute.products import Operation, product
+
+ALIGNMENT = 16  # floats in a cache line
+
+
+def aligned(count: int, multiple: int = ALIGNMENT) -> int:
+    return -(-count // multiple) * multiple
+
+
+@dataclass(eq=False)
+class Node:
+    value: Tensor
+    extended: Tensor | None = None  # `value` with the bias column after it
+    gradient: Tensor | None = None  # None: nothing that learns lies behind this node
+    reached: bool = False  # whether the backward pass, as recorded so far, has written `gradient`
+
+    @classmethod
+    def input(cls, extended: Tensor) -> "Node":
+        return cls(extended[..., :-1], extended)
+
+
+class Tape:
+    def __init__(self) -> None:
+        self.operations: list[Operation] = []
+        self._backward_recorders: list[Callable[[], None]] = []
+
+    def linear(self, inputs: Node, weight: Node) -> Node:
+        """inputs @ weight[:-1] + weight[-1]."""
+        extended = inputs.extended
+        assert extended is not None
+        out = self._new_node((*extended.shape[:2], weight.value.shape[2]), [inputs, weight], extended[..., -1])
+        self.operations.append(product(extended, weight.value, out.value))
+
+        def record_backward(gradient: Tensor) -> None:
+            self._send(weight, partial(product, extended.mT, gradient))
+            self._send(inputs, partial(product, gradient, weight.value[:, :-1].mT))
+
+        self._on_backward(out, record_backward)
+        return out
+
+    def as_map(self, weight: Node) -> Node:
+        """Lets a weight be the input of `linear`, whose result is then the weight of the two layers in one."""
+        extended = self._new_extended(weight.value, weight.value.shape)
+        extended[:, -1, -1] = 1  # the next layer's bias joins the bias row alone
+        self.operations.append(partial(extended[..., :-1].copy_, weight.value))
+        weight.extended = extended
+        return weight
+
+    def weighted_sum(self, terms: Sequence[tuple[Node, Tensor]]) -> Node:
+        """Each factor is [members, 1, 1] or [members, rows, 1]."""
+        (first, first_factor), *others = terms
+        out = self._new_node(first.value.shape, [node for node, _ in terms])
+        self.operations.append(partial(torch.mul, first.value, first_factor, out=out.value))
+        self.operations += [partial(out.value.addcmul_, node.value, factor) for node, factor in others]
+
+        def record_backward(gradient: Tensor) -> None:
+            for node, factor in terms:
+                if node.gradient is not None and node.reached:
+                    self.operations.append(partial(node.gradient.addcmul_, gradient, factor))
+                else:
+                    self._send(node, partial(_scaled, gradient, factor))
+
+        self._on_backward(out, record_backward)
+        return out
+
+    def relu_dropout(self, node: Node, mask: Tensor | None) -> Node:
+        """In place. `mask` holds 0 or 1 / (1 - rate) and is overwritten; None is for prediction."""
+        if mask is None:
+            self.operations.append(node.value.relu_)
+            return node
+        # Zeroing the mask where the input isn't positive makes it the whole layer's factor, in both directions.
+        self.operations.append(
+            partial(torch.ops.aten.threshold_backward.grad_input, mask, node.value, 0, grad_input=mask)
+        )
+        self.operations.append(partial(node.value.mul_, mask))
+        self._on_backward(node, lambda gradient: self.operations.append(partial(gradient.mul_, mask)))
+        return node
+
+    def apply(self, function: Callable[..., Tensor], *inputs: Node) -> Node:
+        """Any torch function of the inputs' values, differentiated by autograd. It is run once now, for its shape."""
+        out = self._new_node(function(*(node.value for node in inputs)).shape, inputs)
+        arguments = [node.value.detach().requires_grad_(node.gradient is not None) for node in inputs]
+        learners = [pair for pair in zip(inputs, arguments, strict=True) if pair[1].requires_grad]
+        results: list[Tensor] = []
+
+        def forward() -> None:
+            with torch.enable_grad():
+                results[:] = [function(*arguments)]
+            out.value.copy_(results[0].detach())
+
+        def record_backward(gradient: Tensor) -> None:
+            writers = []
+            for node, _ in learners:
+                assert node.gradient is not None
+                writers.append(node.gradient.add_ if node.reached else node.gradient.copy_)
+                node.reached = True
+
+            def backward() -> None:
+                # A scalar, because passing `grad_outputs` makes torch import sympy, which takes a second.
+                with torch.enable_grad():
+                    total = (results.pop() * gradient).sum()
+                for write, part in zip(
+                    writers, torch.autograd.grad(total, [leaf for _, leaf in learners]), strict=True
+                ):
+                    write(part)
+
+            self.operations.append(backward)
+
+        self.operations.append(forward)
+        self._on_backward(out, record_backward)
+        return out
+
+    def minimize_cross_entropy(self, logits: Node, targets: Tensor, row_weights: Tensor) -> None:
+        """Ends the tape with the backward pass of the weighted sum of the rows' losses (Eq. 25)."""
+        gradient = logits.gradient
+        assert gradient is not None
+        self.operations += [
+            partial(torch.softmax, logits.value, -1, out=gradient),
+            partial(gradient.sub_, targets),
+            partial(gradient.mul_, row_weights),
+        ]
+        while self._backward_recorders:
+            self._backward_recorders.pop()()
+
+    def _on_backward(self, node: Node, record: Callable[[Tensor], None]) -> None:
+        if node.gradient is not None:
+            self._backward_recorders.append(partial(record, node.gradient))
+
+    def _send(self, node: Node, writing_to: Callable[[Tensor], Operation]) -> None:
+        """Records one contribution to a node's gradient. The first overwrites, so nothing ever needs zeroing."""
+        if node.gradient is None:
+            return
+        if node.reached:
+            part = torch.empty_like(node.gradient)
+            self.operations += [writing_to(part), partial(node.gradient.add_, part)]
+        else:
+            self.operations.append(writing_to(node.gradient))
+            node.reached = True
+
+    def _new_node(self, shape: Sequence[int], inputs: Sequence[Node], bias_column: Tensor | float = 1.0) -> Node:
+        extended = self._new_extended(inputs[0].value, shape)
+        extended[..., -1] = bias_column
+        learns = any(node.gradient is not None for node in inputs)
+        return Node(extended[..., :-1], extended, extended.new_empty(tuple(shape)) if learns else None)
+
+    @staticmethod
+    def _new_extended(like: Tensor, shape: Sequence[int]) -> Tensor:
+        members, rows, columns = shape
+        return like.new_zeros(members, rows, aligned(columns + 1))[..., : columns + 1]
+
+
+def _scaled(source: Tensor, factor: Tensor, out: Tensor) -> Operation:
+    return partial(torch.mul, source, factor, out=out)

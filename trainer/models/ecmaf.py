@@ -1,0 +1,142 @@
+"""ECMAF: projections, attention between each pair of modalities, a weighted sum, and a classifier (Eqs. 6-23)."""
+
+import itertools
+from collections.abc import Sequence
+from functools import cached_property, partial
+
+from torch import Tensor
+
+from flocktune.trainer.compute.tape import Node, Tape
+from flocktune.trainer.models.attention import attend_from_sequence, attend_from_vector, mean_of_frames
+from flocktune.trainer.models.network import Inputs, Network
+from flocktune.trainer.models.projection import Projection
+from flocktune.trainer.settings import ModelSettings
+
+Term = tuple[Node, Tensor]
+
+
+class Model(Network):
+    """Putting Eqs. 14-16 into Eq. 18 gives the sum that is computed here:
+
+        fused = Σ w_i · mean(H_i) + Σ (w_i + w_j) · mean(A_ij), over the pairs i < j, where i asks and j answers.
+
+    A term is zero in a row that lacks one of its modalities.
+    """
+
+    dropout_layers = 2
+
+    @cached_property
+    def _pairs(self) -> list[tuple[int, int]]:
+        return list(itertools.combinations(range(len(self.shapes)), 2))
+
+    def layers(self) -> dict[str, tuple[int, int]]:
+        width = self.width
+        inner = self.heads * -(-width // self.heads)
+        layers = {f"projection.{index}": (shape.features, width) for index, shape in enumerate(self.shapes)}
+        for asker, source in self._pairs:
+            # With a single key the softmax is 1 whatever the query, so only the value and output layers exist.
+            roles = ("query", "key", "value") if self.shapes[source].sequence else ("value",)
+            layers |= {f"attention.{asker}.{source}.{role}": (width, inner) for role in roles}
+            layers[f"attention.{asker}.{source}.output"] = (inner, width)
+        return layers | {"dense.0": (width, width), "dense.1": (width, width), "classifier": (width, self.classes)}
+
+    def constants(self, settings: ModelSettings) -> list[float]:
+        """The factor of each modality's term, then of each pair's."""
+        weights = settings.fusion_weights(tuple(shape.name for shape in self.shapes))
+        return weights + [weights[asker] + weights[source] for asker, source in self._pairs]
+
+    def activations_per_row(self, frames: Sequence[int]) -> int:
+        floats = self.width * (10 + 3 * sum(frames) + 4 * len(self._pairs)) + 2 * self.classes
+        for asker, source in self._pairs:
+            if self.shapes[source].sequence:
+                floats += 4 * self.width * (frames[asker] + frames[source] + self.heads)
+                floats += 4 * self.heads * frames[asker] * frames[source]
+        return floats
+
+    def record(self, tape: Tape, inputs: Inputs) -> Node:
+        projections = [self._project(tape, inputs, index) for index in range(len(self.shapes))]
+        factors = self._factors(tape, inputs)
+        terms: list[Term] = []
+        for source, shape in enumerate(self.shapes):
+            record_terms = self._sequence_terms if shape.sequence else self._vector_terms
+            terms += record_terms(tape, inputs, projections, factors, source)
+        hidden = tape.weighted_sum(terms)
+        for index, mask in enumerate(inputs.dropout_masks):
+            hidden = tape.relu_dropout(tape.linear(hidden, inputs.weights[f"dense.{index}"]), mask)
+        return tape.linear(hidden, inputs.weights["classifier"])
+
+    def _project(self, tape: Tape, inputs: Inputs, index: int) -> Projection:
+        queries = sum(shape.sequence for shape in self.shapes[index + 1 :])
+        if self.shapes[index].sequence:
+            keys = sum(shape.sequence for shape in self.shapes[:index])
+            on_frames, on_pooled = queries + keys, 2 * index - keys
+        else:
+            on_frames, on_pooled = queries + 2 * index, 0
+        features = Node.input(inputs.batch.inputs[index])
+        return Projection(tape, features, inputs.weights[f"projection.{index}"], on_frames, on_pooled)
+
+    def _factors(self, tape: Tape, inputs: Inputs) -> dict[tuple[int, int], Tensor]:
+        """By (asker, source); a modality's own term is (source, source)."""
+        keys = [(index, index) for index in range(len(self.shapes))] + self._pairs
+        factors = inputs.constants.unsqueeze(1)
+        if not inputs.complete:
+            askers, sources = factors.new_tensor(keys).long().T
+
+            def where_present(lengths: Tensor, constants: Tensor) -> Tensor:
+                return (lengths.index_select(2, askers) * lengths.index_select(2, sources) > 0) * constants
+
+            factors = tape.apply(where_present, Node(inputs.batch.lengths), Node(factors)).value
+        return dict(zip(keys, factors.split(1, dim=2), strict=True))
+
+    def _vector_terms(
+        self,
+        tape: Tape,
+        inputs: Inputs,
+        projections: list[Projection],
+        factors: dict[tuple[int, int], Tensor],
+        source: int,
+    ) -> list[Term]:
+        """H and the answers of a modality that is a single vector: all linear in it."""
+        projection = projections[source]
+        paths = [
+            (
+                [inputs.weights[f"attention.{asker}.{source}.{role}"] for role in ("value", "output")],
+                factors[asker, source],
+            )
+            for asker in range(source)
+        ]
+        if projection.pending is not None and inputs.complete and paths:
+            # With the same factors in every row, the paths add up to one narrow layer.
+            layers = [(projection.layer(*weights), factor) for weights, factor in paths]
+            layer = tape.weighted_sum([(projection.pending, factors[source, source]), *layers])
+            return [(tape.linear(projection.frames, layer), layer.value.new_ones(1, 1, 1))]
+        return [(projection.through(*weights), factor) for weights, factor in [([], factors[source, source]), *paths]]
+
+    def _sequence_terms(
+        self,
+        tape: Tape,
+        inputs: Inputs,
+        projections: list[Projection],
+        factors: dict[tuple[int, int], Tensor],
+        source: int,
+    ) -> list[Term]:
+        """The mean of H and of each answer of a modality that is a sequence."""
+        projection, lengths = projections[source], inputs.batch.lengths.split(1, dim=2)
+        mean = tape.apply(partial(mean_of_frames, lengths=lengths[source]), projection.frames)
+        terms = [
+            (mean if projection.pending is None else tape.linear(mean, projection.pending), factors[source, source])
+        ]
+        for asker in range(source):
+            query, key, value, output = (
+                inputs.weights[f"attention.{asker}.{source}.{role}"] for role in ("query", "key", "value", "output")
+            )
+            if self.shapes[asker].sequence:
+                attend, keys = partial(attend_from_sequence, query_lengths=lengths[asker]), projection.through(key)
+            else:
+                attend, keys = partial(attend_from_vector), projection.layer(key)
+            attend = partial(attend, key_lengths=lengths[source], heads=self.heads)
+            heads = tape.apply(
+                attend, projections[asker].through(query), keys, projection.frames, projection.layer(value)
+            )
+            terms.append((tape.linear(heads, output), factors[asker, source]))
+        return terms
