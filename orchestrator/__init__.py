@@ -5,19 +5,42 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from flocktune.orchestrator.budget import Budget
+    from flocktune.orchestrator.errors import InputError
+    from flocktune.orchestrator.execution.searcher import SwarmSearch
     from flocktune.orchestrator.history import Evaluation, Job
+    from flocktune.orchestrator.service.api import resume_search, run_search
+    from flocktune.orchestrator.storage.export import export_folds
+    from flocktune.orchestrator.storage.summary import search_status
     from flocktune.orchestrator.strategies.base import SwarmSettings
     from flocktune.orchestrator.study import Study
 
-__all__ = ["Budget", "Evaluation", "Job", "Study", "SwarmSettings"]
+__all__ = [
+    "Budget",
+    "Evaluation",
+    "InputError",
+    "Job",
+    "Study",
+    "SwarmSearch",
+    "SwarmSettings",
+    "export_folds",
+    "resume_search",
+    "run_search",
+    "search_status",
+]
 
 # Loaded on first use, so that `Study` and the light commands don't pay for Ray.
 _MODULES = {
     "Budget": "budget",
     "Evaluation": "history",
+    "InputError": "errors",
     "Job": "history",
     "Study": "study",
+    "SwarmSearch": "execution.searcher",
     "SwarmSettings": "strategies.base",
+    "export_folds": "storage.export",
+    "resume_search": "service.api",
+    "run_search": "service.api",
+    "search_status": "storage.summary",
 }
 
 

@@ -1,0 +1,87 @@
+"""Runs a search at a terminal: signals, the display, the log file and the exit status."""
+
+import os
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import FrameType
+from typing import TYPE_CHECKING, NoReturn, TextIO
+
+if TYPE_CHECKING:
+    from flocktune.orchestrator.service.driver import Driver
+
+# SIGTERM is followed by SIGKILL after as little as three seconds.
+_GRACE_SECONDS = {signal.SIGINT: 5.0, signal.SIGTERM: 1.8, signal.SIGHUP: 1.8}
+_STDOUT, _STDERR = 1, 2
+
+
+class _Signals:
+    """Installed before the slow imports, so that a signal in start-up still leaves a search that can be resumed."""
+
+    def __init__(self) -> None:
+        self.received: int | None = None
+        self._driver: Driver | None = None
+        for number in _GRACE_SECONDS:
+            # Under nohup a hang-up is meant to be ignored.
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, self._handle)
+
+    def attach(self, driver: "Driver") -> None:
+        self._driver = driver
+        if self.received:
+            driver.interrupt(0)
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        if self._driver:
+            self._driver.interrupt(0 if self.received else _GRACE_SECONDS[signal.Signals(number)])
+        self.received = self.received or number
+
+
+def run_in_foreground(config: Path | None, run_dir: Path | None, assignments: Sequence[str], as_json: bool) -> NoReturn:
+    """Start the search in `config`, or without one, resume the search in `run_dir`."""
+    signals = _Signals()
+    from flocktune.orchestrator.cli.display import progress_display
+    from flocktune.orchestrator.cli.results import format_summary
+    from flocktune.orchestrator.config.loading import parse_overrides
+    from flocktune.orchestrator.service.driver import Driver
+
+    overrides = parse_overrides(assignments)
+    driver = Driver.start(config, run_dir, overrides) if config else Driver.resume(run_dir or Path(), overrides)
+    signals.attach(driver)
+    with _output_to(driver.folder.log) as (stdout, stderr):
+        with progress_display(stderr, driver.folder.path) as show:
+            summary = driver.run(show)
+        with suppress(OSError):  # the terminal may be gone
+            if summary["message"]:
+                print(f"flocktune: {summary['message']}", file=stderr, flush=True)
+            print(format_summary(summary | ({} if as_json else {"message": None}), as_json), file=stdout, flush=True)
+        _end_descendants()
+        # Not sys.exit: the driver's thread may still be inside Ray, and there is no time to wait for it.
+        os._exit({"finished": 0, "failed": 1}.get(summary["state"], 128 + (signals.received or signal.SIGINT)))
+
+
+@contextmanager
+def _output_to(log: Path) -> Iterator[tuple[TextIO, TextIO]]:
+    """Send all that Ray, its processes and the user's code print to the log, and yield the real streams."""
+    with os.fdopen(os.dup(_STDOUT), "w") as stdout, os.fdopen(os.dup(_STDERR), "w") as stderr, log.open("ab") as file:
+        for descriptor in (_STDOUT, _STDERR):
+            os.dup2(file.fileno(), descriptor)
+        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+        try:
+            yield stdout, stderr
+        finally:
+            sys.stdout.flush()
+            os.dup2(stdout.fileno(), _STDOUT)
+            os.dup2(stderr.fileno(), _STDERR)
+
+
+def _end_descendants() -> None:
+    import psutil
+
+    descendants = psutil.Process().children(recursive=True)
+    for process in descendants:
+        with suppress(psutil.Error):
+            process.kill()
+    psutil.wait_procs(descendants, timeout=0.3)

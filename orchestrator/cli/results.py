@@ -1,0 +1,77 @@
+"""A search's summary as text."""
+
+import json
+import shlex
+from datetime import timedelta
+from typing import Any
+
+from flocktune.orchestrator.config.changes import flatten
+from flocktune.orchestrator.storage.summary import Summary
+
+_TEST_METRICS = {"accuracy": "test accuracy", "macro_f1": "test macro F1", "score": "test J"}
+
+
+def format_summary(summary: Summary, as_json: bool) -> str:
+    if as_json:
+        return json.dumps(summary, indent=2)
+    sections = [_overview(summary), _best(summary), _comparison(summary), _next_steps(summary)]
+    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+
+def _overview(summary: Summary) -> list[str]:
+    counts = {"partly raced": summary["partial_evaluations"], "failed": summary["failed_evaluations"]}
+    among = ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
+    lines = [
+        f"{summary['name']}: {summary['state']}{' (synthetic data)' if summary['synthetic_data'] else ''}",
+        f"{summary['evaluations']} evaluations{f' ({among})' if among else ''}, {summary['folds_trained']} folds, "
+        f"{timedelta(seconds=round(summary['seconds']))} of searching",
+    ]
+    return [*lines, summary["message"]] if summary["message"] else lines
+
+
+def _best(summary: Summary) -> list[str]:
+    best = summary["best"]
+    if best["params"] is None:
+        return []
+    title = "Winner" if summary["state"] == "finished" else "Best so far"
+    untuned = " (the untuned defaults)" if (summary["defaults"] or {}).get("evaluation") == best["evaluation"] else ""
+    folds = f"{best['folds']} of {summary['folds']} folds{', partly raced' if best['partial'] else ''}"
+    params = flatten(best["params"])
+    width = max(map(len, params))
+    return [
+        f"{title}: evaluation {best['evaluation']}{untuned}, score {best['score']:.4g} on {folds}",
+        *(
+            f"  {name:<{width}}  {f'{value:.4g}' if isinstance(value, float) else value}"
+            for name, value in params.items()
+        ),
+    ]
+
+
+def _comparison(summary: Summary) -> list[str]:
+    if not summary["test"]:
+        return []
+    winner, defaults = summary["test"], summary["defaults"]["test"] or {}
+    rows = {"cross-validated J": (summary["best"]["score"], summary["defaults"]["score"])}
+    rows |= {label: (winner[name], defaults.get(name)) for name, label in _TEST_METRICS.items()}
+    lines = [f"  {'':<18}{'winner':>8}{'defaults':>10}"]
+    lines += [f"  {label:<18}{_cell(ours):>8}{_cell(theirs):>10}" for label, (ours, theirs) in rows.items()]
+    if summary["test_looks"] > 1:
+        lines.append(f"The test part has been looked at {summary['test_looks']} times, so these scores may flatter.")
+    return lines
+
+
+def _cell(value: Any) -> str:
+    return "failed" if value is None else f"{value:.3f}"
+
+
+def _next_steps(summary: Summary) -> list[str]:
+    folder, mlflow = shlex.quote(summary["run_dir"]), summary["mlflow"]
+    lines = [f"Model: {summary['model_dir']}"] if summary["model_dir"] else []
+    if summary["state"] in ("interrupted", "failed"):
+        lines.append(f"Continue: flocktune resume {folder}")
+    if mlflow["error"] or (summary["state"] == "finished" and not mlflow["up_to_date"]):
+        remedy = "It catches up by itself." if summary["state"] == "running" else f"Fill it: flocktune resume {folder}"
+        lines += [f"MLflow is behind: {mlflow['error'] or 'it was too slow'}", remedy]
+    if mlflow["run_id"]:
+        lines.append(f"Open MLflow: flocktune ui {folder}")
+    return lines

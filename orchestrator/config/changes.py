@@ -1,0 +1,46 @@
+"""Which settings a resume may change."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from flocktune.orchestrator.errors import InputError
+
+# None of these changes what a score means. A table in a new place is held to the old one's fingerprint.
+RESUMABLE_KEYS = (
+    "search.max_evaluations",
+    "search.max_folds",
+    "search.max_time",
+    "search.patience",
+    "search.max_in_flight",
+    "search.retries",
+    "search.job_timeout",
+    "search.checkpoint_every",
+    "cluster.",
+    "tracking.",
+    "data.table",
+    "objective.directory",
+)
+
+
+def flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings as one, with dotted keys."""
+    flat = {}
+    for key, value in values.items():
+        if isinstance(value, Mapping) and value:
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def allowed_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    """The keys that differ. Raises InputError if any would make old and new scores incomparable."""
+    old, new = flatten(before), flatten(after)
+    changed = [key for key in {**old, **new} if old.get(key) != new.get(key)]
+    if refused := [key for key in changed if not key.startswith(RESUMABLE_KEYS)]:
+        differences = "; ".join(f"{key} was {old.get(key)!r} and would be {new.get(key)!r}" for key in refused)
+        raise InputError(
+            f"{differences}. A resume can change the budget, the cluster and the tracking URI; for anything else "
+            "start a new search, with search.warm_start naming this one"
+        )
+    return changed

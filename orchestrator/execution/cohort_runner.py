@@ -1,0 +1,31 @@
+"""Runs jobs on the built-in cohort trainer."""
+
+from flocktune.orchestrator.config.binding import TrainerSettings
+from flocktune.orchestrator.execution.messages import Assignment, Outcome
+from flocktune.trainer.data.dataset import Dataset
+from flocktune.trainer.jobs import TrainingJob
+
+
+class CohortRunner:
+    def __init__(
+        self, dataset: Dataset, settings: TrainerSettings, checkpoint_seconds: float, threads: int, gpu: bool
+    ) -> None:
+        # Imported here so that torch loads on the workers alone.
+        from flocktune.trainer.cohort.trainer import CohortTrainer
+
+        # Ray doesn't hide the GPUs from a worker that was given none.
+        self._trainer = CohortTrainer(dataset, threads, None if gpu else "cpu", checkpoint_seconds)
+        self._settings = settings
+        self.capacity = self._trainer.capacity(settings.model, settings.training)
+
+    @property
+    def held(self) -> int:
+        return self._trainer.held
+
+    def add(self, assignment: Assignment) -> None:
+        key, fold, seed = assignment.key, assignment.fold, assignment.seed
+        settings = self._settings.with_params(assignment.params)
+        self._trainer.add(TrainingJob(key, settings.model, settings.training, fold, seed, assignment.checkpoint))
+
+    def advance(self) -> list[Outcome]:
+        return self._trainer.advance()

@@ -1,0 +1,191 @@
+"""Decides which worker gets which jobs, and what becomes of them when a worker dies.
+
+Each worker is an unbroken chain of Tune trials. A trial ends when there are more jobs for its worker, and the next
+brings them to the same process. A worker with nothing to do keeps its trial, which is why Tune never drops it.
+"""
+
+import math
+import time
+from collections import Counter, deque
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from flocktune.orchestrator.errors import SearchError
+from flocktune.orchestrator.execution.messages import Assignment, Cohort, Outcome, Report
+from flocktune.trainer.jobs import Checkpoint, Failed
+
+_DEATHS_BEFORE_TRAINING_ALONE = 2
+_FAILED_STARTS_PER_WORKER = 5
+_HOUR = 3600.0
+
+
+class Plan(Protocol):
+    """Where jobs come from and outcomes go."""
+
+    def next_job(self) -> Assignment | None: ...
+
+    def with_checkpoint(self, assignment: Assignment) -> Assignment: ...
+
+    def record(self, outcomes: list[Outcome]) -> None: ...
+
+    def commit(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Limits:
+    workers: int
+    in_flight: int | None = None
+    cohort: int | None = None
+    retries: int = 3
+    timeout: float | None = None
+
+
+@dataclass
+class _Slot:
+    """The driver's view of one worker."""
+
+    held: dict[str, Assignment] = field(default_factory=dict)
+    capacity: int = 0
+    cohort: Cohort = field(default_factory=Cohort)
+    progressed_at: float = 0.0
+    reported_at: float = 0.0
+
+
+class Dispatcher:
+    def __init__(self, plan: Plan, limits: Limits) -> None:
+        self._plan = plan
+        self.limits = limits
+        self._slots: dict[str, _Slot] = {}  # by trial
+        self._between_trials: deque[_Slot] = deque()
+        self._waiting: deque[Assignment] = deque()
+        self._deaths: Counter[str] = Counter()
+        self._largest_cohort = limits.cohort or math.inf
+        self._slowest_step = 0.0
+        self._failed_starts = 0
+        self.workers_started = 0
+        self.busy_seconds = self.ready_seconds = 0.0
+
+    @property
+    def busy_workers(self) -> int:
+        return sum(bool(slot.held) for slot in self._all_slots())
+
+    def open_trial(self, trial_id: str) -> Cohort | None:
+        """What a new trial should carry, or None if every worker has one."""
+        if self._between_trials:
+            self._slots[trial_id] = self._between_trials.popleft()
+        elif len(self._slots) < self.limits.workers:
+            # Empty, so that no job waits on a worker that Ray can't place.
+            self._slots[trial_id] = _Slot()
+        else:
+            return None
+        return self._slots[trial_id].cohort
+
+    def receive(self, trial_id: str, report: Report) -> bool:
+        """Take in a report. True means that the trial should end, to let the next one bring more jobs."""
+        slot = self._slots[trial_id]
+        outcomes, report.outcomes = report.outcomes, []
+        self._plan.record(outcomes)
+        self._update(slot, report, outcomes)
+        jobs = self._share_for(slot)
+        self._plan.commit()
+        if not jobs:
+            return False
+        if not slot.held:
+            slot.progressed_at = time.monotonic()
+        slot.held.update({job.key: job for job in jobs})
+        slot.cohort = Cohort([self._plan.with_checkpoint(job) for job in jobs], self._timeout())
+        self._between_trials.append(self._slots.pop(trial_id))
+        return True
+
+    def lose(self, trial_id: str, error: str) -> None:
+        """A worker died. Its jobs go to other workers, until they have been tried too often."""
+        slot = self._slots.pop(trial_id, None)
+        if slot is None:
+            return
+        if not slot.capacity:
+            self._failed_starts += 1
+            if self._failed_starts >= _FAILED_STARTS_PER_WORKER * self.limits.workers:
+                raise SearchError(f"workers keep failing to start:\n{error}")
+        hung = bool(slot.held) and time.monotonic() - slot.progressed_at >= slot.cohort.timeout
+        if hung:
+            error = f"timed out after {slot.cohort.timeout:g} s (search.job_timeout); ray.log shows where it hung"
+        elif "low on memory" in error:
+            self._largest_cohort = max(1, min(self._largest_cohort, len(slot.held)) // 2)
+        failures: list[Outcome] = []
+        for job in slot.held.values():
+            self._deaths[job.key] += 1
+            if hung and len(slot.held) == 1:
+                failures.append(Failed(job.key, error))
+            elif self._deaths[job.key] > self.limits.retries:
+                failures.append(Failed(job.key, f"its worker died {self._deaths[job.key]} times, last with: {error}"))
+            else:
+                self._waiting.appendleft(job)
+        self._plan.record(failures)
+        self._plan.commit()
+
+    def recall_all(self) -> None:
+        """Every worker is gone, through no fault of its jobs."""
+        self._waiting.extendleft(job for slot in self._all_slots() for job in slot.held.values())
+        self._slots.clear()
+        self._between_trials.clear()
+
+    def _all_slots(self) -> list[_Slot]:
+        return [*self._slots.values(), *self._between_trials]
+
+    def _update(self, slot: _Slot, report: Report, outcomes: list[Outcome]) -> None:
+        now = time.monotonic()
+        slot.cohort.assignments = []
+        for outcome in outcomes:
+            if not isinstance(outcome, Checkpoint):
+                slot.held.pop(outcome.key, None)
+                self._slowest_step = max(self._slowest_step, now - slot.progressed_at)
+        # Jobs that the worker doesn't know were left in a process that Tune has replaced.
+        self._waiting.extendleft([slot.held.pop(key) for key in slot.held.keys() - report.held])
+        if slot.capacity:
+            self.ready_seconds += now - slot.reported_at
+            self.busy_seconds += report.busy
+        elif report.capacity:
+            self.workers_started += 1
+            self._failed_starts = 0
+        slot.capacity, slot.reported_at, slot.progressed_at = report.capacity, now, now - report.stalled
+
+    def _share_for(self, slot: _Slot) -> list[Assignment]:
+        full = self._full_load(slot)
+        room = full - len(slot.held)
+        # A trial costs the driver milliseconds, so a large stack is topped up several jobs at a time.
+        if room < max(1, full // 4) or any(map(self._is_suspect, slot.held.values())):
+            return []
+        ready = [each for each in self._all_slots() if each.capacity]
+        in_flight = sum(len(each.held) for each in ready) + len(self._waiting)
+        idle = sum(not each.held for each in ready if each is not slot)
+        # Look ahead for the idle workers too, or the first to ask would take all of a small batch of jobs.
+        wanted = room + idle * full if full > 1 else room
+        while len(self._waiting) < wanted and in_flight < (self.limits.in_flight or math.inf):
+            if (job := self._plan.next_job()) is None:
+                room = min(room, math.ceil(in_flight / len(ready)) - len(slot.held))
+                break
+            self._waiting.append(job)
+            in_flight += 1
+        if self._waiting and self._is_suspect(self._waiting[0]):
+            return [] if slot.held else [self._waiting.popleft()]
+        jobs: list[Assignment] = []
+        while self._waiting and len(jobs) < room and not self._is_suspect(self._waiting[0]):
+            jobs.append(self._waiting.popleft())
+        return jobs
+
+    def _full_load(self, slot: _Slot) -> int:
+        # A quarter more than the stack holds, so that it refills from the worker's own queue between trials.
+        load = min(slot.capacity + slot.capacity // 4, self._largest_cohort)
+        if self.limits.in_flight:
+            ready = sum(bool(each.capacity) for each in self._all_slots())
+            load = min(load, math.ceil(self.limits.in_flight / max(1, ready)))
+        return int(load)
+
+    def _is_suspect(self, job: Assignment) -> bool:
+        """A job that may be what kills its workers trains alone, so that it takes no others with it."""
+        return self._deaths[job.key] >= min(_DEATHS_BEFORE_TRAINING_ALONE, max(1, self.limits.retries))
+
+    def _timeout(self) -> float:
+        if self.limits.timeout:
+            return self.limits.timeout
+        return max(_HOUR, 20 * self._slowest_step) if self._slowest_step else 24 * _HOUR

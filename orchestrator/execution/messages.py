@@ -1,0 +1,45 @@
+"""What passes between the driver and a worker."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from flocktune.trainer.jobs import Checkpoint, Failed, Trained
+
+Outcome = Trained | Failed | Checkpoint
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A job as a worker gets it. Fold None is a final training, scored on the test part."""
+
+    key: str
+    params: dict[str, Any]
+    fold: int | None
+    seed: int
+    checkpoint: bytes | None = None
+
+
+class _Envelope:
+    """Tune copies a trial's config and results, and keeps them for good; these it shares, so they can be emptied."""
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+@dataclass(repr=False)
+class Cohort(_Envelope):
+    """The jobs that one trial brings to a worker."""
+
+    assignments: list[Assignment] = field(default_factory=list)
+    timeout: float = 0.0
+
+
+@dataclass(repr=False)
+class Report(_Envelope):
+    """What a worker says when jobs end, and at least once a second."""
+
+    outcomes: list[Outcome]
+    held: set[str]  # jobs delivered whose end is not yet reported
+    capacity: int  # jobs it can train together; 0 while it is loading
+    stalled: float  # seconds since the work last came up for air
+    busy: float  # seconds spent working since the last report

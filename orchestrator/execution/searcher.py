@@ -1,0 +1,125 @@
+"""The swarm as a Ray Tune searcher."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ray.tune.search import Searcher
+
+from flocktune.orchestrator.budget import Budget
+from flocktune.orchestrator.execution.domains import TuneSpace
+from flocktune.orchestrator.history import Evaluation, Job, Record
+from flocktune.orchestrator.strategies import DEFAULT_STRATEGY
+from flocktune.orchestrator.strategies.base import SwarmSettings
+from flocktune.orchestrator.study import Study
+from flocktune.search_spaces import Params, Space
+
+_SNAPSHOT_FORMAT = 1
+
+
+class SwarmSearch(Searcher):
+    """Proposes one job for each trial, as a plain dict of parameters.
+
+    `space` is a `Space`, or a dict that may mix flocktune's parameters with Tune's domains; without it, the Tuner's
+    `param_space` is searched. With several `folds`, a trial's config also has `fold`, and `num_samples` counts folds.
+    """
+
+    def __init__(
+        self,
+        space: Space | Mapping[str, Any] | None = None,
+        metric: str | None = None,
+        mode: str | None = None,
+        *,
+        folds: int = 1,
+        seed: int = 0,
+        strategy: str = DEFAULT_STRATEGY,
+        swarm: SwarmSettings | None = None,
+        budget: Budget | None = None,
+        points_to_evaluate: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
+        super().__init__(metric, mode)
+        self._space = None if space is None else TuneSpace(space.entries if isinstance(space, Space) else space)
+        self._options: dict[str, Any] = dict(folds=folds, seed=seed, strategy=strategy, swarm=swarm, budget=budget)
+        self._points = points_to_evaluate or []
+        self._records: list[Record] = []
+        self._study: Study | None = None
+        self._jobs: dict[str, Job] = {}  # by trial
+        self._latest_results: dict[str, dict[str, Any]] = {}
+
+    @property
+    def study(self) -> Study:
+        """Made on first use, because Tune may supply the space, metric and mode after the constructor."""
+        if self._study is None:
+            if self._space is None or self._metric is None or self._mode is None:
+                raise ValueError(
+                    "SwarmSearch needs a space, a metric and a mode, from its own arguments or the Tuner's"
+                )
+            if self._options["folds"] > 1 and "fold" in self._space.space.entries:
+                raise ValueError("with several folds, a trial's config gives its fold as `fold`: rename that parameter")
+            self._study = Study(
+                self._space.space,
+                "max" if self._mode == "max" else "min",
+                points=[self._space.from_config(point) for point in self._points],
+                records=self._records,
+                on_record=self._records.append,
+                **self._options,
+            )
+        return self._study
+
+    @property
+    def best_config(self) -> Params:
+        """What the swarm recommends. Tune's `get_best_result` gives the luckiest single trial instead."""
+        return self._config(self.study.best)
+
+    def set_search_properties(self, metric: str | None, mode: str | None, config: dict[str, Any], **spec: Any) -> bool:
+        if self._space is None and config:
+            self._space = TuneSpace(config)
+        self._metric, self._mode = self._metric or metric, self._mode or mode
+        return True
+
+    def suggest(self, trial_id: str) -> dict[str, Any] | None:
+        job = self.study.ask()
+        # A restored study offers its jobs in flight again, but Tune itself restarts the trials that carry them.
+        while job in self._jobs.values():
+            job = self.study.ask()
+        if job is None:
+            return Searcher.FINISHED if self.study.finished else None  # type: ignore[return-value]
+        self._jobs[trial_id] = job
+        return self._config(job) | ({"fold": job.fold} if self._options["folds"] > 1 else {})
+
+    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        if self._metric in result:
+            self._latest_results[trial_id] = result
+
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        latest = self._latest_results.pop(trial_id, {})
+        if trial_id not in self._jobs:
+            return  # Tune may run a trial again that has already been told
+        job = self._jobs.pop(trial_id)
+        if error:
+            self.study.fail(job, "the trial raised an error")
+            return
+        try:
+            score = float({**latest, **(result or {})}[str(self._metric)])
+        except (KeyError, TypeError, ValueError):
+            score = math.nan
+        self.study.tell(job, score)
+
+    def save(self, checkpoint_path: str) -> None:
+        jobs = {trial: asdict(job) for trial, job in self._jobs.items()}
+        snapshot = {"format": _SNAPSHOT_FORMAT, "records": self._records, "jobs": jobs}
+        Path(checkpoint_path).write_text(json.dumps(snapshot))
+
+    def restore(self, checkpoint_path: str) -> None:
+        snapshot = json.loads(Path(checkpoint_path).read_text())
+        if snapshot["format"] > _SNAPSHOT_FORMAT:
+            raise ValueError(f"{checkpoint_path}: snapshot format {snapshot['format']} needs a newer flocktune")
+        self._records, self._study = snapshot["records"], None
+        self._jobs = {trial: Job(**job) for trial, job in snapshot["jobs"].items()}
+
+    def _config(self, source: Job | Evaluation) -> Params:
+        assert self._space is not None
+        return self._space.to_config(source.params)

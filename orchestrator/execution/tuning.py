@@ -1,0 +1,138 @@
+"""Runs a dispatcher's jobs through `tune.Tuner`."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Callable
+from typing import Any
+from unittest.mock import patch
+
+from ray import tune
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler
+
+from flocktune.cluster.workers import WorkerShape
+from flocktune.orchestrator.errors import SearchError
+from flocktune.orchestrator.execution.dispatcher import Dispatcher
+from flocktune.orchestrator.execution.searcher import SwarmSearch
+from flocktune.orchestrator.execution.worker import Runner, Worker
+
+_TUNER_ATTEMPTS = 4
+_ENVIRONMENT = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),  # the journal does what Tune's snapshots would
+    "TUNE_RESULT_BUFFER_LENGTH": "1",
+}
+
+logger = logging.getLogger(__name__)
+
+
+class CohortSearch(SwarmSearch):
+    """The searcher for trials that carry a cohort. Scores come back in reports, which the scheduler passes on."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        super().__init__()
+        self._dispatcher = dispatcher
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SwarmSearch, ()  # Tune pickles its arguments, and these lead to the open journal
+
+    def suggest(self, trial_id: str) -> dict[str, Any] | None:
+        cohort = self._dispatcher.open_trial(trial_id)
+        return None if cohort is None else {"cohort": cohort}
+
+
+class _CohortScheduler(FIFOScheduler):
+    """Ends a trial when its worker is due more jobs."""
+
+    def __init__(self, dispatcher: Dispatcher, should_stop: Callable[[], bool]) -> None:
+        super().__init__()
+        self._dispatcher = dispatcher
+        self._should_stop = should_stop
+        self.error: Exception | None = None  # kept from Tune, which would blame the trial or wrap it
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FIFOScheduler, ()
+
+    def choose_trial_to_run(self, tune_controller: Any) -> None:
+        """Naming a trial would hand a worker between two trials to one that is waiting for its own to start."""
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        try:
+            return self.STOP if self._dispatcher.receive(trial.trial_id, result["report"]) else self.CONTINUE
+        except Exception as error:
+            self.error = self.error or error
+            return self.CONTINUE
+
+    def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
+        try:
+            if not self._should_stop():
+                self._dispatcher.lose(trial.trial_id, str(trial.get_pickled_error() or trial.get_error()))
+        except Exception as error:
+            self.error = self.error or error
+
+
+class _Stopped(Exception):
+    """Leaves Tune's loop without the closing snapshot of every trial, which nothing reads."""
+
+
+class _Stop(tune.Callback):
+    def __init__(self, should_stop: Callable[[], bool]) -> None:
+        self._should_stop = should_stop
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tune.Callback, ()
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        if self._should_stop():
+            raise _Stopped
+
+
+def run_on_tune(
+    dispatcher: Dispatcher, make_runner: Callable[[], Runner], shape: WorkerShape, should_stop: Callable[[], bool]
+) -> None:
+    """Returns once `should_stop` holds."""
+    for _ in range(_TUNER_ATTEMPTS):
+        scheduler = _CohortScheduler(dispatcher, should_stop)
+        try:
+            _fit(dispatcher, scheduler, make_runner, shape, should_stop)
+        except _Stopped:
+            if scheduler.error:
+                raise scheduler.error from None
+            return
+        except Exception as error:
+            # Tune's controller doesn't survive every moment at which an actor can die.
+            logger.exception("Tune failed; starting it again")
+            cause = error
+            dispatcher.recall_all()
+    raise SearchError(f"Ray Tune keeps failing: {cause!r}")
+
+
+def _fit(
+    dispatcher: Dispatcher,
+    scheduler: _CohortScheduler,
+    make_runner: Callable[[], Runner],
+    shape: WorkerShape,
+    should_stop: Callable[[], bool],
+) -> None:
+    trainable = tune.with_parameters(Worker, make_runner=make_runner)
+    # One more than the workers, so that those still starting never hold up one that is between trials.
+    environment = {**_ENVIRONMENT, "TUNE_MAX_PENDING_TRIALS_PG": str(shape.count + 1)}
+    with patch.dict(os.environ, environment), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        tune.Tuner(
+            tune.with_resources(trainable, tune.PlacementGroupFactory([shape.resources])),
+            tune_config=tune.TuneConfig(
+                search_alg=CohortSearch(dispatcher),
+                scheduler=scheduler,
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                storage_path=scratch,
+                verbose=0,
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                callbacks=[_Stop(lambda: scheduler.error is not None or should_stop())],
+            ),
+        ).fit()

@@ -1,0 +1,100 @@
+"""The Tune trainable. Its thread trains on while trials come and go, so a stack refills without emptying."""
+
+import faulthandler
+import queue
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from ray import tune
+
+from flocktune.orchestrator.execution.messages import Assignment, Cohort, Outcome, Report
+from flocktune.trainer.jobs import Checkpoint
+
+_SHORTEST_WAIT, _LONGEST_WAIT = 0.02, 1.0
+_STDERR = 2
+
+
+class Runner(Protocol):
+    capacity: int
+
+    @property
+    def held(self) -> int: ...
+
+    def add(self, assignment: Assignment) -> None: ...
+
+    def advance(self) -> list[Outcome]: ...
+
+
+class Worker(tune.Trainable):
+    def setup(self, config: dict[str, Any], make_runner: Callable[[], Runner]) -> None:  # type: ignore[override]
+        self._inbox: queue.SimpleQueue[list[Assignment]] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[list[Outcome] | BaseException] = queue.SimpleQueue()
+        self._held: set[str] = set()
+        self._capacity = 0
+        self._advancing_since: float | None = None
+        self._busy = self._busy_reported = 0.0
+        self.reset_config(config)
+        threading.Thread(target=self._work, args=(make_runner,), daemon=True).start()
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        # Taken out because Tune sends the config back with every result.
+        cohort: Cohort = self.config.pop("cohort")
+        self._timeout = cohort.timeout
+        self._held.update(each.key for each in cohort.assignments)
+        self._inbox.put(cohort.assignments)
+        self._last_news = time.monotonic()
+        return True
+
+    def step(self) -> dict[str, Any]:
+        # A report is also the worker's chance to get jobs, so it comes sooner when things have just been happening.
+        wait = min(max((time.monotonic() - self._last_news) / 4, _SHORTEST_WAIT), _LONGEST_WAIT)
+        full = len(self._held) >= self._capacity
+        outcomes = self._collect(_LONGEST_WAIT if full else wait)
+        self._held.difference_update(each.key for each in outcomes if not isinstance(each, Checkpoint))
+        since, busy = self._advancing_since, self._busy
+        stalled = time.monotonic() - since if since else 0.0
+        report = Report(outcomes, set(self._held), self._capacity, stalled, busy - self._busy_reported)
+        self._busy_reported = busy
+        return {"report": report}
+
+    def _collect(self, wait: float) -> list[Outcome]:
+        outcomes: list[Outcome] = []
+        try:
+            news = self._outbox.get(timeout=wait)
+            self._last_news = time.monotonic()
+            while not isinstance(news, BaseException):
+                outcomes += news
+                news = self._outbox.get_nowait()
+        except queue.Empty:
+            return outcomes
+        if not outcomes:
+            raise news
+        self._outbox.put(news)  # report what ended first, and fail on the next step
+        return outcomes
+
+    def _work(self, make_runner: Callable[[], Runner]) -> None:
+        try:
+            runner = make_runner()
+            self._capacity = runner.capacity
+            self._outbox.put([])
+            while True:
+                while not (runner.held and self._inbox.empty()):
+                    for assignment in self._inbox.get():
+                        runner.add(assignment)
+                if outcomes := self._advance(runner):
+                    self._outbox.put(outcomes)
+        except BaseException as error:
+            self._outbox.put(error)
+
+    def _advance(self, runner: Runner) -> list[Outcome]:
+        # This watchdog needs no GIL, so it also ends a job that hangs inside a C library, and logs where.
+        faulthandler.dump_traceback_later(self._timeout, exit=True, file=_STDERR)
+        self._advancing_since = started = time.monotonic()
+        try:
+            return runner.advance()
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+            self._advancing_since = None
+            self._busy += time.monotonic() - started

@@ -1,0 +1,21 @@
+"""Keeps credentials out of text that is stored or shown."""
+
+import os
+import re
+
+_URI_USER = re.compile(r"(?<=://)[^/\s]+(?=@)")
+_URI_PARAMETER = re.compile(r"([?&;][\w.-]{0,40}(?:password|pwd|token|secret|signature|key)=)[^&;\s'\"]+", re.I)
+_SECRET_NAME = re.compile(r"PASSWORD|PASSWD|TOKEN$|SECRET|_KEY$|_KEY_ID$", re.I)
+_SHORTEST_SECRET = 6  # shorter values, such as "1" or "false", would blank out ordinary text
+
+
+def redact_uris(text: str) -> str:
+    return _URI_PARAMETER.sub(r"\1***", _URI_USER.sub("***", text))
+
+
+def redact(text: str) -> str:
+    """Blank the credentials in URIs, and the values of environment variables that are named like secrets."""
+    for name, value in os.environ.items():
+        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET:
+            text = text.replace(value, "***")
+    return redact_uris(text)

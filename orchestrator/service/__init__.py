@@ -1,0 +1,1 @@
+"""A whole search, from a config to a winner."""

@@ -1,0 +1,214 @@
+"""Drives one search: opens its run folder, runs it on Ray, and records how it ended."""
+
+import logging
+import math
+import os
+import platform
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+from flocktune.cluster.connection import connect
+from flocktune.cluster.workers import PlacementError, size_workers
+from flocktune.orchestrator.config.changes import allowed_changes
+from flocktune.orchestrator.config.loading import build_config, load_config
+from flocktune.orchestrator.config.schema import Config
+from flocktune.orchestrator.errors import InputError, SearchError
+from flocktune.orchestrator.execution.dispatcher import Dispatcher, Limits
+from flocktune.orchestrator.history import Record
+from flocktune.orchestrator.redaction import redact
+from flocktune.orchestrator.service.ledger import Ledger
+from flocktune.orchestrator.service.plan import SearchPlan
+from flocktune.orchestrator.service.preparation import Preparation, build_study, prepare
+from flocktune.orchestrator.service.progress import Progress, ProgressMeter
+from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.storage.summary import Summary, summarize
+from flocktune.orchestrator.tracking.location import tracking_uri
+from flocktune.orchestrator.tracking.process import MirrorProcess
+
+_PACKAGES = ("flocktune", "ray", "mlflow", "torch", "numpy", "scipy", "scikit-learn", "pyarrow")
+_TICK = 0.1
+_SETTLING_SECONDS = 0.7  # after an interruption, for the scores in hand to reach the journal
+_IN_FLIGHT_SHARE = 0.1  # of the budget; more jobs in flight train faster, and each teaches the swarm less
+
+logger = logging.getLogger(__name__)
+
+
+class Driver:
+    """The search runs in a thread, which leaves the caller's free for signals and the progress display."""
+
+    def __init__(self, folder: RunFolder, source: str, configure: Callable[[Record], Config]) -> None:
+        """`folder` is locked, and `configure` turns the config that it holds into the one to run."""
+        self.folder, self._source, self._is_new = folder, source, False
+        self._state, self._records = folder.read()
+        self._config = config = configure(self._state.config)
+        changed = allowed_changes(self._state.config, config.stored())
+        self._has_work = not self._state.finished or any(key.startswith(("search.", "data.")) for key in changed)
+        self._tracking_uri = tracking_uri(config.tracking.uri, folder.path.parent)
+        self._meter = ProgressMeter(self._state, config.search.budget())
+        self._ledger: Ledger | None = None
+        self._dispatcher: Dispatcher | None = None
+        self._mirror: MirrorProcess | None = None
+        self._error: BaseException | None = None
+        self._finished = False
+        self._deadline = math.inf  # by when an interrupted driver must be gone
+        self._settled = threading.Event()  # no more results will come
+        self.thread = threading.Thread(target=self._work, name="flocktune-driver", daemon=True)
+
+    @classmethod
+    def start(cls, config_path: Path, run_dir: Path | None, overrides: Mapping[str, Any]) -> Self:
+        config = load_config(config_path, overrides)
+        folder = RunFolder(
+            run_dir or Path("runs") / f"{config_path.stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+        )
+        tracking_uri(config.tracking.uri, folder.path.parent)
+        folder.create(config.stored())
+        driver = cls(folder, str(config_path), lambda _: config)
+        driver._is_new = True
+        return driver
+
+    @classmethod
+    def resume(cls, run_dir: Path, overrides: Mapping[str, Any]) -> Self:
+        folder = RunFolder(run_dir)
+        folder.read_header()
+        folder.lock()
+        try:
+            return cls(folder, str(run_dir), lambda stored: build_config(stored, overrides, str(run_dir), folder.path))
+        except BaseException:
+            folder.unlock()
+            raise
+
+    def interrupt(self, grace: float) -> None:
+        """Ask `run` to return within `grace` seconds. Safe in a signal handler."""
+        self._deadline = min(self._deadline, time.monotonic() + grace)
+
+    def run(self, on_progress: Callable[[Progress], None]) -> Summary:
+        try:
+            self.thread.start()
+            while not self._settled.wait(_TICK) and not self._interrupted():
+                self._show(on_progress)
+            self._settled.wait(_SETTLING_SECONDS)
+            if self._ledger is None and self._error:
+                if self._is_new and isinstance(self._error, InputError):
+                    self.folder.discard()
+                raise self._error
+            self._end()
+            if self._mirror:
+                self._show(on_progress, "updating MLflow")
+                self._mirror.finish(lambda: self._deadline, patient=not self._has_work)
+            while self.thread.is_alive() and time.monotonic() < self._deadline:
+                self.thread.join(_TICK)
+            if isinstance(self._error, InputError):
+                raise self._error
+            return summarize(self.folder, self._state, running=False)
+        finally:
+            self.folder.unlock()
+
+    def _interrupted(self) -> bool:
+        return self._deadline < math.inf
+
+    def _show(self, on_progress: Callable[[Progress], None], stage: str | None = None) -> None:
+        if self._ledger is None:
+            return  # the inputs are still being checked
+        with self._ledger.lock:
+            progress = self._meter.read(stage, self._dispatcher)
+        on_progress(progress)
+
+    def _work(self) -> None:
+        try:
+            preparation = prepare(self._config, self._source, self._state.prepared) if self._has_work else None
+            if self._interrupted():
+                return
+            self._ledger = ledger = self._open_ledger(preparation)
+            self._mirror = MirrorProcess(self.folder, self._tracking_uri)
+            if preparation:
+                self._search(ledger, preparation)
+        except BaseException as error:
+            if not isinstance(error, InputError):
+                logger.exception("The search stopped")
+            self._error = error
+        finally:
+            self._settled.set()
+
+    def _open_ledger(self, preparation: Preparation | None) -> Ledger:
+        versions = {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}}
+        try:
+            ledger = Ledger(self.folder, self._state, len(self._records))
+            config = self._config.stored()
+            ledger.append({"kind": "driver", "config": config, "versions": versions, "works": self._has_work})
+            if preparation and self._state.prepared is None:
+                ledger.append(preparation.record)
+            ledger.commit()
+        except OSError as error:
+            raise SearchError(self._explain(error)) from None
+        return ledger
+
+    def _search(self, ledger: Ledger, preparation: Preparation) -> None:
+        config, cluster, search = self._config, self._config.cluster, self._config.search
+        study = build_study(
+            config, preparation.record, records=self._records, on_record=ledger.append, clock=self._clock
+        )
+        plan = SearchPlan(ledger, study, config.objective.metric if config.objective else "score")
+        try:
+            with connect(cluster.address, cluster.workers) as nodes:
+                from flocktune.orchestrator.execution.tuning import run_on_tune
+
+                shape = size_workers(nodes, cluster.workers, cluster.gpus_per_worker)
+                in_flight = search.max_in_flight or self._default_in_flight(shape.count)
+                limits = Limits(shape.count, in_flight, cluster.cohort, search.retries, search.job_timeout)
+                self._dispatcher = Dispatcher(plan, limits)
+
+                def should_stop() -> bool:
+                    # Settled before Ray shuts down, so that MLflow catches up meanwhile.
+                    if (plan.done or self._interrupted()) and not self._settled.is_set():
+                        plan.note_leader()
+                        self._finished = plan.done
+                        self._settled.set()
+                    return self._settled.is_set()
+
+                run_on_tune(self._dispatcher, preparation.runner_for(shape), shape, should_stop)
+        except PlacementError as error:
+            raise InputError(f"{self._source}: cluster: {error}") from None
+
+    def _clock(self) -> float:
+        return self._state.seconds + time.time() - self._state.updated
+
+    def _default_in_flight(self, workers: int) -> int | None:
+        search, budget = self._config.search, self._config.search.budget()
+        if search.strategy != "guided":
+            return None  # the others propose the same jobs however many are in flight
+        # Racing gives an evaluation about two folds.
+        folds = min(budget.max_folds or math.inf, (budget.max_evaluations or math.inf) * min(2, search.folds))
+        return max(workers, int(folds * _IN_FLIGHT_SHARE) if folds < math.inf else 64 * workers)
+
+    def _end(self) -> None:
+        if self._ledger is None:
+            return
+        ending: Record = {"kind": "ending", "state": "finished" if self._finished else "interrupted"}
+        if self._error and not (self._finished or self._interrupted()):
+            ending |= {"state": "failed", "message": self._explain(self._error)}
+        if (dispatcher := self._dispatcher) and dispatcher.ready_seconds:
+            busy = dispatcher.busy_seconds / dispatcher.ready_seconds
+            ending["workers"] = {
+                "count": dispatcher.limits.workers,
+                "started": dispatcher.workers_started,
+                "busy": busy,
+            }
+        with self._ledger.lock, suppress(OSError):  # on a full disk the journal just ends, as after a kill
+            try:
+                if self._has_work:
+                    self._ledger.append(ending)
+                    self._ledger.commit()
+            finally:
+                self._ledger.close()
+
+    def _explain(self, error: BaseException) -> str:
+        if isinstance(error, OSError) and error.strerror:
+            return f"{error.filename or self.folder.path}: {error.strerror}. Mend that, then resume; no result is lost"
+        return redact(
+            str(error) if isinstance(error, SearchError | InputError) else f"{error!r}; see {self.folder.log}"
+        )

@@ -1,0 +1,36 @@
+"""The driver's one way to record anything: into the journal, and into the state that mirrors it."""
+
+import threading
+
+from flocktune.orchestrator.errors import SearchError
+from flocktune.orchestrator.history import Record
+from flocktune.orchestrator.storage.journal import JournalWriter
+from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.storage.state import SearchState
+
+
+class Ledger:
+    def __init__(self, folder: RunFolder, state: SearchState, count: int) -> None:
+        self.folder = folder
+        self.state = state
+        self.lock = threading.RLock()  # the progress display reads the state from another thread
+        self._journal: JournalWriter | None = JournalWriter(folder.journal, count)
+
+    def append(self, record: Record) -> None:
+        with self.lock:
+            self.state.apply(self._open_journal().append(record))
+
+    def commit(self) -> None:
+        with self.lock:
+            self._open_journal().commit()
+
+    def close(self) -> None:
+        with self.lock:
+            if self._journal:
+                self._journal.close()
+                self._journal = None
+
+    def _open_journal(self) -> JournalWriter:
+        if self._journal is None:
+            raise SearchError("the journal is closed")
+        return self._journal

@@ -1,0 +1,98 @@
+"""All the jobs of a search in order: the study's, then the finishing step's."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from flocktune.orchestrator.errors import SearchError
+from flocktune.orchestrator.execution.messages import Assignment, Outcome
+from flocktune.orchestrator.history import Job
+from flocktune.orchestrator.redaction import redact
+from flocktune.orchestrator.service.finishing import Finishing
+from flocktune.orchestrator.service.ledger import Ledger
+from flocktune.orchestrator.storage.durable import write_durably
+from flocktune.orchestrator.study import Study
+from flocktune.trainer.jobs import Checkpoint, Failed, Trained
+
+_FAILURES_BEFORE_GIVING_UP = 10
+_LEADER_INTERVAL = 1.0  # seconds; a ranking can cost a model fit
+_LONGEST_ERROR = 6000
+
+
+class SearchPlan:
+    def __init__(self, ledger: Ledger, study: Study, metric: str) -> None:
+        self._ledger, self._study, self._metric = ledger, study, metric
+        self._finishing = Finishing(ledger, study)
+        self._open: dict[str, Job] = {}
+        self._first_evaluation = len(study.history.evaluations)
+        self._any_score = any(each.scores for each in study.history.evaluations)
+        self._ranked_at, self._ranked_folds = 0.0, 0
+
+    @property
+    def done(self) -> bool:
+        return self._finishing.done
+
+    def next_job(self) -> Assignment | None:
+        if self._ledger.state.working_since is None:
+            self._ledger.append({"kind": "working"})
+        if not self._study.finished and (job := self._study.ask()):
+            key = f"search-{job.evaluation}-{job.fold}"
+            self._open[key] = job
+            return Assignment(key, job.params, job.fold, job.seed)
+        return self._finishing.next_job() if self._study.finished else None
+
+    def with_checkpoint(self, assignment: Assignment) -> Assignment:
+        path = self._checkpoint_path(assignment.key)
+        return replace(assignment, checkpoint=path.read_bytes()) if path.exists() else assignment
+
+    def record(self, outcomes: list[Outcome]) -> None:
+        ended = [each for each in outcomes if not isinstance(each, Checkpoint)]
+        try:
+            for outcome in ended:
+                self._record_end(outcome)
+        finally:
+            self._ledger.commit()
+        for each in outcomes:
+            if isinstance(each, Checkpoint):
+                write_durably(self._checkpoint_path(each.key), each.state)
+            else:
+                self._checkpoint_path(each.key).unlink(missing_ok=True)
+        self._give_up_if_nothing_works()
+        if time.monotonic() - self._ranked_at > _LEADER_INTERVAL:
+            self.note_leader()
+
+    def commit(self) -> None:
+        self._ledger.commit()
+
+    def note_leader(self) -> None:
+        """Journal the strategy's recommendation, so that readers of the journal need no strategy."""
+        folds = len(self._study.history.ended)
+        if folds == self._ranked_folds:
+            return
+        self._ranked_at, self._ranked_folds = time.monotonic(), folds
+        for best in self._study.ranking(1):
+            leader = {"evaluation": best.number, "score": best.score, "folds": len(best.scores)}
+            leaders = self._ledger.state.leaders
+            if not leaders or not leader.items() <= leaders[-1].items():
+                self._ledger.append({"kind": "leader", **leader, "folds_trained": folds})
+
+    def _record_end(self, outcome: Trained | Failed) -> None:
+        if isinstance(outcome, Failed):
+            outcome = replace(outcome, error=redact(outcome.error)[-_LONGEST_ERROR:].encode(errors="replace").decode())
+        if self._finishing.owns(outcome.key):
+            self._finishing.record(outcome)
+        elif job := self._open.pop(outcome.key, None):
+            if isinstance(outcome, Failed):
+                self._study.fail(job, outcome.error)
+            else:
+                self._study.tell(job, outcome.metrics[self._metric], outcome.metrics)
+                self._any_score = True
+
+    def _give_up_if_nothing_works(self) -> None:
+        first = self._study.history.evaluations[self._first_evaluation :][:_FAILURES_BEFORE_GIVING_UP]
+        if not self._any_score and sum(each.failed for each in first) == _FAILURES_BEFORE_GIVING_UP:
+            cause = next(iter(first[0].errors.values()))
+            raise SearchError(f"the first {len(first)} evaluations all failed, the first with:\n{cause}")
+
+    def _checkpoint_path(self, key: str) -> Path:
+        return self._ledger.folder.checkpoints / f"{key}.safetensors"

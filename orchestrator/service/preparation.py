@@ -1,0 +1,145 @@
+"""Checks a search's inputs and settles what it will search, before Ray starts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from flocktune.cluster.workers import WorkerShape
+from flocktune.orchestrator.config.binding import TrainerSettings
+from flocktune.orchestrator.config.schema import Config, ObjectiveSettings
+from flocktune.orchestrator.errors import InputError
+from flocktune.orchestrator.execution.objective import ObjectiveRunner, load_function
+from flocktune.orchestrator.history import Record
+from flocktune.orchestrator.redaction import redact
+from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.study import Study
+from flocktune.search_spaces import Params, Space
+from flocktune.search_spaces.space import naming
+from flocktune.search_spaces.spec import ecmaf_spec, space_from_spec
+from flocktune.trainer.errors import DataError
+from flocktune.trainer.settings import ModelSettings, TrainingSettings
+
+_WARM_START_POINTS = 8
+
+
+@dataclass(frozen=True)
+class Preparation:
+    record: Record  # what the journal keeps of it
+    runner_for: Callable[[WorkerShape], Callable[[], Any]]
+
+
+def prepare(config: Config, source: str, earlier: Record | None) -> Preparation:
+    """On a resume, `earlier` is the record of the first preparation, which the data must still match."""
+    try:
+        preparation = _for_objective(config, config.objective) if config.objective else _for_trainer(config)
+        if earlier:
+            _require_same_data(config, earlier, preparation.record)
+            return Preparation(earlier, preparation.runner_for)
+        _add_points(config, preparation.record)
+    except DataError as error:
+        raise InputError(str(error)) from None
+    except ValueError as error:
+        raise InputError(redact(f"{source}: {error}")) from None
+    return preparation
+
+
+def build_study(config: Config, prepared: Record, **options: Any) -> Study:
+    search = config.search
+    return Study(
+        space_from_spec(prepared["space"]),
+        config.objective.mode if config.objective else "max",
+        search.folds,
+        config.seed,
+        search.strategy,
+        swarm=search.swarm(),
+        budget=search.budget(),
+        points=prepared["points"],
+        **options,
+    )
+
+
+def _for_objective(config: Config, objective: ObjectiveSettings) -> Preparation:
+    load_function(objective.function, objective.directory)
+    record = {"kind": "prepared", "space": config.space, "dataset": None, "defaults": None, "notes": []}
+    return Preparation(
+        record, lambda _: partial(ObjectiveRunner, objective.function, objective.directory, objective.metric)
+    )
+
+
+def _for_trainer(config: Config) -> Preparation:
+    # Imported here because a user's own objective needs neither pyarrow nor scikit-learn.
+    from flocktune.orchestrator.execution.cohort_runner import CohortRunner
+    from flocktune.trainer.data.dataset import prepare_dataset
+
+    assert config.data
+    dataset = prepare_dataset(config.data, config.search.folds, config.seed)
+    settings = TrainerSettings(config.model or ModelSettings(), config.training or TrainingSettings())
+    spec = config.space or ecmaf_spec(dataset.modalities)
+    space = space_from_spec(spec)
+    settings.check(space, dataset.modalities)
+    defaults = settings.default_params(space, dataset.modalities)
+    settings = settings.with_params(defaults)
+    record = {
+        "kind": "prepared",
+        "space": spec,
+        "dataset": {**dataset.describe(), "fingerprint": dataset.fingerprint},
+        "majority_baseline": dataset.majority_baseline(settings.training.accuracy_weight),
+        "defaults": {"params": defaults, "evaluation": 0 if _lies_in(space, defaults) else None},
+        "notes": dataset.notes,
+    }
+    every = config.search.checkpoint_every
+    return Preparation(
+        record, lambda shape: partial(CohortRunner, dataset, settings, every, shape.threads, shape.gpus > 0)
+    )
+
+
+def _require_same_data(config: Config, earlier: Record, now: Record) -> None:
+    if config.data is None:
+        return
+    for key, what in (("fingerprint", "the table's content"), ("split_fingerprint", "its split into parts and folds")):
+        if earlier["dataset"][key] != now["dataset"][key]:
+            raise DataError(
+                f"{config.data.table}: {what} has changed since this search began ({key} {now['dataset'][key]}, was "
+                f"{earlier['dataset'][key]}). Name the original with --set data.table=PATH, or start a new search"
+            )
+
+
+def _add_points(config: Config, record: Record) -> None:
+    """The first evaluations: the untuned defaults, the user's points, then an earlier search's best."""
+    space = space_from_spec(record["space"])
+    defaults = record["defaults"]["params"] if record["defaults"] else {}
+    points = [defaults] if _lies_in(space, defaults) else []
+    for index, point in enumerate(config.search.points):
+        with naming(f"search.points.{index}"):
+            if unknown := point.keys() - space.parameters.keys():
+                raise ValueError(f"{', '.join(unknown)} is not searched; expected {', '.join(space.parameters)}")
+            space.encode(defaults | point)
+        points.append(defaults | point)
+    if config.search.warm_start:
+        with naming("search.warm_start"):
+            points += _best_points_of(config.search.warm_start, space, defaults)
+    searched = [{name: point[name] for name in space.parameters} for point in points]
+    record["points"] = [point for index, point in enumerate(searched) if point not in searched[:index]]
+
+
+def _best_points_of(run_dir: Path, space: Space, defaults: Params) -> list[Params]:
+    """Only positions carry over. Scores don't, because the data or the model may differ."""
+    state, records = RunFolder(run_dir).read()
+    if state.prepared is None or not state.history.ended:
+        raise ValueError(f"{run_dir} has no results yet")
+    study = build_study(Config.from_stored(state.config), state.prepared, records=records)
+    winner = [] if state.winner is None else [study.history.evaluations[state.winner]]
+    points = [defaults | each.params for each in winner + study.ranking(10 * _WARM_START_POINTS)]
+    if usable := [point for point in points if _lies_in(space, point)]:
+        return usable[:_WARM_START_POINTS]
+    raise ValueError(f"none of the best evaluations of {run_dir} lies in this search's space")
+
+
+def _lies_in(space: Space, params: Params) -> bool:
+    try:
+        space.encode(params)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""The run folder, its journal, and what can be read from them."""

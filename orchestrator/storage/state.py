@@ -1,0 +1,105 @@
+"""All that a journal says of its search, built by applying the records in order."""
+
+from statistics import fmean
+from typing import Any
+
+from flocktune.orchestrator.history import Evaluation, History, Record
+
+# An evaluation's number, or None for untuned defaults that lie outside the space.
+Candidate = int | None
+
+
+class SearchState:
+    def __init__(self, id: str, created: float, config: dict[str, Any]) -> None:
+        self.id = id
+        self.created = created
+        self.config = config
+        self.history = History()
+        self.driver: Record | None = None
+        self.prepared: Record | None = None
+        self.ending: Record | None = None
+        self.leaders: list[Record] = []
+        self.moved_at: list[float] = []  # by evaluation
+        self.ended_at: dict[tuple[int, int], float] = {}  # by (evaluation, fold)
+        self.finalists: list[int] | None = None
+        self.confirmations: dict[Candidate, dict[int, Record]] = {}  # then by fold
+        self.winner: int | None = None
+        self.tests: dict[Candidate, Record] = {}
+        self.test_looks = 0
+        self.updated = created
+        self.earlier_seconds = 0.0  # spent under earlier drivers
+        self.working_since: float | None = None  # when this driver's workers got their first job
+        self._looked = False
+
+    def apply(self, record: Record) -> None:
+        self.history.apply(record)
+        match record["kind"]:
+            case "driver":
+                self._begin_driver(record)
+            case "prepared":
+                self.prepared = record
+            case "working":
+                self.working_since = record["time"]
+            case "move" | "ask":
+                # More searching outdates the finishing step's choices, though not its trainings.
+                self.finalists, self.winner, self.ending, self._looked = None, None, None, False
+                if record["kind"] == "move":
+                    self.moved_at.append(record["time"])
+            case "tell" | "fail":
+                self.ended_at[record["evaluation"], record["fold"]] = record["time"]
+            case "leader":
+                self.leaders.append(record)
+            case "finalists":
+                self.finalists = record["evaluations"]
+            case "confirm":
+                self.confirmations.setdefault(record["evaluation"], {})[record["fold"]] = record
+            case "winner":
+                self.winner = record["evaluation"]
+                if self.config["data"] and not self._looked:
+                    self.test_looks, self._looked = self.test_looks + 1, True
+            case "test":
+                self.tests[record["evaluation"]] = record
+            case "ending":
+                self.ending = record
+        self.updated = record["time"]
+
+    @property
+    def folds(self) -> int:
+        return int(self.config["search"]["folds"])
+
+    @property
+    def finished(self) -> bool:
+        return self.ending is not None and self.ending["state"] == "finished"
+
+    @property
+    def seconds(self) -> float:
+        """Time spent searching, without start-ups and pauses."""
+        return self.earlier_seconds + (self.updated - self.working_since if self.working_since else 0.0)
+
+    @property
+    def defaults(self) -> Record | None:
+        """The untuned defaults: their `params`, and their `evaluation` if they lie in the space."""
+        return self.prepared["defaults"] if self.prepared else None
+
+    def progress_of(self, evaluation: Evaluation) -> str:
+        if evaluation.failed:
+            return "failed"
+        return "complete" if len(evaluation.scores) == self.folds else "partial"
+
+    def confirmed_score(self, candidate: Candidate) -> float | None:
+        """The mean over all folds with fresh seeds, if they all have a score."""
+        scores = [each["score"] for each in self.confirmations.get(candidate, {}).values() if "score" in each]
+        return fmean(scores) if len(scores) == self.folds else None
+
+    def _begin_driver(self, record: Record) -> None:
+        self.earlier_seconds, self.working_since = self.seconds, None
+        self.driver, self.config = record, record["config"]
+        if self.ending and self.ending["state"] == "failed":
+            # The cause may have been mended since, so the finishing step's failures get another try.
+            self.tests = {candidate: each for candidate, each in self.tests.items() if "error" not in each}
+            self.confirmations = {
+                candidate: {fold: each for fold, each in folds.items() if "error" not in each}
+                for candidate, folds in self.confirmations.items()
+            }
+        if record["works"]:
+            self.ending = None

@@ -1,0 +1,59 @@
+"""The mirror's process: follows a run folder's journal until the driver says that it is complete, or dies."""
+
+import os
+import sys
+import threading
+from pathlib import Path
+
+from flocktune.orchestrator.redaction import redact
+from flocktune.orchestrator.storage.journal import JournalReader
+from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.storage.state import SearchState
+from flocktune.orchestrator.tracking.status import write_tracking_status
+
+_INTERVAL, _LONGEST_BACKOFF = 2.0, 15.0
+_FINAL_ATTEMPTS = 3
+_STDIN, _STDOUT = 0, 1
+
+
+def follow(folder: RunFolder, closing: threading.Event) -> None:
+    # Imported after the watch on the driver has begun, as it takes seconds.
+    from flocktune.orchestrator.tracking.mirror import Mirror
+
+    state, journal = SearchState(**folder.read_header()), JournalReader(folder.journal)
+    # One byte for each run written tells a closing driver that waiting pays.
+    mirror = Mirror(
+        os.environ["MLFLOW_TRACKING_URI"], state, folder, lambda: closing.is_set() and os.write(_STDOUT, b".")
+    )
+    wait, final_attempts = _INTERVAL, 0
+    while final_attempts < _FINAL_ATTEMPTS:
+        final = closing.is_set()
+        final_attempts += final
+        for record in journal.read():
+            state.apply(record)
+            mirror.notice(record)
+        try:
+            mirror.sync(final)
+        except Exception as error:
+            write_tracking_status(folder.tracking_status, error=redact(str(error))[:500])
+            wait = min(2 * wait, _LONGEST_BACKOFF)
+        else:
+            write_tracking_status(folder.tracking_status, error=None, up_to_date=final)
+            wait = _INTERVAL
+            if final:
+                return
+        closing.wait(wait)
+
+
+def _watch_driver(closing: threading.Event) -> None:
+    while os.read(_STDIN, 1):
+        closing.set()
+    # At once: a mirror that outlived its driver would race the next driver's.
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    driver_is_closing = threading.Event()
+    threading.Thread(target=_watch_driver, args=(driver_is_closing,), daemon=True).start()
+    follow(RunFolder(Path(sys.argv[1])), driver_is_closing)
+    os._exit(0)  # unloading MLflow would keep the driver waiting

@@ -1,0 +1,62 @@
+"""The driver's handle on the process that mirrors its journal to MLflow.
+
+In a process of its own, MLflow can hang, crash or be slow to import without the search noticing.
+"""
+
+import os
+import select
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from flocktune.orchestrator.redaction import redact_uris
+from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.tracking.location import NO_TELEMETRY
+from flocktune.orchestrator.tracking.status import read_tracking_status, write_tracking_status
+
+_PATIENCE = 45.0  # seconds that a closing search waits for MLflow
+_SECONDS_EARNED_PER_RUN = 0.25  # so a healthy store is waited for however much is left, and a crawling one is not
+_SETTINGS = {
+    **NO_TELEMETRY,
+    # The mirror retries by itself, after looking at what arrived; the client's blind retries can create a run twice.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+    "MLFLOW_ENABLE_ASYNC_LOGGING": "false",
+    "MLFLOW_TRUNCATE_LONG_VALUES": "true",
+    "OMP_NUM_THREADS": "1",
+}
+
+
+class MirrorProcess:
+    def __init__(self, folder: RunFolder, uri: str) -> None:
+        self._status_path = folder.tracking_status
+        moved = read_tracking_status(self._status_path)["tracking_uri"] != redact_uris(uri)
+        ids = {"run_id": None, "experiment_id": None} if moved else {}
+        write_tracking_status(self._status_path, tracking_uri=redact_uris(uri), up_to_date=False, error=None, **ids)
+        with folder.log.open("ab") as log:
+            self._process = subprocess.Popen(
+                # -P: a user's own mlflow.py or random.py in the working directory must not be imported.
+                [sys.executable, "-P", "-m", "flocktune.orchestrator.tracking.follower", str(folder.path)],
+                env={**os.environ, **_SETTINGS, "MLFLOW_TRACKING_URI": uri},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                bufsize=0,
+                start_new_session=True,  # out of Ctrl-C's reach; it ends when its standard input does
+            )
+
+    def finish(self, deadline: Callable[[], float], patient: bool) -> None:
+        """Let it catch up, within bounds, and end it. If `patient`, wait for as long as it makes any progress."""
+        process = self._process
+        assert process.stdin and process.stdout
+        with suppress(BrokenPipeError):
+            process.stdin.write(b"\n")
+        give_up_at = time.monotonic() + _PATIENCE
+        while process.poll() is None and time.monotonic() < min(give_up_at, deadline()):
+            if select.select([process.stdout], [], [], 0.05)[0] and (runs := len(process.stdout.read(65536))):
+                earned = give_up_at + runs * _SECONDS_EARNED_PER_RUN
+                give_up_at = time.monotonic() + _PATIENCE if patient else earned
+        with process:
+            process.kill()
