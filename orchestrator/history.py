@@ -60,13 +60,14 @@ class History:
     def __init__(self) -> None:
         self.evaluations: list[Evaluation] = []
         self.latest: dict[int, Evaluation] = {}  # by particle
+        self.asked: list[tuple[int, int]] = []  # (evaluation, fold), in the order asked
         self.in_flight: dict[tuple[int, int], None] = {}  # (evaluation, fold), in the order asked
         self.ended: list[tuple[int, int]] = []  # (evaluation, fold), in the order told, failures included
         self.memo: dict[str, Any] = {}
 
     @property
     def folds_asked(self) -> int:
-        return len(self.ended) + len(self.in_flight)
+        return len(self.asked)
 
     def apply(self, record: Record) -> None:
         """Take in one record. Kinds that aren't the study's are passed over."""
@@ -90,6 +91,7 @@ class History:
     def _start(self, number: int, fold: int) -> None:
         self.evaluations[number].pending.add(fold)
         self.in_flight[number, fold] = None
+        self.asked.append((number, fold))
 
     def _end(self, number: int, fold: int) -> Evaluation:
         del self.in_flight[number, fold]

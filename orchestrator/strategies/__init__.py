@@ -6,11 +6,12 @@ from flocktune.orchestrator.strategies.base import Strategy
 
 # Named rather than imported, so that a search loads only the libraries of the strategy it uses.
 STRATEGIES = {
+    "guided": "guided:GuidedSwarm",
     "classic": "classic:ClassicSwarm",
     "grey-wolf": "grey_wolf:GreyWolf",
     "random": "random_search:RandomSearch",
 }
-DEFAULT_STRATEGY = "classic"
+DEFAULT_STRATEGY = "guided"
 
 
 def strategy_class(name: str) -> type[Strategy]:

@@ -54,6 +54,8 @@ class Stream(IntEnum):
     POSITION = 1
     VELOCITY = 2
     STEP = 3
+    FIT = 4
+    ANCHORS = 5
 
 
 @dataclass(frozen=True)
