@@ -17,7 +17,7 @@ from flocktune.trainer.batches.feed import Feed
 from flocktune.trainer.cohort.passes import Predictor, prediction_rows
 from flocktune.trainer.compute.replay import arithmetic
 from flocktune.trainer.data.cache import file_fingerprint, open_table
-from flocktune.trainer.data.table import ModalityShape, Rows
+from flocktune.trainer.data.table import Modality, ModalityShape, Rows
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.jobs import MODEL_DESCRIPTION_FILE, MODEL_WEIGHTS_FILE
 from flocktune.trainer.models.network import build_network
@@ -59,7 +59,7 @@ class SavedModel:
 
     def tensors(self) -> dict[str, Tensor]:
         """Views of the weights, named and shaped as for torch.nn.Linear, and of the scaling."""
-        tensors = {}
+        tensors: dict[str, Tensor] = {}
         layout = build_network(self.model, self.shapes, len(self.classes)).layout
         for name, layer in layout.views(self.parameters).items():
             tensors |= {f"{name}.weight": layer[:-1].T, f"{name}.bias": layer[-1]}
@@ -85,13 +85,15 @@ class SavedModel:
         path = Path(table)
         with open_parquet(path) as file:
             columns = find_modalities(path, file.schema_arrow, tuple(shape.name for shape in self.shapes))
-        features = DeviceTable(open_table(path, file_fingerprint(path), columns), torch.device(device))
-        for found, wanted in zip(features.shapes, self.shapes, strict=True):
-            if found != wanted:
+        modalities = []
+        for found, wanted in zip(open_table(path, file_fingerprint(path), columns), self.shapes, strict=True):
+            if found.shape.features and found.shape != wanted:
                 raise DataError(
-                    f"{path}: column {columns[found.name]!r} holds {_in_words(found)}; "
+                    f"{path}: column {columns[wanted.name]!r} holds {_in_words(found.shape)}; "
                     f"the model was trained on {_in_words(wanted)}"
                 )
+            modalities.append(found if found.shape.features else Modality.absent(wanted, len(found.lengths())))
+        features = DeviceTable(tuple(modalities), torch.device(device))
         with arithmetic(self.training.precision):
             return np.exp(self.log_probabilities(features, np.arange(features.lengths.shape[1])))
 

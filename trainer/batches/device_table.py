@@ -13,7 +13,7 @@ from flocktune.trainer.data.table import BLANK_FRAME, FeatureTable, Rows
 
 # Standardized values are clipped here, so that one wild value in a held-out row can't overflow a loss.
 MOST_DEVIATIONS = 1000.0
-_GPU_SHARE = 0.4
+GPU_SHARE = 0.4
 _VALUES_PER_CHUNK = 1 << 20
 
 
@@ -46,7 +46,7 @@ class DeviceTable:
         self.shapes = tuple(modality.shape for modality in table)
         self.lengths = np.array([modality.lengths() for modality in table])  # [modalities, rows]
         size = sum(modality.values.nbytes for modality in table)
-        resident = device.type == "cuda" and size <= _GPU_SHARE * torch.cuda.mem_get_info(device)[0]
+        resident = device.type == "cuda" and size <= GPU_SHARE * torch.cuda.mem_get_info(device)[0]
         self.home = device if resident else torch.device("cpu")  # where rows are looked up
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # and is never written

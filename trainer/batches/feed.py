@@ -1,6 +1,7 @@
 """Serves batches from a set of rows, each member's standardized by the scaling of its own fold."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 import torch
@@ -57,7 +58,10 @@ class Feed:
         return self._scalings[index]
 
     def plan(self, rows: Rows, scalings: list[int]) -> tuple[list[int], Loader]:
-        """For `rows` [steps, members, batch rows]: each step's level, and a function that loads a step."""
+        """For `rows` [steps, members, batch rows]: each step's level, and a function that loads a step.
+
+        A batch of fewer members gets the first ones.
+        """
         steps = len(rows)
         positions = self._positions[rows]
         levels = [0] * steps if self._levels is None else self._levels[positions].min(axis=(1, 2)).tolist()
@@ -68,16 +72,22 @@ class Feed:
             lookups = send(positions.reshape(steps, -1), self.device).unbind()
 
             def look_up(step: int, batch: Batch) -> None:
+                lookup = lookups[step] if batch.members == len(chosen) else lookups[step][: batch.members * batch.rows]
                 for source, buffer in zip(prepared, batch.buffers, strict=True):
-                    cut = source if source.shape[1] == buffer.shape[1] else source[:, : buffer.shape[1]]
-                    torch.index_select(cut, 0, lookups[step], out=buffer)
+                    cut = source if batch.frames == self.frames else source[:, : buffer.shape[1]]
+                    torch.index_select(cut, 0, lookup, out=buffer)
 
             return levels, look_up
 
         table_rows = send(rows.reshape(steps, -1), self.table.home)
         labels = self._labels[send(positions.reshape(steps, -1), self.device)]
-        stacked = Scaling.stack(chosen)
-        return levels, lambda step, batch: self._fill(batch, table_rows[step], labels[step], stacked)
+        stacked = cache(lambda members: Scaling.stack(chosen[:members]))
+
+        def standardize(step: int, batch: Batch) -> None:
+            count = batch.members * batch.rows
+            self._fill(batch, table_rows[step, :count], labels[step, :count], stacked(batch.members))
+
+        return levels, standardize
 
     def _fill(self, batch: Batch, rows: Tensor, labels: Tensor, scaling: Scaling) -> None:
         self.table.fill(batch, rows, scaling)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -36,7 +35,14 @@ class StackState:
     def write(self, slot: int, values: dict[str, Tensor]) -> None:
         """What `values` leaves out is zeroed."""
         for name, tensor in self.row(slot).items():
-            tensor.copy_(values[name]) if name in values else tensor.zero_()
+            if name in values:
+                tensor.copy_(values[name])
+            else:
+                tensor.zero_()
+
+    def swap(self, first: int, second: int) -> None:
+        for tensor in vars(self).values():
+            tensor[first], tensor[second] = tensor[second], tensor[first].clone()
 
 
 class StackedAdamW:
@@ -46,48 +52,28 @@ class StackedAdamW:
         self, state: StackState, gradients: Tensor, members: Sequence[TrainingSettings], together: bool
     ) -> None:
         """`together` suits a GPU, which one member's row can't fill. A CPU is faster a row at a time, in one pass."""
-        count = len(members)
-        self._parameters, self._steps = state.parameters[:count], state.steps[:count]
-        rows = [
-            list(tensor[:count]) for tensor in (state.parameters, gradients, state.first_moments, state.second_moments)
-        ]
-        steps = list(self._steps[:, 0])
-        self._counters = steps
-        self._updates: list[Operation] = [
-            partial(
-                _adamw,
-                *([part[slot]] for part in rows),
-                [],
-                [steps[slot]],
-                lr=member.learning_rate,
-                weight_decay=member.weight_decay,
-            )
-            for slot, member in enumerate(members)
-        ]
-        self._joint_update = self._join(rows[1:], steps, members) if together else self._updates
+        self._state, self._members = state, members
+        buffers = (state.parameters, gradients, state.first_moments, state.second_moments, state.steps[:, 0])
+        self._rows = [buffer[: len(members)].unbind() for buffer in buffers]
+        self._directions = torch.zeros_like(gradients[: len(members)]) if together else None
 
-    def step(self, active: Sequence[int] | None) -> None:
-        """Updates the members in the `active` slots (None: all), and leaves the others exactly as they were."""
-        if active is None:
-            self._steps.add_(1)
-            updates = self._joint_update
-        else:
-            torch._foreach_add_([self._counters[slot] for slot in active], 1)
-            updates = [self._updates[slot] for slot in active]
-        for update in updates:
-            update()
+    def updates(self, count: int) -> list[Operation]:
+        """One step of the first `count` members. The others stay exactly as they were."""
+        parameters, *moving, steps = (list(rows[:count]) for rows in self._rows)
+        members = self._members[:count]
+        operations: list[Operation] = [partial(self._state.steps[:count].add_, 1)]
+        if self._directions is None:
+            for member, *tensors, step in zip(members, parameters, *moving, steps, strict=True):
+                rates = {"lr": member.learning_rate, "weight_decay": member.weight_decay}
+                operations.append(partial(_adamw, *([tensor] for tensor in tensors), [], [step], **rates))
+            return operations
 
-    def _join(
-        self, rows: list[list[Tensor]], steps: list[Tensor], members: Sequence[TrainingSettings]
-    ) -> list[Operation]:
         # The kernel takes one rate for all. With a rate and a decay of 1 it wipes its "parameters" and leaves in
         # them the bare Adam direction, which each member then follows at its own rate.
-        directions = torch.zeros_like(self._parameters)
-        settings = np.array([[one.learning_rate, 1 - one.learning_rate * one.weight_decay] for one in members])
-        rates, decays = send(settings.astype(np.float32), directions.device).split(1, dim=1)
-        decay = [partial(self._parameters.mul_, decays)] if any(one.weight_decay for one in members) else []
-        return [
-            partial(_adamw, list(directions), *rows, [], steps, lr=1.0, weight_decay=1.0),
-            *decay,
-            partial(self._parameters.addcmul_, directions, rates),
-        ]
+        directions, stacked = self._directions[:count], self._state.parameters[:count]
+        settings = [[member.learning_rate, 1 - member.learning_rate * member.weight_decay] for member in members]
+        learning_rates, decays = send(torch.tensor(settings), stacked.device).split(1, dim=1)
+        operations.append(partial(_adamw, list(directions), *moving, [], steps, lr=1.0, weight_decay=1.0))
+        if any(member.weight_decay for member in members):
+            operations.append(partial(stacked.mul_, decays))
+        return [*operations, partial(stacked.addcmul_, directions, learning_rates)]

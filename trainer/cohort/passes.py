@@ -1,6 +1,7 @@
 """A network recorded for a given number of members: once to learn, once to predict."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -15,7 +16,7 @@ _FRAMES_PER_PREDICTION = 512
 
 
 class TrainingPass:
-    """Fill `batch`, `masks` and `row_weights`; `run` then leaves the gradients in their buffer."""
+    """Fill `batch` and `masks` and weigh the rows; `run` then leaves the gradients in their buffer."""
 
     def __init__(
         self,
@@ -29,14 +30,20 @@ class TrainingPass:
     ) -> None:
         members = len(parameters)
         self.batch = feed.new_batch(members, rows, level)
-        masks = parameters.new_zeros(network.dropout_layers, members, rows, network.width)
+        masks = parameters.new_zeros(members, network.dropout_layers, rows, network.width)
         self.masks = masks.view(-1, network.width)
-        self.row_weights = parameters.new_zeros(members, rows, 1)
+        self.mask_count = len(self.masks)
+        self._row_weights = self._row_weights_source = parameters.new_zeros(members, rows, 1)
         tape = Tape()
         weights = network.layout.nodes(parameters, gradients)
-        logits = network.record(tape, Inputs(self.batch, feed.complete, weights, constants, masks.unbind()))
-        tape.minimize_cross_entropy(logits, self.batch.targets, self.row_weights)
+        logits = network.record(tape, Inputs(self.batch, feed.complete, weights, constants, masks.unbind(1)))
+        tape.minimize_cross_entropy(logits, self.batch.targets, self._row_weights)
         self.run = replayer(tape.operations, as_graph=parameters.is_cuda)
+
+    def weigh_rows(self, weights: Tensor) -> None:
+        if weights is not self._row_weights_source:  # they stay the same until an epoch's last steps
+            self._row_weights.copy_(weights)
+            self._row_weights_source = weights
 
 
 class PredictionPass:
@@ -59,22 +66,19 @@ def prediction_rows(feed: Feed, most_rows: int) -> int:
 
 
 class Predictor:
+    """For as many members as `parameters` has rows."""
+
     def __init__(self, network: Network, feed: Feed, parameters: Tensor, constants: Tensor, batch_rows: int) -> None:
         self._feed, self._batch_rows = feed, batch_rows
-        self._network, self._parameters, self._constants = network, parameters, constants
-        self._passes: dict[int, PredictionPass] = {}
+        self._pass_at = cache(partial(PredictionPass, network, feed, parameters, constants, batch_rows))
 
     def log_probabilities(self, rows_of_members: Sequence[Rows], scalings: list[int]) -> Tensor:
         """[members, rows, classes] on the host. A member with fewer rows than others has spare ones at the end."""
         levels, load = self._feed.plan(in_batches(rows_of_members, self._batch_rows), scalings)
         parts = []
         for step, level in enumerate(levels):
-            if level not in self._passes:
-                self._passes[level] = PredictionPass(
-                    self._network, self._feed, self._parameters, self._constants, self._batch_rows, level
-                )
-            prediction = self._passes[level]
+            prediction = self._pass_at(level)
             load(step, prediction.batch)
             prediction.run()
-            parts.append(prediction.logits.log_softmax(-1))
-        return torch.cat(parts, dim=1).cpu()
+            parts.append(prediction.logits.mT.log_softmax(1))
+        return torch.cat(parts, dim=2).mT.contiguous().cpu()

@@ -17,7 +17,8 @@ def result_of(member: Member, dataset: Dataset, feed: Feed) -> Trained | Failed:
             f"diverged: the held-out loss was {member.curve[-1]} after epoch {len(member.curve)}, "
             f"at learning rate {job.training.learning_rate:g}",
         )
-    labels, log_probabilities, files = member.rows.held_out_labels, member.best_log_probabilities, {}
+    labels, log_probabilities = member.rows.held_out_labels, member.best_log_probabilities
+    files: dict[str, bytes] = {}
     if job.fold is None:
         labels = dataset.labels[dataset.split.test]
         log_probabilities, files = _test(member, dataset, feed)

@@ -1,10 +1,9 @@
 """Members of one shape, trained as one model."""
 
-from functools import cached_property
+from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from flocktune.trainer.batches.device_table import send
@@ -13,27 +12,42 @@ from flocktune.trainer.cohort.member import Member
 from flocktune.trainer.cohort.optimizer import StackedAdamW, StackState
 from flocktune.trainer.cohort.passes import Predictor, TrainingPass
 from flocktune.trainer.cohort.randomness import EpochDraws, draw_epoch, generator
+from flocktune.trainer.compute.products import Operation
 from flocktune.trainer.models.network import Network
 
 
-class Stack:
-    """Members fill the first slots of the buffers, so a smaller line-up is a view and computes nothing spare."""
+@dataclass(frozen=True)
+class _Step:
+    """What one step of every epoch is, as long as the same members are in the stack."""
 
-    def __init__(self, network: Network, feed: Feed, batch_rows: int, prediction_rows: int) -> None:
+    members: int  # how many the pass computes
+    row_weights: Tensor  # 1 / rows of the batch, and 0 for the spare places of a short one
+    updates: list[Operation]
+
+
+class Stack:
+    """Members fill the first slots of the buffers, those with the most rows first.
+
+    So whoever has a batch left, or is still training, is in a prefix of the buffers, and a prefix is only a view.
+    """
+
+    def __init__(self, network: Network, feed: Feed, batch_rows: int, prediction_rows: int, launch_bound: bool) -> None:
+        """`launch_bound` is for a GPU: few large calls, and few recordings, since each is a graph to capture."""
         self.network = network
         self.members: list[Member] = []
-        self._feed, self._batch_rows, self._prediction_rows = feed, batch_rows, prediction_rows
         self.state = StackState.zeros(0, network.layout.size, feed.device)
+        self._feed, self._batch_rows, self._prediction_rows = feed, batch_rows, prediction_rows
+        self._launch_bound = launch_bound
         self._gradients = self._constants = torch.zeros(0, 0)
-        self._recorded_for = 0  # the number of members in `_passes` and `_predictor`
-        self._passes: dict[int, TrainingPass] = {}
-        self._predictor: Predictor | None = None
+        self._steps: list[_Step] = []  # empty after a change of members
+        self._passes: dict[tuple[int, int], TrainingPass] = {}  # by members and level of padding
+        self._predictors: dict[int, Predictor] = {}  # by members
 
     def reserve(self, slots: int) -> None:
         if slots <= len(self.state.parameters):
             return
-        self._forget_recordings()
-        self._gradients = torch.zeros(0, 0)
+        self._steps, self._passes, self._predictors = [], {}, {}
+        self._gradients = self._constants = torch.zeros(0, 0)
         grown = StackState.zeros(slots, self.network.layout.size, self._feed.device)
         for slot in range(len(self.members)):
             grown.write(slot, self.state.row(slot))
@@ -45,94 +59,94 @@ class Stack:
         values = saved or {"parameters": self.network.layout.initial(generator(member.job.seed, 0))}
         self.state.write(len(self.members), values)
         self.members.append(member)
-        self._line_up_changed()
+        self._steps = []
 
     def remove(self, member: Member) -> None:
         slot, last = self.members.index(member), self.members.pop()
         if last is not member:
             self.members[slot] = last
             self.state.write(slot, self.state.row(len(self.members)))
-        self._line_up_changed()
+        self._steps = []
 
     def run_epoch(self) -> None:
-        optimizer = self._optimizer
+        if not self._steps:
+            self._line_up()
         draws = [self._draw(member) for member in self.members]
         scalings = [member.rows.scaling for member in self.members]
-        rows = in_batches([draw.order for draw in draws], self._batch_rows)
-        levels, load = self._feed.plan(rows, scalings)
-        windows, mask_starts = self._dropout_windows(draws, len(rows))
-        weighted_pass = None
-        for step, (level, (new_weights, row_weights, active)) in enumerate(zip(levels, self._schedule, strict=True)):
-            training = self._passes.get(level) or self._record(level)
-            load(step, training.batch)
-            torch.index_select(windows, 0, mask_starts[step], out=training.masks)
-            if new_weights or training is not weighted_pass:
-                training.row_weights.copy_(row_weights)
-                weighted_pass = training
+        levels, load = self._feed.plan(in_batches([draw.order for draw in draws], self._batch_rows), scalings)
+        windows, mask_starts = self._dropout_windows(draws)
+        for index, (step, level) in enumerate(zip(self._steps, levels, strict=True)):
+            training = self._passes.get((step.members, level)) or self._record(step.members, level)
+            load(index, training.batch)
+            torch.index_select(windows, 0, mask_starts[index, : training.mask_count], out=training.masks)
+            training.weigh_rows(step.row_weights)
             training.run()
-            optimizer.step(active)
+            for update in step.updates:
+                update()
 
-        assert self._predictor is not None
         held_out = [member.rows.held_out for member in self.members]
-        log_probabilities = self._predictor.log_probabilities(held_out, scalings).numpy()  # the epoch's one wait
-        for member, own, parameters in zip(self.members, log_probabilities, self.state.parameters, strict=False):
-            member.end_epoch(own, parameters)
+        # The one place in an epoch where the host waits for the device.
+        log_probabilities = self._predictors[len(held_out)].log_probabilities(held_out, scalings).numpy()
+        for slot, member in enumerate(self.members):
+            member.end_epoch(log_probabilities[slot], self.state.parameters[slot])
 
     def _draw(self, member: Member) -> EpochDraws:
         job, network = member.job, self.network
         epoch = len(member.curve) + 1
         return draw_epoch(job.seed, epoch, member.rows.fitted, job.model.dropout, network.dropout_layers, network.width)
 
-    def _dropout_windows(self, draws: list[EpochDraws], steps: int) -> tuple[Tensor, tuple[Tensor, ...]]:
+    def _dropout_windows(self, draws: list[EpochDraws]) -> tuple[Tensor, Tensor]:
         """Every window of the members' strips laid end to end, and for each step those that make its masks."""
-        layers, members = self.network.dropout_layers, len(draws)
-        starts = np.zeros((layers, members, steps * self._batch_rows), np.int32)
+        steps = len(self._steps)
+        starts = np.zeros((len(draws), self.network.dropout_layers, steps * self._batch_rows), np.int32)
         for slot, draw in enumerate(draws):
-            np.add(draw.starts, slot * len(draw.strip), out=starts[:, slot, : len(draw.order)])
-        by_step = starts.reshape(layers * members, steps, -1).swapaxes(0, 1).reshape(steps, -1)
+            np.add(draw.starts, slot * len(draw.strip), out=starts[slot, :, : len(draw.order)])
+        by_step = starts.reshape(-1, steps, self._batch_rows).swapaxes(0, 1).reshape(steps, -1)
         strips = send(np.concatenate([draw.strip for draw in draws]), self._feed.device)
-        return strips.unfold(0, self.network.width, 1), send(by_step, self._feed.device).unbind()
+        return strips.unfold(0, self.network.width, 1), send(by_step, self._feed.device)
 
-    @cached_property
-    def _schedule(self) -> list[tuple[bool, Tensor, list[int] | None]]:
-        """For each step: whether its row weights are new, the weights, and the slots that take it (None: all).
-
-        A member's last batch may be short, and a member whose fold is smaller sits out the last steps.
-        """
-        size = self._batch_rows
-        totals = np.array([len(member.rows.fitted) for member in self.members])
-        counts: NDArray[np.int64] = np.clip(totals - np.arange(0, totals.max(), size)[:, None], 0, size)
-        weights = (np.arange(size) < counts[..., None]) / np.maximum(counts[..., None], 1)
-        changes = np.diff(counts, axis=0, prepend=-1).any(axis=1).tolist()
-        active = [None if step.all() else np.flatnonzero(step).tolist() for step in counts]
-        return list(zip(changes, send(weights.astype(np.float32)[..., None], self._feed.device), active, strict=True))
-
-    @cached_property
-    def _optimizer(self) -> StackedAdamW:
-        """Made at a line-up's first epoch, when the recordings are brought up to date with it too."""
+    def _line_up(self) -> None:
+        """Brings everything that depends on who the members are up to date."""
+        self._put_longest_first()
         count = len(self.members)
         constants = torch.tensor([self.network.constants(member.job.model) for member in self.members])
-        if count != self._recorded_for:
-            self._forget_recordings()
-            self._constants = torch.empty_like(constants, device=self._feed.device)
-            parameters = self.state.parameters[:count]
-            self._predictor = Predictor(self.network, self._feed, parameters, self._constants, self._prediction_rows)
-            self._recorded_for = count
-        self._constants.copy_(constants)
-        settings = [member.job.training for member in self.members]
-        return StackedAdamW(self.state, self._gradients, settings, together=self._gradients.is_cuda)
+        if not self._constants.numel():
+            self._constants = self._gradients.new_zeros(len(self._gradients), constants.shape[1])
+        self._constants[:count] = constants
+        if count not in self._predictors:
+            if self._launch_bound:
+                self._passes, self._predictors = {}, {}
+            buffers = self.state.parameters[:count], self._constants[:count]
+            self._predictors[count] = Predictor(self.network, self._feed, *buffers, self._prediction_rows)
+        self._steps = self._plan_steps()
 
-    def _record(self, level: int) -> TrainingPass:
-        parameters, gradients = self.state.parameters[: len(self.members)], self._gradients[: len(self.members)]
-        self._passes[level] = TrainingPass(
-            self.network, self._feed, parameters, gradients, self._constants, self._batch_rows, level
-        )
-        return self._passes[level]
+    def _put_longest_first(self) -> None:
+        members = self.members
+        for slot in range(len(members)):
+            longest = max(range(slot, len(members)), key=lambda other: (len(members[other].rows.fitted), other))
+            if len(members[longest].rows.fitted) > len(members[slot].rows.fitted):
+                members[slot], members[longest] = members[longest], members[slot]
+                self.state.swap(slot, longest)
 
-    def _line_up_changed(self) -> None:
-        for name in ("_schedule", "_optimizer"):
-            vars(self).pop(name, None)
+    def _plan_steps(self) -> list[_Step]:
+        """A member's last batch may be short, and a member whose fold is smaller sits out the last steps."""
+        size, settings = self._batch_rows, [member.job.training for member in self.members]
+        optimizer = StackedAdamW(self.state, self._gradients, settings, together=self._launch_bound)
+        totals = np.array([len(member.rows.fitted) for member in self.members])
+        batch_sizes = np.clip(totals - np.arange(0, totals.max(), size)[:, None], 0, size)
+        steps: list[_Step] = []
+        for index, sizes in enumerate(batch_sizes):
+            if index and np.array_equal(sizes, batch_sizes[index - 1]):
+                steps.append(steps[-1])
+                continue
+            active = int(np.count_nonzero(sizes))
+            computed = len(sizes) if self._launch_bound else active
+            weights = (np.arange(size) < sizes[:computed, None]) / np.maximum(sizes[:computed, None], 1)
+            row_weights = send(weights.astype(np.float32)[..., None], self._feed.device)
+            steps.append(_Step(computed, row_weights, optimizer.updates(active)))
+        return steps
 
-    def _forget_recordings(self) -> None:
-        self._passes, self._predictor, self._recorded_for = {}, None, 0
-        self._line_up_changed()
+    def _record(self, members: int, level: int) -> TrainingPass:
+        buffers = self.state.parameters[:members], self._gradients[:members], self._constants[:members]
+        self._passes[members, level] = TrainingPass(self.network, self._feed, *buffers, self._batch_rows, level)
+        return self._passes[members, level]

@@ -139,7 +139,13 @@ class CohortTrainer:
                 del self._stacks[shape]
         unserved = sorted((queue[0][0], shape) for shape, queue in self._waiting.items() if shape not in self._stacks)
         for _, shape in unserved[: max(0, self._most_stacks - len(self._stacks))]:
-            self._stacks[shape] = Stack(self._network(shape), self._feed, shape.batch_rows, self._prediction_rows)
+            self._stacks[shape] = Stack(
+                self._network(shape),
+                self._feed,
+                shape.batch_rows,
+                self._prediction_rows,
+                launch_bound=self.device.type == "cuda",
+            )
 
     def _admissible(self, shape: StackShape, most: int = 1) -> list[tuple[int, TrainingJob]]:
         """The oldest jobs of this shape, but none that came after a job still waiting for a stack: so stacks drain."""

@@ -42,17 +42,15 @@ class Tape:
 
     def linear(self, inputs: Node, weight: Node) -> Node:
         """inputs @ weight[:-1] + weight[-1]."""
-        extended = inputs.extended
-        assert extended is not None
-        out = self._new_node((*extended.shape[:2], weight.value.shape[2]), [inputs, weight], extended[..., -1])
-        self.operations.append(product(extended, weight.value, out.value))
+        assert inputs.extended is not None
+        shape = (*inputs.value.shape[:2], weight.value.shape[2])
+        return self._multiply(inputs, weight, self._new_node(shape, [inputs, weight], inputs.extended[..., -1]))
 
-        def record_backward(gradient: Tensor) -> None:
-            self._send(weight, partial(product, extended.mT, gradient))
-            self._send(inputs, partial(product, gradient, weight.value[:, :-1].mT))
-
-        self._on_backward(out, record_backward)
-        return out
+    def logits(self, inputs: Node, weight: Node) -> Node:
+        """The last `linear`, stored class by class: a softmax over a few adjacent values is ten times slower."""
+        value = inputs.value.new_zeros(len(inputs.value), weight.value.shape[2], inputs.value.shape[1]).mT
+        out = Node(value, gradient=None if weight.gradient is None else torch.empty_like(value))
+        return self._multiply(inputs, weight, out)
 
     def as_map(self, weight: Node) -> Node:
         """Lets a weight be the input of `linear`, whose result is then the weight of the two layers in one."""
@@ -131,12 +129,24 @@ class Tape:
         gradient = logits.gradient
         assert gradient is not None
         self.operations += [
-            partial(torch.softmax, logits.value, -1, out=gradient),
+            partial(torch.softmax, logits.value.mT, 1, out=gradient.mT),
             partial(gradient.sub_, targets),
             partial(gradient.mul_, row_weights),
         ]
         while self._backward_recorders:
             self._backward_recorders.pop()()
+
+    def _multiply(self, inputs: Node, weight: Node, out: Node) -> Node:
+        extended = inputs.extended
+        assert extended is not None
+        self.operations.append(product(extended, weight.value, out.value))
+
+        def record_backward(gradient: Tensor) -> None:
+            self._send(inputs, partial(product, gradient, weight.value[:, :-1].mT))
+            self._send(weight, partial(product, extended.mT, gradient))
+
+        self._on_backward(out, record_backward)
+        return out
 
     def _on_backward(self, node: Node, record: Callable[[Tensor], None]) -> None:
         if node.gradient is not None:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -34,7 +35,7 @@ def open_table(path: Path, fingerprint: str, columns: dict[str, str]) -> Feature
         folder.parent.mkdir(parents=True, exist_ok=True)
         with _lock(folder):
             folder.mkdir(exist_ok=True)
-            os.utime(folder)
+            os.utime(folder, ns=(time.time_ns(),) * 2)
             if absent := [column for column in columns.values() if not _is_whole(folder, column)]:
                 _convert(path, fingerprint, absent, folder)
             table = tuple(Modality.open(name, _column_folder(folder, column)) for name, column in columns.items())

@@ -23,7 +23,7 @@ def open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
     if not path.is_file():
         raise DataError(f"{path}: {'is a folder, not a Parquet file' if path.is_dir() else 'no such file'}")
     try:
-        file = pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20)
+        file = pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True)
     except (pa.ArrowException, OSError) as error:
         raise DataError(f"{path}: can't be read as Parquet: {error}") from error
     with file:

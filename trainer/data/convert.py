@@ -27,11 +27,9 @@ def convert_column(path: Path, column: str, folder: Path) -> None:
         for batch in read_batches(path, file, column, _rows_per_batch(file)):
             frames, frames_per_row = reader.read(batch)
             lengths.append(frames_per_row)
-            if len(frames) and values_file.tell() == 0:
+            if reader.features and values_file.tell() == 0:
                 values_file.write(np.full(reader.features, np.nan, np.float32).tobytes())
             values_file.write(frames.tobytes())
-        if values_file.tell() == 0:
-            raise DataError(f"{path}: column {column!r} has no finite value in any row")
         values_file.flush()
         os.fsync(values_file.fileno())
     np.save(folder / OFFSETS_FILE, np.cumsum(np.concatenate([[BLANK_FRAME + 1], *lengths])))

@@ -55,12 +55,12 @@ def split_parts(labels: Rows, groups: Rows | None, fewest_in_train: int, seed: i
     unit_counts = np.array([len(rows if groups is None else np.unique(groups[rows])) for rows in tenths])
 
     def flaws(choice: tuple[int, ...]) -> tuple[bool, int, int, float]:
-        rest = np.delete(np.arange(len(tenths)), choice)
-        parts = np.array([class_counts[list(part)].sum(axis=0) for part in (rest, choice[:1], choice[1:])])
+        rest = [index for index in range(len(tenths)) if index not in choice]
+        parts = np.array([class_counts[part].sum(axis=0) for part in (rest, [choice[0]], list(choice[1:]))])
         too_few_groups = bool(unit_counts[rest].sum() < fewest_in_train)
-        classes_too_rare = ((class_counts[rest] > 0).sum(axis=0) < 2) | (parts[0] < fewest_in_train)
+        rare_classes = np.sum([(class_counts[rest] > 0).sum(axis=0) < 2, parts[0] < fewest_in_train])
         distance = np.square(parts.sum(axis=1) / len(labels) - _SHARES).sum()
-        return too_few_groups, int(classes_too_rare.sum()), int((parts[2] == 0).sum()), round(float(distance), 9)
+        return too_few_groups, int(rare_classes), int((parts[2] == 0).sum()), round(float(distance), 9)
 
     choices = [
         (validation, *test)

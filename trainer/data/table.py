@@ -38,9 +38,17 @@ class Modality:
         """Raises OSError or ValueError if the folder is absent or cut short."""
         summary = json.loads((folder / SUMMARY_FILE).read_text())
         offsets = np.load(folder / OFFSETS_FILE, mmap_mode="r")
-        values = np.memmap(folder / VALUES_FILE, np.float32, "r", shape=(int(offsets[-1]), summary["features"]))
+        size = (int(offsets[-1]), summary["features"])
+        # A column without a single value has no features, and an empty file can't be mapped.
+        values = (
+            np.memmap(folder / VALUES_FILE, np.float32, "r", shape=size) if all(size) else np.empty(size, np.float32)
+        )
         shape = ModalityShape(name, summary["features"], summary["sequence"])
         return cls(shape, values, offsets, summary["non_finite"])
+
+    @classmethod
+    def absent(cls, shape: ModalityShape, rows: int) -> "Modality":
+        return cls(shape, np.full((1, shape.features), np.nan, np.float32), np.full(rows + 1, BLANK_FRAME + 1), 0)
 
     def lengths(self) -> Rows:
         return np.diff(self.offsets)

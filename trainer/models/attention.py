@@ -60,7 +60,7 @@ def _values(weights: Tensor, frames: Tensor, layer: Tensor) -> Tensor:
 
 
 def _by_row(frames: Tensor, lengths: Tensor) -> Tensor:
-    return frames.unflatten(1, (lengths.shape[1], -1))
+    return torch.unflatten(frames, 1, (lengths.shape[1], -1))
 
 
 def _is_frame(lengths: Tensor, count: int) -> Tensor:

@@ -63,7 +63,7 @@ class Model(Network):
         hidden = tape.weighted_sum(terms)
         for index, mask in enumerate(inputs.dropout_masks):
             hidden = tape.relu_dropout(tape.linear(hidden, inputs.weights[f"dense.{index}"]), mask)
-        return tape.linear(hidden, inputs.weights["classifier"])
+        return tape.logits(hidden, inputs.weights["classifier"])
 
     def _project(self, tape: Tape, inputs: Inputs, index: int) -> Projection:
         queries = sum(shape.sequence for shape in self.shapes[index + 1 :])

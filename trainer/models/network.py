@@ -53,7 +53,7 @@ class Network(ABC):
 
     @abstractmethod
     def record(self, tape: Tape, inputs: Inputs) -> Node:
-        """Records the forward pass and returns the logits."""
+        """Records the forward pass and returns the result of `tape.logits`."""
 
 
 def build_network(settings: ModelSettings, shapes: Sequence[ModalityShape], classes: int) -> Network:

@@ -1,0 +1,64 @@
+import dataclasses
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from flocktune.trainer.cohort.trainer import CohortTrainer
+from flocktune.trainer.data.dataset import prepare_dataset
+from flocktune.trainer.data.synthetic import write_synthetic_table
+from flocktune.trainer.jobs import Checkpoint, TrainingJob
+from flocktune.trainer.settings import DataSettings, ModelSettings, TrainingSettings
+
+MODEL_FIELDS = {field.name for field in dataclasses.fields(ModelSettings)}
+
+
+def synthetic_dataset(folder, modalities=None, **options):
+    """Twelve speakers, so that the folds differ in size and members sit out steps."""
+    write_synthetic_table(folder / "table.parquet", **{"rows": 240, "speakers": 12, "features": (40, 6, 3)} | options)
+    return prepare_dataset(DataSettings(folder / "table.parquet", modalities), folds=5, seed=0)
+
+
+def make_job(key="job", fold=0, seed=0, checkpoint=None, **settings):
+    settings = {"width": 16, "heads": 2, "learning_rate": 3e-3, "max_epochs": 4, "batch_size": 16} | settings
+    model = ModelSettings(**{name: value for name, value in settings.items() if name in MODEL_FIELDS})
+    training = TrainingSettings(**{name: value for name, value in settings.items() if name not in MODEL_FIELDS})
+    return TrainingJob(key, model, training, fold, seed, checkpoint)
+
+
+def drain(trainer):
+    events = []
+    while trainer.held:
+        events += trainer.advance()
+    return events
+
+
+def events_of(dataset, jobs, **options):
+    trainer = CohortTrainer(dataset, device="cpu", **options)
+    for job in jobs:
+        trainer.add(job)
+    return drain(trainer)
+
+
+def train(dataset, jobs, **options):
+    ended = [event for event in events_of(dataset, jobs, **options) if not isinstance(event, Checkpoint)]
+    assert sorted(event.key for event in ended) == sorted(job.key for job in jobs)
+    return {event.key: event for event in ended}
+
+
+def table_columns(rows=120, speakers=10):
+    """A small valid table as plain lists, for tests to spoil."""
+    generator = np.random.default_rng(0)
+    return {
+        "speaker": [f"s{row % speakers}" for row in range(rows)],
+        "label": [("angry", "happy", "sad")[row // speakers % 3] for row in range(rows)],
+        "part": [{0: "test", 1: "test", 2: "validation"}.get(row % speakers, "train") for row in range(rows)],
+        "face": generator.normal(size=(rows, 4)).tolist(),
+        "voice": [generator.normal(size=(1 + row % 4, 3)).tolist() for row in range(rows)],
+    }
+
+
+def dataset_from(folder, columns, folds=5, **settings):
+    folder.mkdir(exist_ok=True)
+    pq.write_table(pa.table(columns), folder / "table.parquet")
+    return prepare_dataset(DataSettings(folder / "table.parquet", **settings), folds, seed=0)

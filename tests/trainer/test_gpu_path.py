@@ -1,0 +1,82 @@
+"""The parts of the GPU path that a CPU can run, and the GPU itself where there is one."""
+
+import numpy as np
+import pytest
+import torch
+
+from flocktune.trainer.cohort import trainer as trainer_module
+from flocktune.trainer.cohort.capacity import stack_capacity
+from flocktune.trainer.cohort.stack import Stack
+from flocktune.trainer.compute import products, replay
+from tests.trainer.helpers import drain, make_job, train
+
+JOBS = [
+    make_job("wild", learning_rate=1e30),
+    make_job("short fold", fold=0, seed=1, weight_decay=0.5),
+    make_job("long fold", fold=4, seed=2, learning_rate=1e-2, max_epochs=2),
+    make_job("final", fold=None, seed=3),
+    make_job("late", fold=1, seed=4),
+]
+
+
+def assert_same_curves(results, expected, tolerance):
+    assert "diverged" in results["wild"].error
+    for job in JOBS[1:]:
+        np.testing.assert_allclose(results[job.key].curve, expected[job.key].curve, rtol=tolerance)
+
+
+@pytest.mark.parametrize("table", ["vectors", "ragged"])
+def test_the_gpu_schedule_and_kernels_give_the_cpu_results(table, request, monkeypatch):
+    dataset = request.getfixturevalue(table)
+    expected = train(dataset, JOBS, stack_size=3)
+    monkeypatch.setattr(trainer_module, "Stack", lambda *arguments, launch_bound: Stack(*arguments, launch_bound=True))
+    monkeypatch.setattr(products, "_SMALL", 0)
+    monkeypatch.setattr(products, "_ONEDNN_PAYS", False)
+    assert_same_curves(train(dataset, JOBS, stack_size=3), expected, 1e-5)
+
+
+def test_a_failed_graph_capture_falls_back_to_the_plain_loop(monkeypatch, caplog):
+    def refuse():
+        raise RuntimeError("capture refused")
+
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", refuse)
+    calls = []
+    replay.replayer([lambda: calls.append("first"), lambda: calls.append("second")], as_graph=True)()
+    assert calls == ["first", "second"]
+    assert "capture refused" in caplog.text
+
+
+def test_the_extra_runs_of_a_capture_change_nothing(ragged, monkeypatch):
+    expected = train(ragged, JOBS)
+
+    def warmed_up(operations, as_graph):
+        run = replay.replayer(operations, as_graph=False)
+        run()
+        run()
+        return run
+
+    monkeypatch.setattr("flocktune.trainer.cohort.passes.replayer", warmed_up)
+    assert_same_curves(train(ragged, JOBS), expected, 0)
+
+
+def test_tf32_is_on_only_inside_a_job_that_asks_for_it():
+    with replay.arithmetic("tf32"):
+        assert torch.backends.cuda.matmul.allow_tf32
+    assert not torch.backends.cuda.matmul.allow_tf32
+
+
+def test_a_gpu_stack_is_sized_to_its_memory():
+    sizes = [stack_capacity(100 << 20, torch.device("cuda"), free) for free in (50 << 20, 4 << 30, 80 << 30)]
+    assert sizes[0] == 1 < sizes[1] < sizes[2]
+    assert sizes[1] * (100 << 20) <= 2 << 30
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("table", ["vectors", "ragged"])
+def test_cuda_gives_the_cpu_results(table, request):
+    dataset = request.getfixturevalue(table)
+    trainer = trainer_module.CohortTrainer(dataset, stack_size=3)
+    assert trainer.device.type == "cuda"
+    for job in JOBS:
+        trainer.add(job)
+    assert_same_curves({event.key: event for event in drain(trainer)}, train(dataset, JOBS), 1e-3)

@@ -1,0 +1,26 @@
+"""Features computed elsewhere. Every source is looked up by a clip's id, never by its position."""
+
+from pathlib import Path
+
+from flocktune.trainer.corpora.features.arrays import NpyFolder, NpzFile
+from flocktune.trainer.corpora.features.base import FeatureSource, Selection
+from flocktune.trainer.corpora.features.columns import SheetColumns
+from flocktune.trainer.corpora.features.timed import CsdFeatures
+from flocktune.trainer.errors import DataError
+
+
+def open_features(path: Path, selection: Selection) -> FeatureSource:
+    if not path.exists():
+        raise DataError(f"{path}: no such file or folder")
+    if path.is_dir():
+        return NpyFolder(path)
+    match path.suffix.lower():
+        case ".npz":
+            return NpzFile(path, selection)
+        case ".csd":
+            return CsdFeatures(path)
+        case ".npy":
+            raise DataError(f"{path}: one .npy file has no ids to join by; give a folder of <id>.npy, or an .npz")
+        case ".pkl" | ".pickle" | ".pt" | ".pth":
+            raise DataError(f"{path}: is a pickle, which can run code when read; save the arrays with numpy.savez")
+    return SheetColumns(path, selection)

@@ -1,0 +1,36 @@
+"""Features that cover whole recordings, cut by each clip's start and end."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flocktune.trainer.corpora.clip import Clip
+from flocktune.trainer.corpora.csd import CsdFile
+
+
+class CsdFeatures:
+    """The clip's `recording` column names the video; a row belongs to the clip that its middle falls in."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = CsdFile(path)
+
+    def find(self, clip: Clip) -> NDArray[Any] | None:
+        video = clip.extra.get("recording") or clip.id
+        if video not in self._file.videos:
+            return None
+        middles = self._file.intervals(video).mean(axis=1)
+        rows = np.flatnonzero((middles >= (clip.start or 0)) & (middles < (clip.end or np.inf)))
+        if not len(rows):
+            return np.empty(0)
+        features = self._file.features(video, slice(rows[0], rows[-1] + 1))
+        if len(features) <= rows[-1] - rows[0]:
+            raise ValueError(f"video {video!r} has fewer rows of features than intervals")
+        return np.asarray(features[rows[np.argsort(middles[rows], kind="stable")] - rows[0]])
+
+    def example_id(self) -> str:
+        return min(self._file.videos, default="")
+
+    def close(self) -> None:
+        self._file.close()

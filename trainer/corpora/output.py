@@ -1,0 +1,61 @@
+"""Writing files: whole or not at all, never over an input, and safe to open in a spreadsheet."""
+
+import csv
+import os
+import re
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from flocktune.trainer.errors import DataError
+
+# A cell that already starts with the apostrophe gets another, so that reading it back is exact.
+_FORMULA = re.compile(r"'*\s*[=+\-@]")
+_NUMBER = re.compile(r"-\d+(\.\d+)?")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write, which then takes the place of `path`."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield draft
+            with draft.open("rb") as file:
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise DataError(f"{path}: can't be written: {error.strerror or error}") from error
+
+
+def check_output(path: Path, suffixes: Sequence[str], inputs: Iterable[Path]) -> None:
+    if path.suffix.lower() not in suffixes:
+        raise DataError(f"{path}: the output's name must end in {' or '.join(suffixes)}")
+    if path.is_dir():
+        raise DataError(f"{path}: is a folder; the output must be a file")
+    if path.exists() and any(source.exists() and source.samefile(path) for source in inputs):
+        raise DataError(f"{path}: is also an input; write the output elsewhere")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise DataError(f"{path}: can't be written: {folder} is not a writable folder")
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]], delimiter: str = ",") -> None:
+    # The byte order mark is how Excel knows that the file is UTF-8.
+    with replacing(path) as draft, draft.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
+        writer = csv.writer(file, delimiter=delimiter)
+        writer.writerow(map(_as_text_cell, header))
+        writer.writerows(map(_as_text_cell, row) for row in rows)
+
+
+def _as_text_cell(cell: str) -> str:
+    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+
+
+def from_text_cell(cell: str) -> str:
+    """Undoes what `write_csv` does to keep a cell from being run as a formula."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
