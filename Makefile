@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
+
+.PHONY: setup demo test lint
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml requirements/main.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "flocktune needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint requirements/main.txt --editable '.[dev,benchmarks]'
+	touch $@
+
+demo: setup
+	$(BIN)/python -m flocktune.trainer.data.synthetic build/synthetic.parquet
+	$(BIN)/flocktune search examples/demo.yaml --run-dir $(DEMO)
+
+test: setup
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# mypy can't follow package-dir, so it sees the four folders through a link named flocktune.
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	mkdir -p build/types && ln -sfn ../.. build/types/flocktune
+	$(BIN)/mypy $(addprefix -p flocktune.,cluster orchestrator search_spaces trainer)
+	$(BIN)/lint-imports

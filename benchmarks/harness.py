@@ -1,0 +1,117 @@
+"""Drives flocktune from outside, as a user does. Shared by the benchmarks and the tests."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from flocktune.orchestrator.tracking.location import NO_TELEMETRY
+
+FLOCKTUNE = str(Path(sys.executable).parent / "flocktune")
+
+
+def flocktune(*arguments, **options):
+    return subprocess.run([FLOCKTUNE, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def summary_of(*arguments, status=0, **options):
+    result = flocktune(*arguments, "--json", **options)
+    if result.returncode != status:
+        raise RuntimeError(f"flocktune {arguments} exited {result.returncode}:\n{result.stderr}\n{result.stdout}")
+    return json.loads(result.stdout)
+
+
+def launch(*command, **options):
+    """In a session of its own, like a command at a terminal."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+    return subprocess.Popen(list(map(str, command)), start_new_session=True, **pipes | options)
+
+
+def journal(run_dir, *kinds):
+    """Read without flocktune's own reader."""
+    lines = [
+        line for path in sorted(Path(run_dir).glob("journal/*.jsonl")) for line in path.read_bytes().split(b"\n")[:-1]
+    ]
+    records = [json.loads(line)["record"] for line in lines]
+    return [record for record in records if not kinds or record["kind"] in kinds]
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"still waiting after {seconds} s")
+        time.sleep(0.05)
+    return value
+
+
+def descendants(process):
+    try:
+        return psutil.Process(process.pid).children(recursive=True)
+    except psutil.NoSuchProcess:
+        return []
+
+
+def alive(processes):
+    def is_alive(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    return [process for process in processes if is_alive(process)]
+
+
+def kill(processes, number=signal.SIGKILL):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
+def mlflow_runs(uri, experiment):
+    from mlflow import MlflowClient
+
+    client, runs, token = MlflowClient(uri), [], None
+    experiment_id = client.get_experiment_by_name(experiment).experiment_id
+    while True:
+        page = client.search_runs([experiment_id], page_token=token)
+        runs += page
+        if not (token := page.token):
+            return runs
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def answers(url):
+    with suppress(OSError), urllib.request.urlopen(url, timeout=2) as response:
+        return response.status == 200
+
+
+class MlflowServer:
+    """A real `mlflow server` on loopback, which can be killed and started again on the same port and store."""
+
+    def __init__(self, folder):
+        self.folder, self.port, self.process = Path(folder), free_port(), None
+        self.uri, self.store = f"http://127.0.0.1:{self.port}", f"sqlite:///{self.folder}/server.db"
+
+    def start(self):
+        options = [f"--port={self.port}", "--host=127.0.0.1", "--workers=1", f"--backend-store-uri={self.store}"]
+        environment = os.environ | NO_TELEMETRY | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+        command = [sys.executable, "-m", "mlflow", "server", *options]
+        self.process = launch(*command, cwd=self.folder, env=environment, stdout=subprocess.DEVNULL)
+        wait_until(lambda: answers(f"{self.uri}/health"))
+
+    def stop(self):
+        if self.process:
+            os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+            self.process = None

@@ -1,0 +1,118 @@
+"""Objectives, workers and tracking servers that misbehave."""
+
+import os
+import socket
+from collections import Counter
+
+from benchmarks.harness import FLOCKTUNE, MlflowServer, flocktune, journal, launch, mlflow_runs, summary_of, wait_until
+from tests.searches.projects import calls, mirrored, objective_project
+
+FAILURES = {
+    "raises": "RuntimeError: no route to postgres://***@db/x with ***",
+    "exits": "SystemExit: 3",
+    "dies": "its worker died 2 times",
+    "hangs": "timed out after 5 s",
+    "nan": "score is nan, not a finite number",
+    "nothing": "score is None",
+    "wrong key": "returned no 'score', only ['accuracy']",
+}
+
+
+def test_each_fault_fails_its_evaluation_alone(tmp_path):
+    space = {"fault": {"choice": [*FAILURES, "dies once", "odd", "=none"]}}
+    config = objective_project(tmp_path, "faulty", space, folds=1, retries=1, job_timeout=5, max_evaluations=100)
+    meddling = {
+        "MLFLOW_RUN_ID": "0" * 32,
+        "MLFLOW_EXPERIMENT_NAME": "other",
+        "MLFLOW_EXPERIMENT_ID": "77",
+        "MLFLOW_ENABLE_ASYNC_LOGGING": "true",
+        "MLFLOW_ENABLE_SYSTEM_METRICS_LOGGING": "true",
+        "MLFLOW_TRUNCATE_LONG_VALUES": "false",
+        "SERVICE_TOKEN": "s3cret-t0ken",
+    }
+    summary = summary_of("search", config, "--run-dir", tmp_path / "run", env=os.environ | meddling)
+    assert (summary["evaluations"], summary["failed_evaluations"], summary["best"]["score"]) == (10, 7, 0.5)
+    runs = {run.data.params["fault"]: run for run in mirrored(summary)[1].values()}
+    for fault, run in runs.items():
+        assert run.info.status == ("FAILED" if fault in FAILURES else "FINISHED")
+        assert FAILURES.get(fault, "") in run.data.tags.get("flocktune.error", "")
+    assert 'objectives.py", line' in runs["raises"].data.tags["flocktune.error"]
+    assert sorted(value for key, value in runs["odd"].data.metrics.items() if key.startswith("fold_")) == [
+        0.25,
+        1,
+        2,
+        3,
+        4,
+        6,
+        7,
+    ]
+    executions = Counter(call["fault"] for call in calls(tmp_path))
+    assert (executions["dies"], executions["hangs"], executions["raises"]) == (2, 1, 1)
+
+    stored = b"".join(path.read_bytes() for path in [*(tmp_path / "run").rglob("*.*"), tmp_path / "mlflow.db"])
+    assert b"hunter2" not in stored
+    assert b"s3cret" not in stored
+    assert flocktune("export", tmp_path / "run", tmp_path / "folds.csv").returncode == 0
+    assert '"\'=none"' in (tmp_path / "folds.csv").read_text()
+
+
+def test_a_search_whose_first_evaluations_all_fail_stops_with_the_cause(tmp_path):
+    config = objective_project(tmp_path, "broken", max_evaluations=500)
+    result = flocktune("search", config, "--run-dir", tmp_path / "run")
+    assert result.returncode == 1
+    assert "KeyError: 'learning_rat'" in result.stderr
+    assert len(calls(tmp_path)) < 60
+    assert summary_of("status", tmp_path / "run")["state"] == "failed"
+
+    source = tmp_path / "objectives.py"
+    source.write_text(source.read_text().replace('raise KeyError("learning_rat")', "return params['rate']"))
+    assert summary_of("resume", tmp_path / "run", "--set", "search.max_evaluations=25")["state"] == "finished"
+
+
+def test_mlflow_catches_up_after_an_outage_and_its_password_is_never_stored(tmp_path):
+    config = objective_project(tmp_path, strategy="random", folds=1, max_evaluations=100_000)
+    server, run = MlflowServer(tmp_path), tmp_path / "run"
+    uri = server.uri.replace("://", "://ann:hunter2@")
+    environment = os.environ | {"JOB_SECONDS": "0.5", "MLFLOW_TRACKING_URI": uri}
+
+    def trains_on(folds):
+        target = len(journal(run, "tell")) + folds
+        wait_until(lambda: len(journal(run, "tell")) >= target)
+
+    def mirrors_all_so_far():
+        target = len(journal(run, "tell"))
+        wait_until(
+            lambda: summary_of("status", run)["mlflow"]["run_id"] and len(mlflow_runs(server.store, "test")) > target
+        )
+
+    with launch(
+        FLOCKTUNE, "search", config, "--run-dir", run, "--set", f"tracking.uri={uri}", env=environment
+    ) as driver:
+        try:
+            for _ in range(2):
+                server.stop()
+                trains_on(8)
+                server.start()
+                mirrors_all_so_far()
+            server.stop()
+            # Now a server that accepts connections and never answers.
+            with socket.create_server(("127.0.0.1", server.port)):
+                trains_on(12)
+                driver.terminate()
+                assert driver.wait() == 143
+        finally:
+            driver.kill()
+            server.stop()
+
+    budget = f"search.max_evaluations={len(journal(run, 'move'))}"
+    behind = summary_of("resume", run, "--set", budget, env=environment)
+    assert (behind["state"], behind["mlflow"]["up_to_date"]) == ("finished", False)
+    assert "MLflow is behind" in flocktune("status", run).stdout
+    try:
+        server.start()
+        summary = summary_of("resume", run, env=environment)
+    finally:
+        server.stop()
+    assert summary["mlflow"]["up_to_date"]
+    mirrored(summary | {"mlflow": summary["mlflow"] | {"tracking_uri": server.store}})
+    assert b"hunter2" not in b"".join(path.read_bytes() for path in [*run.rglob("*.*"), tmp_path / "server.db"])
