@@ -107,9 +107,10 @@ def main() -> None:
                 write_synthetic_table(table, 360, features=ENCODER_FEATURES, frames=(16, 16, 16), ragged=False)
             row = compare(prepare_dataset(DataSettings(table, MODALITIES), FOLDS, seed=0), sample_jobs(count, width))
         line = (
-            "{case:14} {jobs} jobs, stack of {stack}: plain {plain_trainings_per_second:.2f}/s (J {plain_mean_score:.3f}),"
-            " cohort {cohort_trainings_per_second:.2f}/s (J {cohort_mean_score:.3f}): {ratio:.1f}x,"
-            " {ratio_per_epoch:.1f}x per epoch"
+            "{case:14} {jobs} jobs, stack of {stack}: "
+            "plain {plain_trainings_per_second:.2f}/s (J {plain_mean_score:.3f}), "
+            "cohort {cohort_trainings_per_second:.2f}/s (J {cohort_mean_score:.3f}): "
+            "{ratio:.1f}x, {ratio_per_epoch:.1f}x per epoch"
         )
         print(json.dumps({"case": case} | row) if arguments.json else line.format(case=case, **row), flush=True)
 

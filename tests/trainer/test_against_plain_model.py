@@ -99,8 +99,9 @@ def test_a_width_that_the_heads_do_not_divide(ragged):
     assert_members_follow_their_twins(ragged, width=13, heads=4)
 
 
-def test_a_width_that_uses_the_kernels_for_large_products(vectors):
-    assert_members_follow_their_twins(vectors, width=256, batch_size=32, max_epochs=2)
+@pytest.mark.parametrize("table", ["vectors", "ragged"])
+def test_a_width_that_uses_the_kernels_for_large_products(table, request):
+    assert_members_follow_their_twins(request.getfixturevalue(table), width=170, batch_size=32, max_epochs=1)
 
 
 def test_each_single_step_when_the_batch_is_the_whole_fold(ragged):

@@ -1,6 +1,6 @@
 """AdamW over a stack's flat buffers, with a learning rate, a weight decay and a step count for each member."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from flocktune.trainer.batches.device_table import send
+from flocktune.trainer.compute.layout import ParameterLayout
 from flocktune.trainer.compute.products import Operation
+from flocktune.trainer.compute.tape import LateGradients
 from flocktune.trainer.settings import TrainingSettings
 
 # torch.optim.AdamW(fused=True) calls this kernel too. Importing torch.optim would add seconds to a worker's start.
@@ -45,35 +47,58 @@ class StackState:
             tensor[first], tensor[second] = tensor[second], tensor[first].clone()
 
 
-class StackedAdamW:
-    """For one line-up of members, who sit in the first slots of `state`."""
+def updates_by_member(
+    state: StackState,
+    gradients: Tensor,
+    members: Sequence[TrainingSettings],
+    layout: ParameterLayout,
+    late_gradients: LateGradients,
+) -> list[Operation]:
+    """One step of the members in the first slots, each in a single pass over its row. Suits a CPU."""
+    operations: list[Operation] = [partial(state.steps[: len(members)].add_, 1)]
+    places = layout.places_without(late_gradients)
+    for slot, member in enumerate(members):
+        adamw = partial(_adamw, lr=member.learning_rate, weight_decay=member.weight_decay)
+        rows = [buffer[slot] for buffer in (state.parameters, gradients, state.first_moments, state.second_moments)]
+        step = state.steps[slot, 0]
+        if places:
+            operations.append(
+                partial(adamw, *([row[place] for place in places] for row in rows), [], [step] * len(places))
+            )
+        for layer, products in late_gradients.items():
+            parameters, _, first, second = (row[layout.place(layer)] for row in rows)
+            operations.append(partial(_update_late, adamw, parameters, products[slot], first, second, step))
+    return operations
 
-    def __init__(
-        self, state: StackState, gradients: Tensor, members: Sequence[TrainingSettings], together: bool
-    ) -> None:
-        """`together` suits a GPU, which one member's row can't fill. A CPU is faster a row at a time, in one pass."""
-        self._state, self._members = state, members
-        buffers = (state.parameters, gradients, state.first_moments, state.second_moments, state.steps[:, 0])
-        self._rows = [buffer[: len(members)].unbind() for buffer in buffers]
-        self._directions = torch.zeros_like(gradients[: len(members)]) if together else None
 
-    def updates(self, count: int) -> list[Operation]:
-        """One step of the first `count` members. The others stay exactly as they were."""
-        parameters, *moving, steps = (list(rows[:count]) for rows in self._rows)
-        members = self._members[:count]
-        operations: list[Operation] = [partial(self._state.steps[:count].add_, 1)]
-        if self._directions is None:
-            for member, *tensors, step in zip(members, parameters, *moving, steps, strict=True):
-                rates = {"lr": member.learning_rate, "weight_decay": member.weight_decay}
-                operations.append(partial(_adamw, *([tensor] for tensor in tensors), [], [step], **rates))
-            return operations
+def _update_late(
+    adamw: Callable[..., None],
+    parameters: Tensor,
+    gradient: Callable[[], Tensor],
+    first: Tensor,
+    second: Tensor,
+    step: Tensor,
+) -> None:
+    adamw([parameters], [gradient().view(-1)], [first], [second], [], [step])
 
-        # The kernel takes one rate for all. With a rate and a decay of 1 it wipes its "parameters" and leaves in
-        # them the bare Adam direction, which each member then follows at its own rate.
-        directions, stacked = self._directions[:count], self._state.parameters[:count]
-        settings = [[member.learning_rate, 1 - member.learning_rate * member.weight_decay] for member in members]
-        learning_rates, decays = send(torch.tensor(settings), stacked.device).split(1, dim=1)
-        operations.append(partial(_adamw, list(directions), *moving, [], steps, lr=1.0, weight_decay=1.0))
-        if any(member.weight_decay for member in members):
-            operations.append(partial(stacked.mul_, decays))
-        return [*operations, partial(stacked.addcmul_, directions, learning_rates)]
+
+def joint_update(
+    state: StackState, gradients: Tensor, members: Sequence[TrainingSettings], directions: Tensor
+) -> list[Operation]:
+    """The same step in a few calls for all. Suits a GPU, which one member's row can't fill.
+
+    The kernel takes one rate for all. With a rate and a decay of 1 it wipes its "parameters", here the finite scratch
+    `directions`, and leaves in them the bare Adam direction, which each member then follows at its own rate.
+    """
+    count = len(members)
+    parameters, directions, steps = state.parameters[:count], directions[:count], state.steps[:count, 0]
+    rows = [list(buffer[:count]) for buffer in (directions, gradients, state.first_moments, state.second_moments)]
+    settings = [[member.learning_rate, 1 - member.learning_rate * member.weight_decay] for member in members]
+    learning_rates, decays = send(torch.tensor(settings), parameters.device).split(1, dim=1)
+    operations: list[Operation] = [
+        partial(steps.add_, 1),
+        partial(_adamw, *rows, [], list(steps), lr=1.0, weight_decay=1.0),
+    ]
+    if any(member.weight_decay for member in members):
+        operations.append(partial(parameters.mul_, decays))
+    return [*operations, partial(parameters.addcmul_, directions, learning_rates)]

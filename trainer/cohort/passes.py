@@ -27,6 +27,7 @@ class TrainingPass:
         constants: Tensor,
         rows: int,
         level: int,
+        launch_bound: bool,
     ) -> None:
         members = len(parameters)
         self.batch = feed.new_batch(members, rows, level)
@@ -34,10 +35,11 @@ class TrainingPass:
         self.masks = masks.view(-1, network.width)
         self.mask_count = len(self.masks)
         self._row_weights = self._row_weights_source = parameters.new_zeros(members, rows, 1)
-        tape = Tape()
+        tape = Tape(allow_late_gradients=not launch_bound)
         weights = network.layout.nodes(parameters, gradients)
         logits = network.record(tape, Inputs(self.batch, feed.complete, weights, constants, masks.unbind(1)))
         tape.minimize_cross_entropy(logits, self.batch.targets, self._row_weights)
+        self.late_gradients = tape.late_gradients
         self.run = replayer(tape.operations, as_graph=parameters.is_cuda)
 
     def weigh_rows(self, weights: Tensor) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 from flocktune.trainer.batches.device_table import send
 from flocktune.trainer.batches.feed import Feed, in_batches
 from flocktune.trainer.cohort.member import Member
-from flocktune.trainer.cohort.optimizer import StackedAdamW, StackState
+from flocktune.trainer.cohort.optimizer import StackState, joint_update, updates_by_member
 from flocktune.trainer.cohort.passes import Predictor, TrainingPass
 from flocktune.trainer.cohort.randomness import EpochDraws, draw_epoch, generator
 from flocktune.trainer.compute.products import Operation
@@ -20,9 +20,9 @@ from flocktune.trainer.models.network import Network
 class _Step:
     """What one step of every epoch is, as long as the same members are in the stack."""
 
-    members: int  # how many the pass computes
+    active: int  # how many members have a batch
+    computed: int  # how many the pass computes
     row_weights: Tensor  # 1 / rows of the batch, and 0 for the spare places of a short one
-    updates: list[Operation]
 
 
 class Stack:
@@ -38,21 +38,24 @@ class Stack:
         self.state = StackState.zeros(0, network.layout.size, feed.device)
         self._feed, self._batch_rows, self._prediction_rows = feed, batch_rows, prediction_rows
         self._launch_bound = launch_bound
-        self._gradients = self._constants = torch.zeros(0, 0)
+        self._gradients = self._directions = self._constants = torch.zeros(0, 0)
         self._steps: list[_Step] = []  # empty after a change of members
+        self._updates: dict[tuple[int, TrainingPass], list[Operation]] = {}  # by active members
         self._passes: dict[tuple[int, int], TrainingPass] = {}  # by members and level of padding
         self._predictors: dict[int, Predictor] = {}  # by members
 
     def reserve(self, slots: int) -> None:
         if slots <= len(self.state.parameters):
             return
-        self._steps, self._passes, self._predictors = [], {}, {}
-        self._gradients = self._constants = torch.zeros(0, 0)
+        self._steps, self._updates, self._passes, self._predictors = [], {}, {}, {}
+        self._gradients = self._directions = self._constants = torch.zeros(0, 0)
         grown = StackState.zeros(slots, self.network.layout.size, self._feed.device)
         for slot in range(len(self.members)):
             grown.write(slot, self.state.row(slot))
         self.state = grown
         self._gradients = torch.zeros_like(grown.parameters)
+        if self._launch_bound:
+            self._directions = torch.zeros_like(grown.parameters)
 
     def seat(self, member: Member, saved: dict[str, Tensor] | None) -> None:
         """`saved` is a row of StackState from a checkpoint; None starts the member from its seed."""
@@ -76,12 +79,12 @@ class Stack:
         levels, load = self._feed.plan(in_batches([draw.order for draw in draws], self._batch_rows), scalings)
         windows, mask_starts = self._dropout_windows(draws)
         for index, (step, level) in enumerate(zip(self._steps, levels, strict=True)):
-            training = self._passes.get((step.members, level)) or self._record(step.members, level)
+            training = self._passes.get((step.computed, level)) or self._record(step.computed, level)
             load(index, training.batch)
             torch.index_select(windows, 0, mask_starts[index, : training.mask_count], out=training.masks)
             training.weigh_rows(step.row_weights)
             training.run()
-            for update in step.updates:
+            for update in self._updates.get((step.active, training)) or self._plan_update(step.active, training):
                 update()
 
         held_out = [member.rows.held_out for member in self.members]
@@ -108,6 +111,8 @@ class Stack:
     def _line_up(self) -> None:
         """Brings everything that depends on who the members are up to date."""
         self._put_longest_first()
+        self._updates = {}
+        self._directions.zero_()  # a diverged member leaves NaN here
         count = len(self.members)
         constants = torch.tensor([self.network.constants(member.job.model) for member in self.members])
         if not self._constants.numel():
@@ -130,8 +135,7 @@ class Stack:
 
     def _plan_steps(self) -> list[_Step]:
         """A member's last batch may be short, and a member whose fold is smaller sits out the last steps."""
-        size, settings = self._batch_rows, [member.job.training for member in self.members]
-        optimizer = StackedAdamW(self.state, self._gradients, settings, together=self._launch_bound)
+        size = self._batch_rows
         totals = np.array([len(member.rows.fitted) for member in self.members])
         batch_sizes = np.clip(totals - np.arange(0, totals.max(), size)[:, None], 0, size)
         steps: list[_Step] = []
@@ -143,10 +147,21 @@ class Stack:
             computed = len(sizes) if self._launch_bound else active
             weights = (np.arange(size) < sizes[:computed, None]) / np.maximum(sizes[:computed, None], 1)
             row_weights = send(weights.astype(np.float32)[..., None], self._feed.device)
-            steps.append(_Step(computed, row_weights, optimizer.updates(active)))
+            steps.append(_Step(active, computed, row_weights))
         return steps
+
+    def _plan_update(self, active: int, training: TrainingPass) -> list[Operation]:
+        buffers, settings = (self.state, self._gradients), [member.job.training for member in self.members[:active]]
+        if self._launch_bound:
+            operations = joint_update(*buffers, settings, self._directions)
+        else:
+            operations = updates_by_member(*buffers, settings, self.network.layout, training.late_gradients)
+        self._updates[active, training] = operations
+        return operations
 
     def _record(self, members: int, level: int) -> TrainingPass:
         buffers = self.state.parameters[:members], self._gradients[:members], self._constants[:members]
-        self._passes[members, level] = TrainingPass(self.network, self._feed, *buffers, self._batch_rows, level)
+        self._passes[members, level] = TrainingPass(
+            self.network, self._feed, *buffers, self._batch_rows, level, self._launch_bound
+        )
         return self._passes[members, level]

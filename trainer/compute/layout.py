@@ -1,5 +1,7 @@
 """Where each layer lies in a member's flat row of parameters."""
 
+from collections.abc import Collection
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -21,9 +23,21 @@ class ParameterLayout:
         """Each layer of `flat` [..., size] as [..., inputs + 1, outputs], its bias in the last row."""
         return {name: flat[..., place].unflatten(-1, shape) for name, (place, shape) in self._places.items()}
 
+    def place(self, layer: str) -> slice:
+        return self._places[layer][0]
+
+    def places_without(self, layers: Collection[str]) -> list[slice]:
+        """What is left of a row, in as few pieces as can be."""
+        gaps = [self.place(name) for name in self._places if name in layers]
+        starts, stops = [0, *(aligned(gap.stop) for gap in gaps)], [*(gap.start for gap in gaps), self.size]
+        return [slice(start, stop) for start, stop in zip(starts, stops, strict=True) if start < stop]
+
     def nodes(self, parameters: Tensor, gradients: Tensor | None) -> dict[str, Node]:
         gradient_views = {} if gradients is None else self.views(gradients)
-        return {name: Node(view, gradient=gradient_views.get(name)) for name, view in self.views(parameters).items()}
+        return {
+            name: Node(view, gradient=gradient_views.get(name), layer=name)
+            for name, view in self.views(parameters).items()
+        }
 
     def initial(self, generator: np.random.Generator) -> Tensor:
         """Uniform within ±1/√inputs, as torch.nn.Linear starts. Drawn on the host, so every device starts alike."""

@@ -21,18 +21,33 @@ _ONEDNN_PAYS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_c
 
 def product(left: Tensor, right: Tensor, out: Tensor) -> Operation:
     """An operation that sets out[m] = left[m] @ right[m] for each member m."""
-    if out.device.type == "cpu":
-        rows, inner, columns = *left.shape[1:], right.shape[2]
-        multiplications = rows * inner * columns
-        # NumPy's BLAS first repacks a transposed operand, which a few rows don't repay.
-        if multiplications <= _SMALL and (rows >= 16 or right.stride(2) == 1):
-            return partial(np.matmul, left.numpy(), right.numpy(), out.numpy())
-        if multiplications >= _LARGE and _ONEDNN_PAYS:
-            return partial(_onednn_products, list(zip(left, right.mT, out, strict=True)))
+    if members := member_products(left, right):
+        return partial(_copy_each, list(zip(members, out, strict=True)))
+    # NumPy's BLAS first repacks a transposed operand, which a few rows don't repay.
+    if left.is_cpu and _multiplications(left, right) <= _SMALL and (left.shape[1] >= 16 or right.stride(2) == 1):
+        return partial(np.matmul, left.numpy(), right.numpy(), out.numpy())
     return partial(torch.bmm, left, right, out=out)
 
 
-def _onednn_products(members: list[tuple[Tensor, Tensor, Tensor]]) -> None:
-    for left, right_transposed, out in members:
-        dense = right_transposed if right_transposed.T.is_contiguous() else right_transposed.contiguous()
-        out.copy_(torch.ops.mkldnn._linear_pointwise.default(left, dense, None, "none", [], ""))
+def member_products(left: Tensor, right: Tensor) -> list[Callable[[], Tensor]]:
+    """For each member a function that returns its product, where the best kernel allocates its result; else none."""
+    if left.is_cpu and _ONEDNN_PAYS and _multiplications(left, right) >= _LARGE:
+        return [partial(_onednn_product, *pair) for pair in zip(left, right.mT, strict=True)]
+    return []
+
+
+def _multiplications(left: Tensor, right: Tensor) -> int:
+    return left.shape[1] * left.shape[2] * right.shape[2]
+
+
+def _onednn_product(left: Tensor, right_transposed: Tensor) -> Tensor:
+    dense = (
+        right_transposed if right_transposed.stride() == (1, len(right_transposed)) else right_transposed.contiguous()
+    )
+    result: Tensor = torch.ops.mkldnn._linear_pointwise.default(left, dense, None, "none", [], "")
+    return result
+
+
+def _copy_each(members: list[tuple[Callable[[], Tensor], Tensor]]) -> None:
+    for compute, out in members:
+        out.copy_(compute())

@@ -14,9 +14,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from flocktune.trainer.compute.products import Operation, product
+from flocktune.trainer.compute.products import Operation, member_products, product
 
 ALIGNMENT = 16  # floats in a cache line
+
+# For a layer's name, a function for each member that computes the layer's gradient.
+LateGradients = dict[str, list[Callable[[], Tensor]]]
 
 
 def aligned(count: int, multiple: int = ALIGNMENT) -> int:
@@ -29,6 +32,8 @@ class Node:
     extended: Tensor | None = None  # `value` with the bias column after it
     gradient: Tensor | None = None  # None: nothing that learns lies behind this node
     reached: bool = False  # whether the backward pass, as recorded so far, has written `gradient`
+    uses: int = 0  # how many operations read it
+    layer: str | None = None  # the name of a parameter
 
     @classmethod
     def input(cls, extended: Tensor) -> "Node":
@@ -36,8 +41,13 @@ class Node:
 
 
 class Tape:
-    def __init__(self) -> None:
+    def __init__(self, allow_late_gradients: bool = False) -> None:
+        """A wide layer's gradient would leave a CPU's cache before the optimizer read it. If allowed, it is left out
+        of `operations` and put in `late_gradients`, for the optimizer to compute when it needs it.
+        """
         self.operations: list[Operation] = []
+        self.late_gradients: LateGradients = {}
+        self._allow_late_gradients = allow_late_gradients
         self._backward_recorders: list[Callable[[], None]] = []
 
     def linear(self, inputs: Node, weight: Node) -> Node:
@@ -49,7 +59,7 @@ class Tape:
     def logits(self, inputs: Node, weight: Node) -> Node:
         """The last `linear`, stored class by class: a softmax over a few adjacent values is ten times slower."""
         value = inputs.value.new_zeros(len(inputs.value), weight.value.shape[2], inputs.value.shape[1]).mT
-        out = Node(value, gradient=None if weight.gradient is None else torch.empty_like(value))
+        out = Node(value, gradient=torch.empty_like(value) if _use([inputs, weight]) else None)
         return self._multiply(inputs, weight, out)
 
     def as_map(self, weight: Node) -> Node:
@@ -143,7 +153,11 @@ class Tape:
 
         def record_backward(gradient: Tensor) -> None:
             self._send(inputs, partial(product, gradient, weight.value[:, :-1].mT))
-            self._send(weight, partial(product, extended.mT, gradient))
+            may_wait = self._allow_late_gradients and weight.uses == 1
+            if may_wait and weight.layer is not None and (late := member_products(extended.mT, gradient)):
+                self.late_gradients[weight.layer] = late
+            else:
+                self._send(weight, partial(product, extended.mT, gradient))
 
         self._on_backward(out, record_backward)
         return out
@@ -166,13 +180,19 @@ class Tape:
     def _new_node(self, shape: Sequence[int], inputs: Sequence[Node], bias_column: Tensor | float = 1.0) -> Node:
         extended = self._new_extended(inputs[0].value, shape)
         extended[..., -1] = bias_column
-        learns = any(node.gradient is not None for node in inputs)
-        return Node(extended[..., :-1], extended, extended.new_empty(tuple(shape)) if learns else None)
+        return Node(extended[..., :-1], extended, extended.new_empty(tuple(shape)) if _use(inputs) else None)
 
     @staticmethod
     def _new_extended(like: Tensor, shape: Sequence[int]) -> Tensor:
         members, rows, columns = shape
         return like.new_zeros(members, rows, aligned(columns + 1))[..., : columns + 1]
+
+
+def _use(inputs: Sequence[Node]) -> bool:
+    """Counts a use of each input, and tells whether a result made from them needs a gradient."""
+    for node in inputs:
+        node.uses += 1
+    return any(node.gradient is not None for node in inputs)
 
 
 def _scaled(source: Tensor, factor: Tensor, out: Tensor) -> Operation:
