@@ -115,3 +115,14 @@ class MlflowServer:
             os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
             self.process = None
+
+
+def read_lines(path):
+    """The whole lines of a JSON Lines file that may still be growing."""
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+
+def write_config(folder, **config):
+    path = folder / "search.yaml"
+    path.write_text(json.dumps({"name": "test", **config}))
+    return path

@@ -6,8 +6,8 @@ import sysconfig
 import tomllib
 import venv
 
+from benchmarks.harness import write_config
 from flocktune.trainer.data.synthetic import write_synthetic_table
-from tests.searches.projects import write_config
 
 FOLDERS = ("cluster", "orchestrator", "search_spaces", "trainer")
 

@@ -1,19 +1,12 @@
 """Users' projects for the end-to-end tests."""
 
-import json
 import shutil
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.harness import journal, mlflow_runs
+from benchmarks.harness import journal, mlflow_runs, read_lines, write_config
 
 SPACE = {"weights": {"simplex": ["a", "b", "c"]}, "rate": {"loguniform": [1e-5, 1e-1]}}
-
-
-def write_config(folder, **config):
-    path = folder / "search.yaml"
-    path.write_text(json.dumps({"name": "test", **config}))
-    return path
 
 
 def objective_project(folder, function="smooth", space=SPACE, workers=2, **search):
@@ -23,8 +16,7 @@ def objective_project(folder, function="smooth", space=SPACE, workers=2, **searc
 
 
 def calls(folder):
-    path = folder / "calls.jsonl"
-    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+    return read_lines(folder / "calls.jsonl")
 
 
 def moves(run_dir):

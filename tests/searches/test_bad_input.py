@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from benchmarks.harness import flocktune
+from benchmarks.harness import flocktune, write_config
 from flocktune.trainer.data.synthetic import write_synthetic_table
-from tests.searches.projects import SPACE, write_config
+from tests.searches.projects import SPACE
 
 TABLE = {"table": "table.parquet"}
 

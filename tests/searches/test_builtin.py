@@ -13,9 +13,19 @@ import pyarrow.parquet as pq
 import pytest
 from mlflow import MlflowClient
 
-from benchmarks.harness import FLOCKTUNE, answers, flocktune, free_port, journal, launch, summary_of, wait_until
+from benchmarks.harness import (
+    FLOCKTUNE,
+    answers,
+    flocktune,
+    free_port,
+    journal,
+    launch,
+    summary_of,
+    wait_until,
+    write_config,
+)
 from flocktune.trainer.data.synthetic import write_synthetic_table
-from tests.searches.projects import mirrored, moves, write_config
+from tests.searches.projects import mirrored, moves
 
 SMALL = {"model": {"width": 16}, "training": {"max_epochs": 4}}
 

@@ -98,7 +98,8 @@ def test_a_full_disk_stops_the_search_and_it_resumes(tmp_path):
     (tmp_path / "disk").mkdir()
     script = f"""
         mount -t tmpfs -o size=2m tmpfs disk
-        {FLOCKTUNE} search {config} --run-dir disk/run --set tracking.uri=sqlite:///{tmp_path}/mlflow.db --json >full.json &
+        export MLFLOW_TRACKING_URI=sqlite:///{tmp_path}/mlflow.db
+        {FLOCKTUNE} search {config} --run-dir disk/run --json >full.json &
         until grep -qs tell disk/run/journal/*.jsonl; do sleep 0.1; done
         cat /dev/zero >disk/filler
         wait $!; echo $? >status

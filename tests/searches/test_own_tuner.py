@@ -50,14 +50,14 @@ def test_tunes_own_domains_under_a_limiter_and_asha(ray, tmp_path):
             tune.report({"loss": (config["net"]["x"] - 0.3) ** 2 + 1 / step})
 
     param_space = {
-        "net": {"x": tune.uniform(0, 1), "act": tune.choice([min, max])},
+        "net": {"x": tune.uniform(0, 1), "act": tune.choice(["relu", None])},
         "layers": tune.randint(1, 4),
         "k": 7,
     }
-    swarm = SwarmSearch(points_to_evaluate=[{"net": {"x": 0.3, "act": max}, "layers": 2}])
+    swarm = SwarmSearch(points_to_evaluate=[{"net": {"x": 0.3, "act": None}, "layers": 2}])
     options = {"search_alg": ConcurrencyLimiter(swarm, 2), "scheduler": ASHAScheduler(max_t=8, reduction_factor=2)}
     results = tuner(trainable, tmp_path, param_space, metric="loss", mode="min", num_samples=20, **options).fit()
-    assert results[0].config == {"net": {"x": 0.3, "act": max}, "layers": 2, "k": 7}
+    assert results[0].config == {"net": {"x": 0.3, "act": None}, "layers": 2, "k": 7}
     assert results.num_errors == 0
     assert min(result.metrics["training_iteration"] for result in results) < 8
     told = sorted(each.score for each in swarm.study.history.evaluations)

@@ -1,0 +1,28 @@
+"""The quality of a pick: its cross-validated J when it is trained again with seeds that no search used."""
+
+from statistics import fmean
+
+from flocktune.orchestrator.config.binding import TrainerSettings
+from flocktune.orchestrator.execution.cohort_runner import CohortRunner
+from flocktune.orchestrator.execution.messages import Assignment
+from flocktune.trainer.jobs import Checkpoint, Trained
+from flocktune.trainer.settings import TrainingSettings
+
+
+class Judge:
+    def __init__(self, dataset, model, folds=5, seeds=3, training=None):
+        self.runner = CohortRunner(dataset, TrainerSettings(model, training or TrainingSettings()), 1e9, 1, False)
+        self.jobs = [(fold, 1_000_000 + 100 * seed + fold) for fold in range(folds) for seed in range(seeds)]
+        self.known = {}
+
+    def __call__(self, params):
+        if repr(params) not in self.known:
+            for fold, seed in self.jobs:
+                self.runner.add(Assignment(str(seed), params, fold, seed))
+            ended = []
+            while self.runner.held:
+                ended += [each for each in self.runner.advance() if not isinstance(each, Checkpoint)]
+            self.known[repr(params)] = fmean(
+                each.metrics["score"] if isinstance(each, Trained) else 0 for each in ended
+            )
+        return self.known[repr(params)]

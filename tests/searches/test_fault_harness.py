@@ -1,0 +1,18 @@
+"""The short form of `python -m benchmarks.faults`."""
+
+from benchmarks.faults.__main__ import interrupt_and_audit
+from benchmarks.faults.cuts import cut_everywhere
+from benchmarks.faults.systems import Flocktune
+
+
+def test_each_signal_to_driver_and_worker_with_an_mlflow_outage(tmp_path):
+    counts = interrupt_and_audit(Flocktune(tmp_path / "search"), count=7, seed=1)
+    assert counts["folds that reached a driver"] > 20
+    for harm in ("folds lost", "folds repeated", "duplicate runs", "stuck runs", "evaluations without a run"):
+        assert counts[harm] == 0, harm
+
+
+def test_a_journal_cut_at_every_byte_of_its_last_records(tmp_path):
+    counts = cut_everywhere(tmp_path / "journal", last_records=2)
+    assert counts.pop("cuts") > 150
+    assert counts == {"folds repeated": 0, "searches that ended otherwise": 0}
