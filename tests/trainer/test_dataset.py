@@ -47,6 +47,7 @@ BAD_INPUT = [
     ({"face": pa.array([None] * 120, pa.list_(pa.float32()))}, {}, "'face' is missing in every training row"),
     (with_value("label", 5, None), {}, "'label', row 5 is empty"),
     (with_value("label", 6, "  "), {}, "'label', row 6 is empty"),
+    ({"label": pa.array([b"\xff", b"a"] * 60).view(pa.string())}, {}, "'label' is damaged"),
     (with_value("speaker", 7, None), {}, "'speaker', row 7 is empty"),
     ({"label": [0.0, 1.0, np.nan] * 40}, {}, "'label', row 2 is empty"),
     ({"label": [0.0, 0.5] * 60}, {}, "'label', row 1 is 0.5, not a name or a whole number"),

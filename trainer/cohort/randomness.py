@@ -12,7 +12,7 @@ MASK_STARTS = 4096
 
 def generator(seed: int, epoch: int) -> np.random.Generator:
     """Epoch 0 draws the first weights."""
-    return np.random.Generator(np.random.PCG64([epoch, seed % 2**64]))
+    return np.random.Generator(np.random.PCG64([epoch, int(seed) % 2**64]))
 
 
 @dataclass(frozen=True)

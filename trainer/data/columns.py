@@ -35,6 +35,7 @@ def open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
 def read_batches(path: Path, file: pq.ParquetFile, column: str, rows: int) -> Iterator[pa.Array]:
     try:
         for batch in file.iter_batches(batch_size=rows, columns=[column], use_threads=False):
+            batch.validate(full=True)
             yield batch.column(column)
     except (pa.ArrowException, OSError) as error:
         raise DataError(f"{path}: column {column!r} is damaged: {error}") from error
