@@ -28,8 +28,12 @@ from flocktune.trainer.settings import DataSettings, ModelSettings, TrainingSett
 FOLDS = 5
 MODALITIES = ("visual", "audio", "text")
 ENCODER_FEATURES = (768, 512, 768)  # the paper's ViT, BiLSTM and BERT
-# Width, number of jobs, and whether the table is of sequences.
-CASES = {"vectors-64": (64, 80, False), "vectors-512": (512, 10, False), "sequences-512": (512, 5, True)}
+# Width, jobs, most epochs, and whether the table is of sequences (synthetic, and cut short to keep the run brief).
+CASES = {
+    "vectors-64": (64, 80, 100, False),
+    "vectors-512": (512, 10, 100, False),
+    "sequences-512": (512, 5, 10, True),
+}
 
 
 def sample_jobs(count: int, width: int, seed: int = 0) -> list[TrainingJob]:
@@ -100,12 +104,13 @@ def main() -> None:
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     for case in arguments.case or CASES:
-        width, count, sequences = CASES[case]
+        width, count, max_epochs, sequences = CASES[case]
         with tempfile.TemporaryDirectory() as folder:
             table = Path(folder, "sequences.parquet") if sequences else arguments.table
             if sequences:
-                write_synthetic_table(table, 360, features=ENCODER_FEATURES, frames=(16, 16, 16), ragged=False)
-            row = compare(prepare_dataset(DataSettings(table, MODALITIES), FOLDS, seed=0), sample_jobs(count, width))
+                write_synthetic_table(table, 360, features=ENCODER_FEATURES, frames=(16,) * 3, ragged=False, signal=3)
+            jobs = with_training(sample_jobs(count, width), max_epochs=max_epochs)
+            row = compare(prepare_dataset(DataSettings(table, MODALITIES), FOLDS, seed=0), jobs)
         line = (
             "{case:14} {jobs} jobs, stack of {stack}: "
             "plain {plain_trainings_per_second:.2f}/s (J {plain_mean_score:.3f}), "

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression
 
+from benchmarks.plain_model import PlainTrainer
 from flocktune.trainer.cohort import trainer as trainer_module
 from flocktune.trainer.cohort.trainer import CohortTrainer
 from flocktune.trainer.data.dataset import prepare_dataset
@@ -59,7 +61,14 @@ def test_learns_the_planted_signal(frames, tmp_path):
 def test_matches_logistic_regression_on_ravdess():
     dataset = prepare_dataset(DataSettings(RAVDESS, ("visual", "audio", "text")), folds=5, seed=0)
     jobs = [make_job(str(fold), fold, width=64, learning_rate=1e-3, batch_size=32, max_epochs=100) for fold in range(5)]
-    assert np.mean([result.metrics["accuracy"] for result in train(dataset, jobs).values()]) > 0.63
+    linear = []
+    for fold in range(5):
+        parts = PlainTrainer(dataset).fold(fold)
+        fitted, held_out = (
+            (np.hstack([one.values.numpy() for one in part.features]), part.labels.numpy()) for part in parts
+        )
+        linear.append(LogisticRegression(max_iter=500).fit(*fitted).score(*held_out))
+    assert np.mean([result.metrics["accuracy"] for result in train(dataset, jobs).values()]) > np.mean(linear) - 0.03
 
 
 def test_stops_after_its_patience_and_scores_the_best_epoch(vectors):

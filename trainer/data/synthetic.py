@@ -26,9 +26,11 @@ def write_synthetic_table(
     frames: tuple[int, int, int] = (0, 0, 0),
     ragged: bool = True,
     missing: float = 0.0,
+    signal: float = 1.0,
 ) -> None:
     """`features` and `frames` are for visual, audio and text. 0 frames makes a vector; more make a sequence of
     that length, or of any length up to it if `ragged`. `missing` is the share of nulls in each modality.
+    `signal` multiplies the distance between the classes; many features with few rows need more of it.
     """
     generator = np.random.default_rng(seed)
     speaker = np.arange(rows) % speakers
@@ -36,7 +38,7 @@ def write_synthetic_table(
     centres, accents = [], []
     for size, strength in zip(features, SIGNAL.values(), strict=True):
         directions = generator.normal(size=(len(EMOTIONS), size))
-        centres.append(strength * directions / np.linalg.norm(directions, axis=1, keepdims=True))
+        centres.append(signal * strength * directions / np.linalg.norm(directions, axis=1, keepdims=True))
         accents.append(generator.normal(scale=0.3, size=(speakers, size)))
 
     def row_group(part: slice) -> pa.Table:
