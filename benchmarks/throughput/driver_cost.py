@@ -14,7 +14,8 @@ OBJECTIVE = """
 import math, random
 
 def score(params, fold):
-    return random.gauss(-(params["weights"]["a"] - 0.6) ** 2 - (math.log10(params["learning_rate"]) + 3) ** 2 / 10, 0.02)
+    distance = (params["weights"]["a"] - 0.6) ** 2 + (math.log10(params["learning_rate"]) + 3) ** 2 / 10
+    return random.gauss(-distance, 0.02)
 """
 
 
