@@ -55,7 +55,7 @@ class NpzFile:
         self._path = path
         self._stacked: NDArray[Any] | None = None
         try:
-            self._archive: Archive[Any] = Archive(path, allow_pickle=False)
+            self._archive: Archive[Any] = Archive(path.open("rb"), own_fid=True, allow_pickle=False)
             self._rows = dict.fromkeys(self._archive.files, 0)
             if selection.key in self._rows:
                 self._read_stacked(selection)

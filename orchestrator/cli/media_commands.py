@@ -1,0 +1,112 @@
+"""`flocktune prepare` and `flocktune extract`."""
+
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from flocktune.orchestrator.errors import InputError
+from flocktune.trainer.errors import DataError
+
+_Command = Callable[..., None]
+
+_PATH = click.Path(path_type=Path)
+
+
+def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for value in values:
+        name, _, setting = map(str.strip, value.partition("="))
+        if not name or not setting:
+            raise click.BadParameter(f"{value!r} must look like {option.metavar}")
+        if name in pairs:
+            raise click.BadParameter(f"{name!r} is given twice")
+        pairs[name] = setting
+    return pairs
+
+
+def _pairs_option(flag: str, name: str, metavar: str, description: str) -> Callable[[_Command], _Command]:
+    return click.option(flag, name, multiple=True, metavar=metavar, callback=_pairs, help=description)
+
+
+_column_option = _pairs_option(
+    "--column", "columns", "NAME=YOURS", "A manifest's own name for a column: speaker=actor."
+)
+
+
+@contextmanager
+def _exit_statuses() -> Iterator[None]:
+    # Leaving by an exception, Ray is shut down and half-written files are removed.
+    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    except (DataError, InputError) as error:
+        click.echo(f"flocktune: {error}", err=True)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        click.echo("flocktune: interrupted; run the same command to go on", err=True)
+        sys.exit(130)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@click.command()
+@click.argument("sources", metavar="CORPUS ROOT [CORPUS ROOT]...", nargs=-1, required=True)
+@click.option("--out", type=_PATH, required=True, help="The manifest: .csv, .tsv, .jsonl or .parquet.")
+@click.option("--labels", default="own", help="own (the default), six (ECMAF's classes), iemocap4 or iemocap6.")
+@click.option("--votes", default="acted", help="CREMA-D's label: acted (the default), multimodal, voice or face.")
+@click.option("--pose", type=_PATH, help="A folder of OpenPose output, named after the videos.")
+@_column_option
+def prepare(sources: tuple[str, ...], out: Path, **options: Any) -> None:
+    """List the clips of the corpus in ROOT as a manifest. Several corpora are merged.
+
+    CORPUS is crema-d, enterface, iemocap, meld, mosei or ravdess; or manifest, with a file of your own as ROOT.
+    """
+    if len(sources) % 2:
+        raise click.UsageError("each CORPUS needs its ROOT, as in: flocktune prepare crema-d CREMA-D --out clips.csv")
+    with _exit_statuses():
+        from flocktune.trainer.corpora import prepare_manifest
+
+        readings = prepare_manifest(list(zip(sources[::2], sources[1::2], strict=True)), out, **options)
+    for reading in readings:
+        click.echo(reading.describe())
+    click.echo(f"Wrote {sum(len(reading.clips) for reading in readings)} clips to {out}")
+
+
+@click.command()
+@click.argument("manifest", type=_PATH)
+@click.option("--out", type=_PATH, required=True, help="The feature table, a .parquet file.")
+@click.option("--preset", help="ecmaf (face, speech, text) or branchformer (face, speech, pose).")
+@_pairs_option("--set", "settings", "KEY=VALUE", "Change a step: audio.encoder=NAME, audio.layer=6, frames=1.")
+@_pairs_option(
+    "--features", "features", "NAME=PATH", "Join by id a folder of .npy, an .npz, a .csd or a CSV's columns."
+)
+@click.option("--modalities", metavar="A,B", help="Make only these columns.")
+@_column_option
+@click.option("--workers", type=click.IntRange(1, 2048), help="[default: one for each GPU, or for each core]")
+@click.option("--address", metavar="HOST:PORT", help="Join this Ray cluster, whose nodes all see the media files.")
+@click.option("--cache", type=_PATH, help="Where clips' features are kept. [default: ~/.cache/flocktune/features]")
+@click.option(
+    "--max-failed",
+    type=click.FloatRange(0, 1),
+    default=0.5,
+    show_default=True,
+    help="Stop if a modality fails for more than this share of the clips.",
+)
+def extract(manifest: Path, out: Path, modalities: str | None, **options: Any) -> None:
+    """Turn the files that MANIFEST lists into a feature table. Run it again to continue."""
+    with _exit_statuses():
+        from flocktune.orchestrator.extraction import extract_features
+        from flocktune.orchestrator.extraction.progress import progress_bar
+
+        names = [name.strip() for name in modalities.split(",")] if modalities else None
+        with progress_bar() as show:
+            extraction = extract_features(manifest, out, modalities=names, show=show, **options)
+    click.echo(extraction.describe())
+
+
+COMMANDS: list[click.Command] = [prepare, extract]

@@ -1,0 +1,141 @@
+"""Spreads clips over Ray workers. They send features back, so only the media must be on shared storage."""
+
+import math
+import os
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import psutil
+
+from flocktune.cluster.connection import connect
+from flocktune.cluster.workers import PlacementError, WorkerShape, size_workers
+from flocktune.trainer.errors import DataError
+from flocktune.trainer.extraction.collection import BATCH_CLIPS, Finished
+from flocktune.trainer.extraction.extractor import Extractor, Request
+from flocktune.trainer.extraction.faults import Fault, Outcome
+from flocktune.trainer.extraction.recipe import Recipe
+
+_WORKER_BYTES = 3 << 30  # the presets' models, and a batch
+_PLACEMENT_SECONDS = 300
+_TRIES = 2  # of a clip by itself, since a worker can also die with its node
+
+
+class ExtractionWorker:
+    def __init__(self, recipe: Recipe, threads: int) -> None:
+        import torch
+
+        torch.set_num_threads(threads)
+        self._extractor = Extractor(recipe)
+
+    def ready(self) -> None:
+        """Returns once Ray has found the worker a place."""
+
+    def extract(self, requests: Sequence[Request]) -> list[dict[str, Outcome]] | DataError:
+        try:
+            return self._extractor.extract(requests)
+        except DataError as error:  # raised, it would reach the user inside Ray's traceback
+            return DataError(str(error))
+
+
+@dataclass(frozen=True)
+class _Batch:
+    requests: Sequence[Request]
+    deaths: int = 0
+
+
+def run_on_ray(recipe: Recipe, requests: Sequence[Request], address: str | None, workers: int | None) -> Finished:
+    with connect(address, workers) as nodes:
+        shape = _size(nodes, workers, len(requests), embedded=address is None)
+        size = min(BATCH_CLIPS, math.ceil(len(requests) / shape.count))
+        batches = deque(_Batch(requests[first : first + size]) for first in range(0, len(requests), size))
+        pool = _Pool(recipe, shape)
+        try:
+            yield from pool.run(batches)
+        finally:
+            pool.close()
+
+
+def _size(nodes: list[dict[str, float]], workers: int | None, clips: int, embedded: bool) -> WorkerShape:
+    """No more workers than clips, and by default no more than this machine's memory holds."""
+    count = min(size_workers(nodes, workers).count, clips)
+    if embedded and workers is None:
+        count = min(count, max(1, psutil.virtual_memory().available // _WORKER_BYTES))
+    shape = size_workers(nodes, count)
+    # On a shared machine, threads that wait for each other cost more than they gain.
+    most = os.environ.get("OMP_NUM_THREADS", "")
+    return replace(shape, threads=min(shape.threads, int(most) or 1)) if most.isdecimal() else shape
+
+
+class _Pool:
+    """A worker gets clips only once it runs, so one that finds no place holds none back."""
+
+    def __init__(self, recipe: Recipe, shape: WorkerShape) -> None:
+        import ray
+
+        self._recipe, self._shape = recipe, shape
+        self._worker_class: Any = ray.remote(num_cpus=shape.resources["CPU"], num_gpus=shape.gpus)(ExtractionWorker)
+        self._calls: dict[Any, tuple[Any, _Batch | None]] = {}  # None: the worker is starting
+        self._idle: list[Any] = []
+
+    def _start_worker(self) -> None:
+        worker = self._worker_class.remote(self._recipe, self._shape.threads)
+        self._calls[worker.ready.remote()] = worker, None
+
+    def run(self, batches: deque[_Batch]) -> Finished:
+        import ray
+
+        for _ in range(self._shape.count):
+            self._start_worker()
+        last_news = time.monotonic()
+        while (busy := any(batch for _, batch in self._calls.values())) or batches:
+            ready, _ = ray.wait(list(self._calls), timeout=1)
+            if not ready:
+                if not busy and time.monotonic() - last_news > _PLACEMENT_SECONDS:
+                    raise PlacementError(f"no worker found a free {self._shape.resources} in {_PLACEMENT_SECONDS} s")
+                continue
+            finished = self._collect(ready[0], batches)
+            while self._idle and batches:  # before the results are stored, so that no worker waits for the disk
+                worker, batch = self._idle.pop(), batches.popleft()
+                self._calls[worker.extract.remote(batch.requests)] = worker, batch
+            yield from finished
+            last_news = time.monotonic()
+
+    def _collect(self, call: Any, batches: deque[_Batch]) -> list[tuple[Request, dict[str, Outcome]]]:
+        import ray
+
+        worker, batch = self._calls.pop(call)
+        try:
+            results = ray.get(call)
+        except ray.exceptions.RayTaskError:
+            raise
+        except ray.exceptions.RayError as error:
+            if batch is None:
+                raise PlacementError(f"a worker can't start; is flocktune on every node? {error}") from None
+            ray.kill(worker)
+            self._start_worker()
+            return _retry_or_give_up(batch, batches)
+        self._idle.append(worker)
+        if isinstance(results, DataError):
+            raise results
+        return [] if batch is None else list(zip(batch.requests, results, strict=True))
+
+    def close(self) -> None:
+        import ray
+
+        for worker in (*self._idle, *(worker for worker, _ in self._calls.values())):
+            ray.kill(worker)
+
+
+def _retry_or_give_up(batch: _Batch, batches: deque[_Batch]) -> list[tuple[Request, dict[str, Outcome]]]:
+    """A file can crash a decoder. Its batch is tried again clip by clip, so that it takes no other with it."""
+    if len(batch.requests) > 1:
+        batches.extendleft(_Batch([request]) for request in batch.requests)
+    elif batch.deaths + 1 < _TRIES:
+        batches.appendleft(_Batch(batch.requests, batch.deaths + 1))
+    else:
+        fault = Fault("its worker died", "a decoder crashed, or memory ran out; try fewer --workers", lasting=False)
+        return [(request, dict.fromkeys(request.modalities, fault)) for request in batch.requests]
+    return []

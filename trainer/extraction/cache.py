@@ -1,0 +1,91 @@
+"""Keeps each clip's features, before pooling, under a hash of the content and the settings that made them."""
+
+import hashlib
+import json
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from flocktune.trainer.corpora.clip import Clip
+from flocktune.trainer.corpora.output import replacing
+from flocktune.trainer.data import cache as table_cache
+from flocktune.trainer.extraction.faults import Fault, Outcome, check_file, unreadable
+from flocktune.trainer.extraction.pose import pose_files
+from flocktune.trainer.extraction.recipe import FORMAT_VERSION as RECIPE_VERSION
+from flocktune.trainer.extraction.recipe import MediaStep, Recipe, SpeechStep
+
+FORMAT_VERSION = 1
+
+
+def default_folder() -> Path:
+    return table_cache.cache_folder().with_name("features")
+
+
+class FeatureCache:
+    """An entry is `<key>.npy`, or `<key>.json` for a fault. One that is damaged counts as absent."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder / f"v{FORMAT_VERSION}"
+
+    def get(self, key: str) -> Outcome | None:
+        with suppress(OSError, ValueError, EOFError):
+            return np.asarray(np.lib.format.open_memmap(self._path(key, ".npy"), "r"))
+        with suppress(OSError, ValueError, TypeError):
+            return Fault(*json.loads(self._path(key, ".json").read_bytes()))
+        return None
+
+    def put(self, key: str, outcome: Outcome) -> None:
+        if isinstance(outcome, Fault):
+            with replacing(self._path(key, ".json")) as draft:
+                draft.write_text(json.dumps([outcome.cause, outcome.detail]))
+        else:
+            with replacing(self._path(key, ".npy")) as draft, draft.open("wb") as file:
+                np.save(file, outcome, allow_pickle=False)
+
+    def _path(self, key: str, suffix: str) -> Path:
+        return self._folder / key[:2] / f"{key}{suffix}"
+
+
+class Keys:
+    """Makes cache keys, reading a file once however many clips are cut from it."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._steps = recipe.media_steps
+        self._settings = {name: _settings(step, recipe) for name, step in self._steps.items()}
+        self._digests: dict[Path, str] = {}
+
+    def key(self, name: str, clip: Clip, source: str) -> str:
+        """Raises FaultError if the source can't be read, or is plainly no media."""
+        content: list[object]
+        if source == "text":
+            content = [clip.text]
+        elif source == "pose":
+            content = [clip.half, *map(_digest, pose_files(clip))]
+        else:
+            path = getattr(clip, source)
+            if path not in self._digests:
+                self._digests[path] = _digest(path)
+            half = None if isinstance(self._steps[name], SpeechStep) else clip.half
+            content = [self._digests[path], clip.span(source), half]
+        return hashlib.sha256(json.dumps([self._settings[name], content]).encode()).hexdigest()[:40]
+
+
+def _settings(step: MediaStep, recipe: Recipe) -> list[object]:
+    """A model counts by its revision, so its folder can move. Pooling comes after the cache."""
+    settings = {"kind": step.kind, **asdict(step)}
+    del settings["frames"], settings["pool"]
+    for option in ("encoder", "detector"):
+        if settings.get(option) in recipe.revisions:
+            settings[option] = recipe.revisions[settings[option]]
+    return [RECIPE_VERSION, sorted(settings.items())]
+
+
+def _digest(path: Path) -> str:
+    check_file(path)
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise unreadable(error) from None

@@ -1,0 +1,175 @@
+"""From a manifest to a feature table: check, compute what isn't cached, pool, write."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from functools import partial
+from importlib.metadata import distributions
+from pathlib import Path
+
+import numpy as np
+
+from flocktune.trainer.corpora.clip import Clip
+from flocktune.trainer.corpora.manifest import read_manifest
+from flocktune.trainer.corpora.output import check_output
+from flocktune.trainer.corpora.sheets import column_key
+from flocktune.trainer.data.columns import MAX_MODALITIES
+from flocktune.trainer.errors import DataError
+from flocktune.trainer.extraction.cache import FeatureCache, default_folder
+from flocktune.trainer.extraction.collection import Collection, Runner, ShowProgress, run_here
+from flocktune.trainer.extraction.faults import Fault, Features, Outcome
+from flocktune.trainer.extraction.joining import Join
+from flocktune.trainer.extraction.models import pin_models
+from flocktune.trainer.extraction.pooling import finite_or_missing, pool
+from flocktune.trainer.extraction.recipe import JoinStep, Recipe, Step
+from flocktune.trainer.extraction.report import Report
+from flocktune.trainer.extraction.table import TableRow, describing_columns, write_table
+
+_LIBRARIES = ("av", "facenet-pytorch", "flocktune", "librosa", "pillow", "timm", "torch", "transformers")
+
+
+@dataclass
+class Column:
+    width: int = 0
+    sequence: bool = False
+    non_finite: int = 0  # values that were NaN, infinite or beyond float32, before pooling
+    missing: dict[str, int] = field(default_factory=dict)  # clips, by cause
+
+
+@dataclass(frozen=True)
+class Extraction:
+    table: Path
+    report: Path
+    recipe: Recipe
+    rows: int
+    left_out: int  # clips with no label, or with no modality
+    computed: int  # clips that weren't wholly in the cache
+    columns: dict[str, Column]
+    notes: list[str]
+
+    def describe(self) -> str:
+        lines = [f"Wrote {self.rows} clips to {self.table} ({self.computed} computed now, {self.left_out} left out)"]
+        for name, column in self.columns.items():
+            frames = f"up to {self.recipe.steps[name].frames} frames" if column.sequence else "one vector"
+            parts = [f"{frames} of {column.width}"]
+            parts += [f"missing in {count} ({cause})" for cause, count in column.missing.items()]
+            parts += [f"{column.non_finite} values unseen or not finite, marked missing"] if column.non_finite else []
+            lines.append(f"  {name}: {'; '.join(parts)}")
+        if self.left_out or any(column.missing for column in self.columns.values()):
+            lines.append(f"{self.report} lists each clip with its cause")
+        return "\n".join([*lines, *self.notes])
+
+
+def build_table(
+    manifest: Path,
+    out: Path,
+    recipe: Recipe,
+    *,
+    runner: Runner = run_here,
+    columns: Mapping[str, str] | None = None,
+    cache: Path | None = None,
+    max_failed: float = 0.5,
+    show: ShowProgress = lambda stage, done, total: None,
+) -> Extraction:
+    """Raises DataError, and leaves `out` as it was, for bad input or if a modality fails in over `max_failed`."""
+    if not 0 <= max_failed <= 1:
+        raise DataError(f"max_failed is {max_failed}; it must be a share from 0 to 1")
+    listed = read_manifest(manifest, columns)
+    clips = [clip for clip in listed if clip.label]
+    recipe, notes = _fit_to_clips(recipe, clips, manifest)
+    joins = {name: step for name, step in recipe.steps.items() if isinstance(step, JoinStep)}
+    report = Report(recipe, out.parent / f"{out.stem}.report.csv", max_failed)
+    for path, suffix in ((out, ".parquet"), (report.path, ".csv")):
+        check_output(path, [suffix], [manifest, *(step.path for step in joins.values())])
+    for clip in listed:
+        if not clip.label:
+            report.add_unlabelled(clip)
+
+    with ExitStack() as opened:
+        survey = _Survey(clips, report, show)
+        for name, step in joins.items():
+            survey.add(name, step, opened.enter_context(closing(Join(step))).outcome)
+        recipe = pin_models(recipe)
+        collection = Collection(recipe, FeatureCache(cache or default_folder()), report, show)
+        collection.look_up(clips)
+        computed = collection.compute(runner)
+        for name, media_step in recipe.media_steps.items():
+            survey.add(name, media_step, partial(collection.outcome, name))
+
+        made = {name: survey.columns[name] for name in recipe.steps}
+        widths = {name: column.width for name, column in made.items()}
+        recipe = replace(recipe, widths=widths, libraries=_library_versions())
+        kept = [clip for clip in clips if clip.id in survey.usable]
+        report.left_out |= {clip.id for clip in clips} - survey.usable
+        sequences = {name for name, column in made.items() if column.sequence}
+        write_table(out, recipe, describing_columns(clips), sequences, survey.rows(kept, recipe))
+        report.write()
+    return Extraction(out, report.path, recipe, len(kept), len(report.left_out), computed, made, notes)
+
+
+def _fit_to_clips(recipe: Recipe, clips: Sequence[Clip], manifest: Path) -> tuple[Recipe, list[str]]:
+    """Drops the steps that no clip has a source for."""
+    idle = [name for name, step in recipe.media_steps.items() if not any(map(step.source, clips))]
+    steps = {name: step for name, step in recipe.steps.items() if name not in idle}
+    if not steps:
+        raise DataError(f"{manifest}: no clip has a source for {', '.join(idle)}; fill in video, audio, text or pose")
+    if len(steps) > MAX_MODALITIES:
+        raise DataError(f"{len(steps)} modalities; the most is {MAX_MODALITIES}")
+    taken = describing_columns(clips)
+    for name in steps:
+        if column_key(name) in taken:
+            raise DataError(f"{manifest}: the modality {name!r} has the name of another column; rename one of them")
+        taken.append(column_key(name))
+    notes = [f"There is no column {name!r}: no clip of the manifest has a source for it." for name in idle]
+    if not any(clip.speaker for clip in clips):
+        notes.append("No speakers are named, so a search can't keep them apart; --column speaker=NAME names them.")
+    return replace(recipe, steps=steps), notes
+
+
+class _Survey:
+    """Reads each column once to check and count it, and again to write it, holding one clip at a time."""
+
+    def __init__(self, clips: Sequence[Clip], report: Report, show: ShowProgress) -> None:
+        self._clips, self._report, self._show = clips, report, show
+        self._readers: dict[str, Callable[[Clip], Outcome | None]] = {}
+        self._present: dict[str, set[str]] = {}
+        self.columns: dict[str, Column] = {}
+        self.usable: set[str] = set()  # the clips that have some modality
+
+    def add(self, name: str, step: Step, read: Callable[[Clip], Outcome | None]) -> None:
+        column = Column()
+        present: set[str] = set()
+        for done, clip in enumerate(self._clips):
+            self._show(f"Checking {name}", done, len(self._clips))
+            outcome = read(clip)
+            if isinstance(outcome, np.ndarray):
+                finite = int(np.isfinite(outcome).sum())
+                column.non_finite += outcome.size - finite
+                if not finite:
+                    outcome = Fault("no finite value")
+                elif not present:
+                    example = pool(finite_or_missing(outcome), step)
+                    column.width, column.sequence = example.shape[-1], example.ndim == 2
+            if isinstance(outcome, Fault):
+                self._report.add(name, clip, outcome)
+            elif outcome is not None:
+                present.add(clip.id)
+        self._report.stop_if_most_failed(name, len(present) + len(self._report.failures(name)))
+        column.missing = self._report.causes(name)
+        self.columns[name], self._readers[name], self._present[name] = column, read, present
+        self.usable |= present
+
+    def rows(self, clips: Sequence[Clip], recipe: Recipe) -> Iterator[TableRow]:
+        for done, clip in enumerate(clips):
+            self._show("Writing", done, len(clips))
+            names = [name for name in recipe.steps if clip.id in self._present[name]]
+            yield clip, {name: pool(self._read_again(name, clip), recipe.steps[name]) for name in names}
+
+    def _read_again(self, name: str, clip: Clip) -> Features:
+        if not isinstance(outcome := self._readers[name](clip), np.ndarray):
+            raise DataError(f"the {name!r} features of clip {clip.id!r} were removed while the table was written")
+        return finite_or_missing(outcome)
+
+
+def _library_versions() -> dict[str, str]:
+    return {name: found.version for name in _LIBRARIES for found in distributions(name=name)}

@@ -1,0 +1,155 @@
+"""How each column of a feature table is made. The table stores this, so that prediction can do the same."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self, get_args
+
+from flocktune.trainer.corpora.clip import Clip
+from flocktune.trainer.data.columns import open_parquet
+from flocktune.trainer.data.convert import MAX_FRAMES
+from flocktune.trainer.errors import DataError
+from flocktune.trainer.extraction.options import parse_options, ranged
+
+# Raise it whenever the same recipe would give other numbers. Cached features are keyed by it too.
+FORMAT_VERSION = 1
+METADATA_KEY = b"flocktune.recipe"
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Step:
+    kind: ClassVar[str]
+    MODULES: ClassVar[tuple[str, ...]] = ()  # of the media extra
+
+    frames: int = ranged(8, 1, MAX_FRAMES, all=MAX_FRAMES)  # the most that a clip keeps; 1 makes a column of vectors
+    pool: Literal["mean", "mean_std"] = "mean"
+
+    def source(self, clip: Clip) -> str | None:
+        """The field of the clip that this step reads, if the clip has it."""
+        return None
+
+    def models(self) -> list[str]:
+        """The hub names and folders that it loads."""
+        return []
+
+
+@dataclass(frozen=True, kw_only=True)
+class _EncoderStep(_Step):
+    encoder: str
+    layer: int | None = ranged(None, 0, 1000, last=None)
+    precision: Literal["float32", "bfloat16"] = "float32"
+
+    def models(self) -> list[str]:
+        return [self.encoder]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FaceStep(_EncoderStep):
+    kind = "face"
+    MODULES = ("av", "facenet_pytorch", "timm", "transformers")
+
+    detector: str = "mtcnn"  # or none, for videos that are already cropped; or an object detector's name
+    min_face: float = ranged(0.1, 0.01, 0.8)  # as a share of the picture's shorter side
+    fps: float = ranged(25.0, 0.1, 120)
+    size: int = ranged(224, 32, 512)
+    max_seconds: float = ranged(60.0, 1, 600)
+
+    def source(self, clip: Clip) -> str | None:
+        return "video" if clip.video else None
+
+    def models(self) -> list[str]:
+        return [self.encoder] if self.detector in ("mtcnn", "none") else [self.encoder, self.detector]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpeechStep(_EncoderStep):
+    kind = "speech"
+    MODULES = ("av", "librosa", "transformers")
+
+    denoise: bool = False
+    normalize: bool = False
+    max_seconds: float = ranged(60.0, 1, 600)
+
+    def source(self, clip: Clip) -> str | None:
+        return "audio" if clip.audio else "video" if clip.video else None
+
+    def models(self) -> list[str]:
+        return [] if self.encoder == "log-mel" else [self.encoder]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextStep(_EncoderStep):
+    kind = "text"
+    MODULES = ("transformers",)
+
+    clean: bool = True
+    max_tokens: int = ranged(128, 3, MAX_FRAMES)
+
+    def source(self, clip: Clip) -> str | None:
+        return "text" if clip.text else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoseStep(_Step):
+    kind = "pose"
+
+    min_confidence: float = ranged(0.1, 0.001, 1)
+
+    def source(self, clip: Clip) -> str | None:
+        return "pose" if clip.pose else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class JoinStep(_Step):
+    """Features computed elsewhere."""
+
+    kind = "join"
+
+    path: Path
+    key: str = "id"
+    columns: str | None = None
+    transpose: bool = False  # the arrays are features by frames
+
+
+MediaStep = FaceStep | SpeechStep | TextStep | PoseStep
+EncoderStep = FaceStep | SpeechStep | TextStep
+Step = MediaStep | JoinStep
+
+
+@dataclass(frozen=True)
+class Recipe:
+    preset: str | None
+    steps: dict[str, Step]  # by column
+    revisions: dict[str, str] = field(default_factory=dict)  # of each model: its hub commit, or its folder's hash
+    widths: dict[str, int] = field(default_factory=dict)  # of each column's vectors
+    libraries: dict[str, str] = field(default_factory=dict)  # the versions that made the table
+
+    @property
+    def media_steps(self) -> dict[str, MediaStep]:
+        return {name: step for name, step in self.steps.items() if not isinstance(step, JoinStep)}
+
+    def to_json(self) -> str:
+        steps = {name: {"kind": step.kind, **asdict(step)} for name, step in self.steps.items()}
+        return json.dumps({"version": FORMAT_VERSION, **asdict(self), "steps": steps}, default=str)
+
+    @classmethod
+    def from_json(cls, text: str | bytes, origin: object = "the recipe") -> Self:
+        try:
+            stored = json.loads(text)
+            if (version := stored.pop("version")) == FORMAT_VERSION:
+                return cls(**stored | {"steps": {name: _stored_step(**step) for name, step in stored["steps"].items()}})
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise DataError(f"{origin}: its record of how the features were made is damaged: {error!r}") from None
+        raise DataError(f"{origin}: has recipe version {version}, but this flocktune follows version {FORMAT_VERSION}")
+
+
+def _stored_step(kind: str, **options: object) -> Any:
+    step_class = {step_class.kind: step_class for step_class in get_args(Step)}[kind]
+    return step_class(**parse_options(step_class, options))
+
+
+def read_recipe(table: str | Path) -> Recipe | None:
+    """None for a table that `flocktune extract` didn't make."""
+    with open_parquet(Path(table)) as file:
+        stored = (file.metadata.metadata or {}).get(METADATA_KEY)
+    return None if stored is None else Recipe.from_json(stored, table)

@@ -1,0 +1,65 @@
+"""Gives a new clip the features that a table's clips got, in this process and with no cache."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from flocktune.trainer.corpora.clip import Clip
+from flocktune.trainer.corpora.readers.base import AUDIO_SUFFIXES, text_lines
+from flocktune.trainer.errors import DataError
+from flocktune.trainer.extraction.extractor import Extractor, Request
+from flocktune.trainer.extraction.faults import Fault, Features
+from flocktune.trainer.extraction.pooling import finite_or_missing, pool
+from flocktune.trainer.extraction.recipe import JoinStep, Recipe
+
+_MAX_TEXT_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class ClipFeatures:
+    features: dict[str, Features]  # as in the table's row: [frames, width], or [width]; NaN is a missing value
+    missing: dict[str, Fault]  # every other column of the recipe
+
+
+class Replay:
+    """Keeps the models loaded from clip to clip. Raises DataError if one is not the model that made the table."""
+
+    def __init__(self, recipe: Recipe, device: str | None = None) -> None:
+        self._recipe = recipe
+        self._extractor = Extractor(recipe, device)
+
+    def features(self, clip: Clip, modalities: Sequence[str] | None = None) -> ClipFeatures:
+        steps = {name: self._recipe.steps[name] for name in modalities or self._recipe.steps}
+        request = Request(clip, tuple(name for name, step in steps.items() if step.source(clip)))
+        (outcomes,) = self._extractor.extract([request])
+        result = ClipFeatures({}, {})
+        for name, step in steps.items():
+            absent = Fault("computed elsewhere", str(step.path)) if isinstance(step, JoinStep) else Fault("not given")
+            if isinstance(outcome := outcomes.get(name, absent), Fault):
+                result.missing[name] = outcome
+            elif not np.isfinite(outcome).any():
+                result.missing[name] = Fault("no finite value")
+            else:
+                result.features[name] = pool(finite_or_missing(outcome), step)
+        return result
+
+
+def clip_from_files(*paths: str | Path, text: str | None = None) -> Clip:
+    """One clip from a video, a sound file, a .txt transcript and a folder of OpenPose files, or any of them."""
+    files: dict[str, Path] = {}
+    for path in map(Path, paths):
+        if not path.exists():
+            raise DataError(f"{path}: no such file or folder")
+        kinds = {".txt": "text", **dict.fromkeys((*AUDIO_SUFFIXES, ".aac", ".aiff", ".opus", ".wma"), "audio")}
+        kind = "pose" if path.is_dir() else kinds.get(path.suffix.lower(), "video")
+        if kind in files or (kind == "text" and text is not None):
+            raise DataError(f"{path}: the clip already has its {kind}")
+        files[kind] = path
+    if transcript := files.get("text"):
+        if transcript.stat().st_size > _MAX_TEXT_BYTES:
+            raise DataError(f"{transcript}: is over 1 MiB, the most for one clip's transcript")
+        text = " ".join(text_lines(transcript)).strip()
+    clip_id = Path(paths[0]).stem if paths else "text"
+    return Clip(clip_id, video=files.get("video"), audio=files.get("audio"), text=text, pose=files.get("pose"))

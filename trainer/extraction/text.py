@@ -1,0 +1,20 @@
+"""Cleans a transcript before it is encoded."""
+
+import re
+import unicodedata
+
+from flocktune.trainer.extraction.faults import FaultError
+from flocktune.trainer.extraction.recipe import TextStep
+
+_ANNOTATION = re.compile(r"\[[^\[\]]*\]")  # such as [LAUGHTER]
+
+
+def prepare_text(text: str, step: TextStep) -> str:
+    """Cleaning keeps the letters, digits and apostrophes of any script, in lower case."""
+    if step.clean:
+        text = unicodedata.normalize("NFKC", _ANNOTATION.sub(" ", text)).lower()
+        text = text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+        text = "".join(char if char == "'" or unicodedata.category(char)[0] in "LMN" else " " for char in text)
+    if not text.replace("'", "").strip():
+        raise FaultError("no words")
+    return " ".join(text.split())
