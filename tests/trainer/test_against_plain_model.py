@@ -101,7 +101,7 @@ def test_a_width_that_the_heads_do_not_divide(ragged):
 
 @pytest.mark.parametrize("table", ["vectors", "ragged"])
 def test_a_width_that_uses_the_kernels_for_large_products(table, request):
-    assert_members_follow_their_twins(request.getfixturevalue(table), width=170, batch_size=32, max_epochs=1)
+    assert_members_follow_their_twins(request.getfixturevalue(table), width=256, batch_size=32, max_epochs=1)
 
 
 def test_each_single_step_when_the_batch_is_the_whole_fold(ragged):
