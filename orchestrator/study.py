@@ -4,8 +4,8 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
-from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
@@ -50,9 +50,9 @@ class Study:
     ) -> None:
         if mode not in ("max", "min"):
             raise ValueError(f"mode must be 'max' or 'min', got {mode!r}")
-        if not (isinstance(folds, Integral) and 1 <= folds <= MAX_FOLDS):
+        if not (isinstance(folds, int | np.integer) and 1 <= folds <= MAX_FOLDS):
             raise ValueError(f"folds must be a whole number from 1 to {MAX_FOLDS}, got {folds!r}")
-        if not (isinstance(seed, Integral) and seed >= 0):
+        if not (isinstance(seed, int | np.integer) and seed >= 0):
             raise ValueError(f"seed must be a whole number from 0 up, got {seed!r}")
         self.budget = budget or Budget()
         self.history = History()
@@ -127,11 +127,21 @@ class Study:
         if self._folds_left() <= 0:
             return None
         if evaluations and self._out_of_time():
-            # Past the deadline, work goes on only until there is one whole evaluation to recommend.
-            if any(each.folds_started == self.problem.folds and not each.failed for each in evaluations):
-                return None
-            return self._strategy.propose(False, min(self._folds_left(), self.problem.folds - 1))
+            return self._overtime()
         return self._strategy.propose(self._may_move(), self._folds_left())
+
+    def _overtime(self) -> NextFold | None:
+        """Past the deadline, only the first point and one leader get their missing folds."""
+        evaluations = self.history.evaluations
+        if self._points and (fold := self._strategy.next_fold(evaluations[0])):
+            return fold
+        deadline, number = self.history.memo.get("overtime", (None, None))
+        if deadline != self.budget.max_time:
+            if not (leader := next(iter(self._strategy.ranked()), None)):
+                return None
+            number = leader.number
+        fold = self._strategy.next_fold(evaluations[number])
+        return fold and replace(fold, memo={"overtime": [self.budget.max_time, number]})
 
     def _folds_left(self) -> float:
         return (self.budget.max_folds or math.inf) - self.history.folds_asked

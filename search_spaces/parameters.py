@@ -204,7 +204,7 @@ class Simplex(Parameter):
         """Euclidean projection, which lands on a face exactly; dividing by the sum would only approach one."""
         descending = -np.sort(-coordinates, axis=-1)
         shifts = (np.cumsum(descending, axis=-1) - 1) / np.arange(1, self.dimensions + 1)
-        return np.clip(coordinates - shifts.max(axis=-1, keepdims=True), 0.0, 1.0)
+        return super().project(coordinates - shifts.max(axis=-1, keepdims=True))
 
 
 def _same(first: Any, second: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from flocktune.search_spaces.parameters import Array, Parameter
+from flocktune.search_spaces.parameters import Array, Choice, Parameter, Simplex
 
 Params = dict[str, Any]
 
@@ -48,8 +48,12 @@ class Space:
             raise ValueError("nothing to search: give at least one parameter a range, choices or a simplex")
         if self.dimensions > MAX_DIMENSIONS:
             raise ValueError(f"{self.dimensions} dimensions to search; the limit is {MAX_DIMENSIONS}")
-        counts = [each.count or 0 for each in self.parameters.values() for _ in range(each.dimensions)]
+        by_coordinate = [each for each in self.parameters.values() for _ in range(each.dimensions)]
+        self.unordered = np.array([isinstance(each, Choice) for each in by_coordinate])
+        self.ranges = np.array([not isinstance(each, Choice | Simplex) for each in by_coordinate])
+        counts = [each.count or 0 for each in by_coordinate]
         self.counts = np.array(counts)  # the values along each coordinate, 0 where it is continuous
+        self._binned = (self.counts > 0) & (self.ranges | self.unordered)
         self.size = math.prod(counts) or None  # the number of distinct points, if that is finite
 
     def __repr__(self) -> str:
@@ -67,7 +71,8 @@ class Space:
     def snap(self, positions: Array) -> Array:
         """Integers and choices moved to the middle of their bins, so that equal parameters have equal positions."""
         bins = np.maximum(self.counts, 1)
-        return np.where(self.counts > 0, (np.minimum(np.floor(positions * bins), bins - 1) + 0.5) / bins, positions)
+        middles = (np.minimum(np.floor(positions * bins), bins - 1) + 0.5) / bins
+        return np.where(self._binned, middles, positions + 0.0)  # adding zero turns -0.0 into 0.0
 
     def decode(self, position: Array) -> Params:
         return {

@@ -97,8 +97,7 @@ class NextFold:
 class Strategy(ABC):
     """Proposals depend on the problem and the history alone, so a restored study goes on exactly as it would have.
 
-    What is too costly to derive again, such as fitted hyperparameters, goes in a proposal's memo, as JSON values,
-    and comes back in `history.memo`.
+    What can't be derived again goes in a proposal's memo, as JSON values, and comes back in `history.memo`.
     """
 
     def __init__(self, problem: Problem, history: History) -> None:
@@ -124,13 +123,14 @@ class Strategy(ABC):
         folds = (fold for fold in range(self.problem.folds) if not evaluation.has_started(fold))
         return next((NextFold(evaluation.number, fold) for fold in folds), None)
 
-    def first_position(self) -> Array:
+    def first_position(self, inward: float = 0.0) -> Array:
         """Where the next evaluation is if nothing pulls it: at the next given point, or else anywhere untried."""
         number = len(self.history.evaluations)
         if number < len(self.problem.starts):
             return self.problem.starts[number]
         rng = self.problem.rng(Stream.POSITION, number)
-        return self.untried.near(self.problem.space.sample(rng, 1)[0], rng)
+        position = self.problem.space.sample(rng, 1)[0]
+        return self.untried.near(position + inward * self.problem.space.ranges * (0.5 - position), rng)
 
     def first_velocity(self, position: Array) -> Array:
         """A tenth of the way to a random position, so that it keeps each simplex's sum."""

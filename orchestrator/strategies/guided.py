@@ -1,192 +1,136 @@
-"""The guided swarm: particles move one by one, and a model of the scores picks among their possible moves."""
+"""The guided swarm: particles move one by one, steered by a model of the scores, and only leaders get more folds."""
 
 import math
 from collections.abc import Iterable
-from dataclasses import replace
+from contextlib import AbstractContextManager
 from functools import cache
-from typing import Any
 
 import numpy as np
-from scipy.special import ndtr
 from threadpoolctl import ThreadpoolController
 
 from flocktune.orchestrator.history import Evaluation, History
-from flocktune.orchestrator.strategies.base import MAX_PARTICLES, MAX_SPEED, Move, NextFold, Problem, Strategy, Stream
-from flocktune.orchestrator.strategies.motion import stop_at_walls
-from flocktune.orchestrator.strategies.surrogate import Observations, Surrogate, fit
+from flocktune.orchestrator.strategies.base import MAX_PARTICLES, Move, NextFold, Problem, Strategy, Stream
+from flocktune.orchestrator.strategies.gaussian_process import Indices
+from flocktune.orchestrator.strategies.observations import Observations
+from flocktune.orchestrator.strategies.steering import Particle, draw_moves, scout, worth
+from flocktune.orchestrator.strategies.surrogate import Surrogate, SurrogateCache
 
-FIRST_FOLDS = 10
 LEAST_PARTICLES = 8
-REFIT = 1.3
-REBUILD = 1.06
-DRAWS = 96
-JITTER = 0.15
-JITTER_LOW = 0.02
-MUTATION = 0.2
-SCOUT = 6
-CAUTION = 0.5
-RACE = 0.5
-RACE_SHARE = 0.2
-ACQ = "kg"
-BETA = 0.0
-LEFT = 1.0
-CENTRE = 0.0
-SCOUT_ROUNDS = 4
-GREED = 1.0
-LOCAL = 0.0
+FIRST_FOLDS = 8  # results to wait for before the model steers
+SCOUT_EVERY = 3  # moves
+LEADERS = 8
+RACE_MARGIN = 0.5  # a leader races on while it trails by less than this many deviations
+RACE_SHARE = 0.1  # of all folds, while particles could move instead
+CAUTION = 0.1  # deviations taken off a mean in ranking it
+IMPROVEMENT = 0.1  # the least that counts for patience, in deviations of a fold's noise
+INWARD = 0.35  # how far a first position is drawn towards the middle of each range
 
 
 @cache
-def _threads() -> ThreadpoolController:
+def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
+
+
+def _one_thread() -> AbstractContextManager[object]:
+    """The matrices are too small for threads to help, and how sums round would depend on their number."""
+    limit: AbstractContextManager[object] = _thread_pools().limit(limits=1, user_api="blas")
+    return limit
 
 
 class GuidedSwarm(Strategy):
     def __init__(self, problem: Problem, history: History) -> None:
         super().__init__(problem, history)
         self._seen = Observations(problem, history)
-        self._models: list[Surrogate] = []
+        self._surrogates = SurrogateCache(self._seen)
 
     def propose(self, may_move: bool, folds_left: float = math.inf) -> Move | NextFold | None:
-        evaluations = self.history.evaluations
-        if self.problem.starts and evaluations and (fold := self.next_fold(evaluations[0])):
+        evaluations, asked = self.history.evaluations, self.history.folds_asked
+        if evaluations and self.problem.starts and (fold := self.next_fold(evaluations[0])):
             return fold
-        with _threads().limit(limits=1, user_api="blas"):
-            model = self._model()
-            proposal = self._propose(model, may_move, folds_left)
-        if proposal and model and model.plan != self.history.memo.get("model"):
-            return replace(proposal, memo={"model": model.plan})
-        return proposal
+        if evaluations and folds_left < self.problem.folds:
+            return self._spend_last_folds(folds_left)
+        with _one_thread():
+            if not may_move or (particle := self._free_particle()) is None:
+                return self._race()
+            steered = len(self.history.ended) >= FIRST_FOLDS and len(evaluations) >= len(self.problem.starts)
+            if not steered or not (model := self._surrogates.current()):
+                position = self.first_position(INWARD)
+                return Move(particle, position, self.first_velocity(position), len(evaluations) % self.problem.folds)
+            if asked - len(evaluations) < RACE_SHARE * asked and (fold := self._race()):
+                return fold
+            return self._move(model, particle)
 
     def ranked(self) -> Iterable[Evaluation]:
-        with _threads().limit(limits=1, user_api="blas"):
-            model = self._model()
-            if not model:
+        with _one_thread():
+            if not (model := self._surrogates.current()):
                 return super().ranked()
             return (self.history.evaluations[number] for number in self._order(model))
 
-    def _order(self, model: Surrogate) -> Any:
-        usable = np.flatnonzero(self._seen.usable)
-        order = usable[np.argsort(-model.means[usable], kind="stable")]
-        top = order[:32]
-        order[:32] = top[np.argsort(CAUTION * model.deviations(top) - model.means[top], kind="stable")]
+    def evaluations_since_improvement(self) -> int:
+        """Since the first evaluation that the model rates about as high as the best."""
+        with _one_thread():
+            if not (model := self._surrogates.current()):
+                return super().evaluations_since_improvement()
+        means = np.where(self._seen.usable, model.means, -np.inf)
+        first = int(np.argmax(means >= means.max() - IMPROVEMENT * model.kernel.noise))
+        return sum(bool(each.scores or each.errors) for each in self.history.evaluations[first + 1 :])
+
+    def _free_particle(self) -> int | None:
+        """The particle that has waited longest with a result. If none has, the swarm grows where it may."""
+        latest, fixed = self.history.latest, self.problem.swarm.particles
+        if len(latest) < (fixed or LEAST_PARTICLES):
+            return len(latest)
+        if waiting := [each.number for each in latest.values() if each.scores or each.errors]:
+            return self.history.evaluations[min(waiting)].particle
+        return len(latest) if len(latest) < (fixed or MAX_PARTICLES) else None
+
+    def _move(self, model: Surrogate, particle: int) -> Move:
+        seen, number = self._seen, len(self.history.evaluations)
+        rng, fold = self.problem.rng(Stream.STEP, number), number % self.problem.folds
+        means = np.where(seen.usable, model.means, -np.inf)
+        own = np.where(seen.particles == particle, means, -np.inf)
+        global_best = int(means.argmax())
+        personal_best = int(own.argmax()) if own.max() > -np.inf else global_best
+        if last := self.history.latest.get(particle):
+            position, velocity = np.array(last.position), np.array(last.velocity)
+        else:
+            velocity = self.first_velocity(position := self.first_position())
+        if number % SCOUT_EVERY == 0:
+            # Only an evaluated point can be recommended, so a particle visits the summit, unless one is there now.
+            summit = scout(model, self.problem.space, seen.positions[model.means.argmax()], rng)
+            if summit is not None and self.untried.mask(summit[None])[0]:
+                return Move(particle, summit, summit - position, fold, personal_best, global_best)
+        moving = Particle(position, velocity, seen.positions[personal_best], seen.positions[global_best])
+        positions, velocities = draw_moves(self.problem, moving, rng)
+        chosen = np.where(self.untried.mask(positions), worth(model, positions, moving.global_best), -1).argmax()
+        return Move(
+            particle, self.untried.near(positions[chosen], rng), velocities[chosen], fold, personal_best, global_best
+        )
+
+    def _order(self, model: Surrogate) -> Indices:
+        usable, estimates = np.flatnonzero(self._seen.usable), model.estimates()
+        order = usable[np.argsort(-estimates[usable], kind="stable")]
+        top = order[: 4 * LEADERS]
+        order[: len(top)] = top[np.argsort(CAUTION * model.deviations(top) - estimates[top], kind="stable")]
         return order
 
-    def _model(self) -> Surrogate | None:
-        history, seen = self.history, self._seen
-        seen.update()
-        if len(history.ended) < FIRST_FOLDS or not seen.usable.any():
+    def _race(self) -> NextFold | None:
+        """A further fold of the best evaluation that lacks one and could still turn out to be the best of all."""
+        if self.problem.folds == 1:
             return None
-        plan = history.memo.get("model")
-        counts = [len(history.evaluations), history.folds_asked, len(history.ended)]
-        if not plan or sum(counts[1:]) > REBUILD * sum(plan["counts"][1:]):
-            if self._models and self._models[-1].plan["counts"] == counts:
-                plan = self._models[-1].plan
-            else:
-                fitted = plan["fit"] if plan else None
-                if not fitted or counts[2] >= REFIT * fitted["ended"]:
-                    fitted = fit(seen, fitted)
-                plan = {"counts": counts, "fit": fitted}
-        if not self._models or self._models[-1].plan != plan:
-            self._models = [Surrogate(seen, plan)]
-        self._models[-1].update()
-        return self._models[-1]
+        if not (model := self._surrogates.current()):
+            return next((self.next_fold(leader) for leader in super().ranked()), None)
+        leaders = self._order(model)[:LEADERS]
+        prediction = model.predict(self._seen.positions[leaders])
+        doubts = np.linalg.norm(prediction.spreads - prediction.spreads[0], axis=1)
+        close = prediction.means[0] - prediction.means <= RACE_MARGIN * doubts
+        close[:2] = True  # it takes two evaluations with several folds to tell noise from the folds' offsets
+        return next(filter(None, (self.next_fold(self.history.evaluations[number]) for number in leaders[close])), None)
 
-    def _propose(self, model: Surrogate | None, may_move: bool, folds_left: float) -> Move | NextFold | None:
-        history, evaluations = self.history, self.history.evaluations
-        number = len(evaluations)
-        if not may_move or (evaluations and folds_left < self.problem.folds):
-            leader = next(iter(self.ranked()), None)
-            return self.next_fold(leader) if leader else None
-        if (
-            model
-            and number >= len(self.problem.starts)
-            and history.folds_asked - number < RACE_SHARE * history.folds_asked
-        ):
-            order = self._order(model)[:8]
-            spreads = model.spreads(order)
-            close = model.means[order[0]] - model.means[order] <= RACE * np.linalg.norm(spreads - spreads[0], axis=1)
-            for n in order[close]:
-                if not evaluations[n].pending and (fold := self.next_fold(evaluations[n])):
-                    return fold
-        idle = [each for each in history.latest.values() if not each.pending]
-        size = len(history.latest)
-        if size < (self.problem.swarm.particles or LEAST_PARTICLES) or (
-            not idle and not self.problem.swarm.particles and size < MAX_PARTICLES
-        ):
-            particle, last = size, None
-        elif idle:
-            last = min(idle, key=lambda each: each.number)
-            particle = last.particle
-        else:
+    def _spend_last_folds(self, folds_left: float) -> NextFold | None:
+        """Complete the best evaluation that the rest of the budget can, once every evaluation has had its say."""
+        if any(not self.history.evaluations[number].scores for number, _ in self.history.in_flight):
             return None
-        fold = number % self.problem.folds
-        space = self.problem.space
-        if not model or number < len(self.problem.starts):
-            position = self.first_position()
-            if CENTRE and number >= len(self.problem.starts):
-                position = np.where(
-                    self._seen.embed.unordered,
-                    position,
-                    position + CENTRE * (space.project(np.full(space.dimensions, 0.5)) - position),
-                )
-            return Move(particle, position, self.first_velocity(position), fold)
-        rng = self.problem.rng(Stream.STEP, number)
-        means = np.where(self._seen.usable, model.means, -np.inf)
-        best = int(means.argmax())
-        own = np.where(self._seen.particles == particle, means, -np.inf)
-        personal = int(own.argmax()) if np.isfinite(own).any() else best
-        positions = self._seen.positions
-        position = positions[last.number] if last else self.first_position()
-        velocity = np.array(last.velocity) if last else self.first_velocity(position)
-        unordered = self._seen.embed.unordered
-        swarm, shape = self.problem.swarm, (DRAWS, space.dimensions)
-        if SCOUT and number % SCOUT == 0:
-            peak = positions[best]
-            for radius in np.geomspace(0.1, 0.02, SCOUT_ROUNDS) * np.sqrt(5 / space.dimensions):
-                steps = radius * rng.standard_normal((24, space.dimensions))
-                tries = space.project(peak + np.vstack([steps, -steps]))
-                heights = model.mean_at(tries)
-                slope = (heights[:24] - heights[24:]) @ steps
-                line = space.project(
-                    peak
-                    + np.append(0, np.geomspace(0.002, 0.4, 15))[:, None] * slope / (np.linalg.norm(slope) + 1e-300)
-                )
-                peak = np.vstack([line, tries])[np.append(model.mean_at(line), heights).argmax()]
-            if self.untried.mask(peak[None])[0]:
-                return Move(particle, peak, np.clip(peak - position, -MAX_SPEED, MAX_SPEED), fold, personal, best)
-        velocities = (
-            swarm.inertia * velocity
-            + swarm.cognitive * rng.random(shape) * (positions[personal] - position)
-            + swarm.social * rng.random(shape) * (positions[best] - position)
-        )
-        if LOCAL:
-            velocities[: int(LOCAL * DRAWS)] = positions[best] - position
-        velocities += np.geomspace(JITTER_LOW, JITTER, DRAWS)[rng.permutation(DRAWS), None] * rng.standard_normal(shape)
-        velocities = np.clip(velocities, -MAX_SPEED, MAX_SPEED)
-        if unordered.any():
-            pick = rng.random(shape)
-            options = np.where(
-                pick < MUTATION, rng.random(shape), np.where(pick < 0.5, positions[personal], positions[best])
-            )
-            velocities = np.where(unordered, options - position, velocities)
-        candidates, velocities = stop_at_walls(space, position + velocities, velocities)
-        mean, spreads, left_out = model.predict(candidates)
-        variance = np.einsum("ij,ij->i", spreads, spreads) + LEFT * left_out + 1e-12
-        gap = mean - means[best]
-        if ACQ == "ucb":
-            worth = mean + BETA * np.sqrt(variance)
-        else:
-            apart = spreads - model.spreads(np.array([best]))
-            deviation = np.sqrt(
-                variance if ACQ == "ei" else np.einsum("ij,ij->i", apart, apart) + LEFT * left_out + 1e-12
-            )
-            z = np.maximum(GREED * gap / deviation, -30)
-            if ACQ in ("ei", "dei"):
-                worth = deviation * (z * ndtr(z) + np.exp(-0.5 * z**2) / np.sqrt(2 * np.pi))
-            else:
-                weights = np.exp(-0.5 * z**2) / deviation
-                covariances = apart @ spreads.T + np.diag(LEFT * left_out)
-                worth = weights @ covariances**2 / (variance + model.kernel.noise**2 + (BETA * gap) ** 2)
-        chosen = int(np.where(self.untried.mask(candidates), worth, -np.inf).argmax())
-        return Move(particle, self.untried.near(candidates[chosen], rng), velocities[chosen], fold, personal, best)
+        unfinished = [each for each in self.ranked() if each.folds_started < self.problem.folds]
+        within_reach = [each for each in unfinished if self.problem.folds - each.folds_started <= folds_left]
+        return self.next_fold((within_reach or unfinished)[0]) if unfinished else None

@@ -1,0 +1,92 @@
+"""Fitting the model's settings to the scores: how they are scaled, and the kernel."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import chdtri
+
+from flocktune.orchestrator.strategies.base import Stream
+from flocktune.orchestrator.strategies.gaussian_process import Evidence, Indices, Kernel, fold_terms
+from flocktune.orchestrator.strategies.observations import LARGEST_SCORE, Observations
+from flocktune.search_spaces.parameters import Array
+
+FIT_ROWS = 200
+KNEE = 0.3  # the share of scores that are compressed
+FAILURE = -2.0  # the value of a failed fold
+MISFIT = 0.2
+FEW_SCORES = 10
+
+
+@dataclass(frozen=True)
+class Scale:
+    """From scores to the model's values. Below the knee they shrink logarithmically, so divergence doesn't dominate."""
+
+    offsets: Array  # by fold
+    knee: float
+    unit: float
+
+    @classmethod
+    def of(cls, scores: Array, folds: Indices, offsets: Array, least_unit: float) -> Self:
+        levelled = scores - offsets[folds]
+        knee, top = np.quantile(levelled, [KNEE, 0.95])
+        unit = top - knee or np.abs(levelled - knee).mean() or 1.0
+        return cls(offsets, knee, max(unit, least_unit, 1 / LARGEST_SCORE))
+
+    def __call__(self, scores: Array, folds: Indices) -> Array:
+        values = (scores - self.offsets[folds] - self.knee) / self.unit
+        values = np.clip(np.where(values > 0, values, -np.log1p(np.abs(values))), -10, 1000)
+        return np.where(np.isnan(scores), FAILURE, values)
+
+
+def misfit(values: Array) -> Array:
+    """Variance added to poor values, so that the model spends itself on the good region and not on cliffs."""
+    return (MISFIT * np.minimum(values, 0)) ** 2
+
+
+@dataclass(frozen=True)
+class Calibration:
+    told: int
+    scale: Scale
+    kernel: Kernel
+
+
+def calibrate(seen: Observations, told: int) -> Calibration:
+    """From the first `told` results, of which at least one must be a score."""
+    problem, scores, (numbers, folds) = seen.problem, seen.scores[:told], seen.ended[:told].T
+    scored = ~np.isnan(scores)
+    rows = problem.rng(Stream.FIT, told).permutation(told)[:FIT_ROWS]
+    inputs, terms = seen.embed(seen.positions[numbers[rows]]), fold_terms(problem.folds)
+    offsets, noise = _rough_offsets(scores[scored], folds[scored], problem.folds), 0.0
+    kernel = Kernel.typical(problem.space.dimensions)
+    # The scale needs the offsets and the noise, which come from a fit, which needs a scale. Two rounds settle them.
+    for _ in range(2):
+        scale = Scale.of(scores[scored], folds[scored], offsets, 3 * noise)
+        values = scale(scores[rows], folds[rows])
+        evidence = Evidence(inputs, seen.embed.columns, terms[folds[rows]], values, misfit(values))
+        kernel = evidence.most_probable(kernel)
+        offsets, noise = offsets + scale.unit * terms @ evidence.fold_weights(kernel), scale.unit * kernel.noise
+    return Calibration(told, Scale(offsets, scale.knee, scale.unit), kernel)
+
+
+def most_noise(scores: Array, numbers: Indices, folds: Indices) -> float:
+    """An upper bound, at 95%, on the deviation of a fold's noise, from the evaluations that have several folds."""
+    repeated = np.bincount(numbers)[numbers] > 1
+    if not repeated.any():
+        return np.inf
+    _, groups, sizes = np.unique(numbers[repeated], return_inverse=True, return_counts=True)
+    table = np.column_stack([scores[repeated], np.eye(folds.max() + 1)[folds[repeated]]])
+    table -= np.column_stack([np.bincount(groups, column) / sizes for column in table.T])[groups]
+    offsets, _, rank, _ = np.linalg.lstsq(table[:, 1:], table[:, 0], rcond=1e-9)
+    freedom = len(table) - len(sizes) - rank
+    squares = np.sum((table[:, 0] - table[:, 1:] @ offsets) ** 2)
+    return float(np.sqrt(squares / chdtri(freedom, 0.95))) if freedom else np.inf
+
+
+def _rough_offsets(scores: Array, folds: Indices, count: int) -> Array:
+    """How much higher each fold's good scores are, held back while it has few."""
+    offsets, overall = np.zeros(count), np.quantile(scores, 0.7)
+    for fold in np.unique(folds):
+        own = scores[folds == fold]
+        offsets[fold] = (np.quantile(own, 0.7) - overall) * len(own) ** 2 / (len(own) ** 2 + FEW_SCORES**2)
+    return np.array(offsets - offsets.mean())
