@@ -29,10 +29,17 @@ def summary_of(*arguments, status=0, **options):
     return json.loads(result.stdout)
 
 
+class _Process(subprocess.Popen):
+    def __exit__(self, kind, *details):
+        if kind:
+            self.kill()  # or a failed check would wait for the whole search
+        super().__exit__(kind, *details)
+
+
 def launch(*command, **options):
     """In a session of its own, like a command at a terminal."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
-    return subprocess.Popen(list(map(str, command)), start_new_session=True, **pipes | options)
+    return _Process(list(map(str, command)), start_new_session=True, **pipes | options)
 
 
 def journal(run_dir, *kinds):

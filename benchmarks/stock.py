@@ -60,7 +60,6 @@ def params_of(space, config):
 
 def fold_function(config, dataset, device):
     if config.objective:
-        os.chdir(config.objective.directory)
         function = load_function(config.objective.function, config.objective.directory)
         return lambda params, fold: {"score": function(params, fold)}
     import torch

@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def log(event, params, fold):
-    with Path("calls.jsonl").open("a") as file:
+    with Path(__file__).with_name("calls.jsonl").open("a") as file:
         call = {"event": event, "params": params, "fold": fold, "pid": os.getpid(), "time": time.time()}
         file.write(json.dumps(call) + "\n")
 
