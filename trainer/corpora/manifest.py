@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -43,6 +43,8 @@ def read_manifest(path: Path, columns: Mapping[str, str] | None = None) -> list[
     no_speaker: DataError | None = None
     for saved in read_rows(path, list({"id": "id", **given}.values())):
         row = _under_our_names(saved, given)
+        if not row.text("id") and row.is_blank("label"):  # units or a note, not a clip
+            continue
         clip = _read_clip(row)
         if places.setdefault(clip.id, row.place) != row.place:
             raise row.error("id", f"is {clip.id!r}, as on {places[clip.id]}; each clip needs an id of its own")
@@ -77,7 +79,7 @@ def _under_our_names(row: Row, given: dict[str, str]) -> Row:
         if found:
             sources[name] = found[0]
     kept = {key: cell for key, cell in cells.items() if key != VERSION_COLUMN and key not in sources.values()}
-    return Row(row.path, row.place, kept | {name: cells[source] for name, source in sources.items()})
+    return replace(row, cells=kept | {name: cells[source] for name, source in sources.items()})
 
 
 def _read_clip(row: Row) -> Clip:
@@ -89,9 +91,9 @@ def _read_clip(row: Row) -> Clip:
         raise row.error("end", f"is {end:g}, which is not after the start, {start or 0:g}")
     clip = Clip(
         id=row.text("id"),
-        speaker=row.text("speaker") or None,
+        speaker=row.name("speaker") or None,
         # "None" can be a class: no emotion.
-        label="" if row.is_blank("label") and row.text("label").casefold() != "none" else row.text("label"),
+        label="" if row.is_blank("label") and row.text("label").casefold() != "none" else row.name("label"),
         video=_file(row, "video"),
         audio=_file(row, "audio"),
         text=row.text("text") or None,

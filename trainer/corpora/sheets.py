@@ -4,12 +4,13 @@ import csv
 import json
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import pyarrow as pa
 
@@ -22,8 +23,17 @@ _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
 _NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 _GROUPED_OR_DECIMAL = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_GROUPED_WITH_POINT = re.compile(r"[+-]?\d{1,3}(,\d{3})+\.\d+")
 
-_Records = Iterator[tuple[str, Sequence[str], Sequence[Any]]]  # each row's place, column names and values
+
+class _Record(NamedTuple):
+    place: str
+    names: Sequence[str]
+    values: Sequence[Any]
+    semicolons: bool = False
+
+
+_Records = Iterator[_Record]
 
 
 def column_key(name: str) -> str:
@@ -36,6 +46,7 @@ class Row:
     path: Path
     place: str  # "line 7"
     cells: dict[str, Any]  # by column_key
+    semicolons: bool = False  # as the delimiter, which spreadsheets use where the comma is the decimal mark
 
     def text(self, column: str) -> str:
         value = self.cells.get(column)
@@ -45,6 +56,10 @@ class Row:
             raise self.error(column, "holds a list, where one value is needed")
         return "" if value is None else str(value).strip()
 
+    def name(self, column: str) -> str:
+        """Text in which the kind and number of spaces don't count, so that one speaker doesn't become two."""
+        return " ".join(self.text(column).split())
+
     def is_blank(self, column: str) -> bool:
         """Empty, or one of the words with which programs and people mark a missing value."""
         return self.text(column).casefold() in _NO_VALUE
@@ -52,7 +67,9 @@ class Row:
     def number(self, column: str) -> float | None:
         if self.is_blank(column):
             return None
-        text = self.text(column)
+        text = unicodedata.normalize("NFKC", self.text(column))
+        if _GROUPED_WITH_POINT.fullmatch(text):
+            return float(text.replace(",", ""))
         if _GROUPED_OR_DECIMAL.fullmatch(text) and not self._has_decimal_commas():
             raise self.error(column, f"is {text!r}, which could mean two numbers; write it with a decimal point")
         try:
@@ -62,7 +79,7 @@ class Row:
 
     def _has_decimal_commas(self) -> bool:
         numbers = (cell for cell in map(str, self.cells.values()) if re.fullmatch(r"-?\d+,\d+", cell))
-        return any(not _GROUPED_OR_DECIMAL.fullmatch(cell) for cell in numbers)
+        return self.semicolons or any(not _GROUPED_OR_DECIMAL.fullmatch(cell) for cell in numbers)
 
     def error(self, column: str, cause: str) -> DataError:
         return DataError(f"{self.path}, {self.place}: column {column!r} {cause}")
@@ -78,12 +95,12 @@ def read_rows(path: Path, needed: Sequence[str]) -> Iterator[Row]:
     names_before: Sequence[str] = ()
     keys: list[str] = []
     try:
-        for count, (place, names, values) in enumerate(read(path, needed), 1):
+        for count, (place, names, values, semicolons) in enumerate(read(path, needed), 1):
             if count > MAX_ROWS:
                 raise DataError(f"{path}: has more than {MAX_ROWS:,} rows, which is the most")
             if names is not names_before:
                 names_before, keys = names, _keys(path, names, needed, place)
-            yield Row(path, place, {key: value for key, value in zip(keys, values, strict=False) if key})
+            yield Row(path, place, {key: value for key, value in zip(keys, values, strict=False) if key}, semicolons)
     except UnicodeDecodeError:
         raise DataError(f"{path}: is not UTF-8 text; save it as UTF-8 (in Excel, as CSV UTF-8)") from None
     except (OSError, pa.ArrowException) as error:
@@ -122,7 +139,7 @@ def _delimited(path: Path, needed: Sequence[str]) -> _Records:
                         f"a value that holds {delimiter!r} must be in double quotes"
                     )
                 if any(map(str.strip, cells)) and cells != names:
-                    yield f"line {line}", names, cells + [""] * (len(names) - len(cells))
+                    yield _Record(f"line {line}", names, cells + [""] * (len(names) - len(cells)), delimiter == ";")
                 line = above + reader.line_num + 1
         except csv.Error as error:
             raise DataError(f"{path}, line {line}: {error}; check the double quotes from this line on") from None
@@ -153,7 +170,7 @@ def _json_lines(path: Path, needed: Sequence[str]) -> _Records:
                 raise DataError(f"{path}, line {number}: is not one whole JSON object: {error}") from None
             if not isinstance(record, dict):
                 raise DataError(f"{path}, line {number}: must be one JSON object, with each row on its own line")
-            yield f"line {number}", list(record), list(record.values())
+            yield _Record(f"line {number}", list(record), list(record.values()))
 
 
 def _parquet(path: Path, needed: Sequence[str]) -> _Records:
@@ -162,7 +179,7 @@ def _parquet(path: Path, needed: Sequence[str]) -> _Records:
         batches = (batch.columns for batch in file.iter_batches(batch_size=256))
         rows = (row for columns in batches for row in zip(*(column.to_pylist() for column in columns), strict=True))
         for number, values in enumerate(rows):
-            yield f"row {number}", names, values
+            yield _Record(f"row {number}", names, values)
 
 
 _FORMATS: dict[str, Callable[[Path, Sequence[str]], _Records]] = {

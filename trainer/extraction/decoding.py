@@ -58,7 +58,8 @@ class PictureTrack(Track):
     def take(self, frame: Any, time: float, length: float) -> None:
         reach = time + (0 if self._time_before is None else time - self._time_before) / 2
         self._time_before = time
-        if time >= length or reach < self._tick / self._fps - 1e-6:
+        due = self._tick / self._fps
+        if max(time, due + 1e-6) >= length or reach < due - 1e-6:
             return
         self._tick = math.floor(reach * self._fps + 1e-4) + 1
         if frame.width * frame.height > _MAX_PIXELS:

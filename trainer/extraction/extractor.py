@@ -53,7 +53,7 @@ class Extractor:
         waiting: dict[str, dict[int, Any]] = defaultdict(dict)
         with torch.inference_mode():
             for index, request in enumerate(requests):
-                for name, prepared in self.inputs(request).items():
+                for name, prepared in self._inputs(request).items():
                     if isinstance(prepared, Fault) or isinstance(self._steps[name], PoseStep):
                         results[index][name] = prepared
                     else:
@@ -67,6 +67,12 @@ class Extractor:
 
     def inputs(self, request: Request) -> dict[str, Any]:
         """What each encoder is given (face crops, a waveform, a text), the pose matrix, or a Fault."""
+        import torch
+
+        with torch.inference_mode():
+            return self._inputs(request)
+
+    def _inputs(self, request: Request) -> dict[str, Any]:
         clip = request.clip
         finish: dict[str, Callable[[], Any]] = {}
         tracks: dict[tuple[Path, float, float | None], dict[str, Track]] = defaultdict(dict)

@@ -31,8 +31,8 @@ def locate(name: str, revision: str | None = None) -> tuple[Path, str]:
         return folder, folder.name
     if not (folder / "config.json").is_file():
         raise DataError(f"{name}: is not a model's folder, which has a config.json")
-    if not any(folder.glob("*.safetensors")):
-        raise DataError(f"{name}: has no .safetensors weights. Pickled ones aren't read; use save_pretrained")
+    if not any((folder / f"model.safetensors{index}").is_file() for index in ("", ".index.json")):
+        raise DataError(f"{name}: has no model.safetensors. Pickled weights aren't read; use save_pretrained")
     files = sorted(path for pattern in (*_DESCRIPTIONS, "*.safetensors") for path in folder.glob(pattern))
     found = hashlib.sha256(repr([(path.name, file_fingerprint(path)) for path in files]).encode()).hexdigest()[:40]
     if revision not in (None, found):

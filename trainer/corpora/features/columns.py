@@ -14,6 +14,8 @@ from flocktune.trainer.corpora.sheets import Row, column_key, read_rows
 from flocktune.trainer.data.columns import shorten
 from flocktune.trainer.errors import DataError
 
+_BOOKKEEPING = ("fold", "split", "target", "y", "index", "unnamed:_0")
+
 
 class SheetColumns:
     """Several columns of numbers make a vector; one column of lists is taken as it is."""
@@ -23,6 +25,8 @@ class SheetColumns:
         self._values: dict[str, NDArray[np.float64]] = {}
         columns: list[str] = []
         for row in read_rows(path, [key]):
+            if not row.text(key):
+                continue
             columns = columns or _choose_columns(row, key, selection.columns)
             if (clip_id := row.text(key)) in self._values:
                 raise row.error(key, f"is {clip_id!r} for the second time; each clip must have one row")
@@ -42,7 +46,7 @@ def _choose_columns(row: Row, key: str, patterns: str | None) -> list[str]:
     names = [name for name in row.cells if name != key]
     if patterns is None:
         # Taken for a feature, a numbered label would give the answer away.
-        if risky := [name for name in names if is_manifest_column(name) or name in ("fold", "split", "target", "y")]:
+        if risky := [name for name in names if is_manifest_column(name) or name in _BOOKKEEPING]:
             raise DataError(
                 f"{row.path}: column {risky[0]!r} doesn't look like a feature; "
                 "name those that are, as in --set NAME.columns='mfcc_*'"
@@ -63,4 +67,8 @@ def _read_values(row: Row, columns: list[str]) -> NDArray[np.float64]:
             return np.empty(0)
         return np.array(cells[0] if len(cells) == 1 and isinstance(cells[0], list) else cells, np.float64)
     except (ValueError, TypeError):  # blanks, decimal commas, or something to be named in an error
+        pass
+    try:
         return np.array([row.number(column) for column in columns], np.float64)
+    except DataError as error:
+        raise DataError(f"{error}. If it is no feature, name those that are with --set NAME.columns=") from None

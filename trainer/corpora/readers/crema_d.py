@@ -75,13 +75,15 @@ def read(root: Path, options: ReadOptions) -> Iterator[Clip | Dropped]:
 
 def _read_actors(path: Path) -> dict[str, dict[str, str]]:
     rows = read_rows(path, ["actorid", *_DEMOGRAPHICS])
-    return {row.text("actorid"): {name: row.text(name) for name in _DEMOGRAPHICS} for row in rows}
+    return {row.text("actorid").removesuffix(".0"): {name: row.name(name) for name in _DEMOGRAPHICS} for row in rows}
 
 
 def _read_votes(path: Path, column: str) -> dict[str, list[str]]:
     """The emotions that got the most votes."""
     votes = {}
     for row in read_rows(path, ["filename", column]):
+        if not row.text("filename"):
+            continue
         letters = [] if row.is_blank(column) else row.text(column).upper().split(":")
         if not set(letters) <= set(_EMOTIONS):
             raise row.error(column, f"is {row.text(column)!r}; a vote is one of {', '.join(_EMOTIONS)}")

@@ -36,7 +36,7 @@ def read(root: Path, options: ReadOptions) -> Iterator[Clip | Dropped]:
             # The table's times are the episode's, and the videos are already cut.
             yield Clip(
                 id=f"{split}_{stem}",
-                speaker=row.text("speaker") or "unknown",
+                speaker=row.name("speaker") or "unknown",
                 label=label,
                 video=videos.get((folder, stem)),
                 text=row.text("utterance") or None,

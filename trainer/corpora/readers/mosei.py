@@ -30,6 +30,7 @@ _RATER_COLUMNS = [
     f"answer.{name}" for name in ("sentiment", "happiness", "sadness", "anger", "surprise", "disgust", "fear")
 ]
 _EXPORT_COLUMNS = ["sentiment", "happy", "sad", "anger", "surprise", "disgust", "fear"]
+_TOP_OF_SCALE = 3.001
 _SAME_TIME = 0.02  # seconds
 
 
@@ -63,6 +64,8 @@ def read(root: Path, options: ReadOptions) -> Iterator[Clip | Dropped]:
         name, start, label = segment.video, max(segment.start, 0.0), _strongest(segment.scores)
         if not np.isfinite([segment.start, segment.end, *segment.scores]).all():
             yield Dropped("", "a rating or time is missing")
+        elif max(map(abs, segment.scores)) > _TOP_OF_SCALE:
+            yield Dropped("", "a rating is off the scale")
         elif label is None:
             yield Dropped("", "two emotions are equally strong")
         elif segment.end <= start:
@@ -74,7 +77,7 @@ def read(root: Path, options: ReadOptions) -> Iterator[Clip | Dropped]:
                 if abs(max(line.start, 0) - start) < _SAME_TIME and abs(line.end - segment.end) < _SAME_TIME
             )
             yield Clip(
-                id=f"{name}_{round(start * 1000)}",
+                id=f"{name}_{round(start * 1000)}_{round(segment.end * 1000)}",
                 speaker=name,  # speakers aren't named, and a video has one
                 label=label,
                 video=video.get(name),

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from transformers import AutoTokenizer
 
+from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction.encoders.loading import HiddenStates, to_features
 from flocktune.trainer.extraction.faults import Features
 from flocktune.trainer.extraction.recipe import TextStep
@@ -15,6 +16,8 @@ class Encoder:
     def __init__(self, step: TextStep, folder: Path, device: torch.device) -> None:
         self._states = HiddenStates(step, folder, device, "input_ids")
         self._tokenizer = AutoTokenizer.from_pretrained(folder, padding_side="right", trust_remote_code=False)
+        if len(self._tokenizer) <= len(self._tokenizer.all_special_tokens):  # every word would be unknown
+            raise DataError("it has no tokenizer; save one into the same folder")
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
         self._max_tokens = min(step.max_tokens, self._tokenizer.model_max_length)
 

@@ -1,0 +1,1 @@
+"""Speed and memory of feature extraction, and searches on the tables that it makes."""

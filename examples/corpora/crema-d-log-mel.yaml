@@ -1,0 +1,11 @@
+# All of CREMA-D as small spectrograms, each pooled to the mean and deviation of its bands.
+name: crema-d-log-mel
+seed: 0
+data:
+  table: crema-d-log-mel.parquet
+  modalities: [audio]
+model: {name: ecmaf, width: 64}
+training: {max_epochs: 100, patience: 10, batch_size: 32}
+search:
+  folds: 5
+  max_folds: 60

@@ -1,0 +1,13 @@
+"""Fetches the hub models that the media tests load, since the tests run offline."""
+
+from flocktune.trainer.extraction.models import locate
+
+VIT = "google/vit-base-patch16-224"
+EFFICIENTNET = "timm/efficientnet_b2.ra_in1k"
+BERT = "google-bert/bert-base-uncased"
+WAV2VEC2 = "facebook/wav2vec2-base-960h"
+DETR = "facebook/detr-resnet-50"
+
+if __name__ == "__main__":
+    for name in (VIT, EFFICIENTNET, BERT, WAV2VEC2, DETR):
+        print(name, locate(name)[1])
