@@ -198,10 +198,12 @@ class Simplex(Parameter):
         return self.project((weights - floors) / (1 - floors.sum()))
 
     def sample(self, rng: np.random.Generator, count: int) -> Array:
-        return rng.dirichlet(np.ones(self.dimensions), count)
+        return np.ones((count, 1)) if self.count else rng.dirichlet(np.ones(self.dimensions), count)
 
     def project(self, coordinates: Array) -> Array:
         """Euclidean projection, which lands on a face exactly; dividing by the sum would only approach one."""
+        if self.count:
+            return np.ones_like(coordinates)  # a lone weight, which rounding must not turn into several
         descending = -np.sort(-coordinates, axis=-1)
         shifts = (np.cumsum(descending, axis=-1) - 1) / np.arange(1, self.dimensions + 1)
         return super().project(coordinates - shifts.max(axis=-1, keepdims=True))
