@@ -1,0 +1,1 @@
+"""The strategies against their peers, on simulated problems and a simulated clock."""
