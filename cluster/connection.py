@@ -3,11 +3,11 @@
 import logging
 import os
 import socket
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from unittest.mock import patch
 
+from flocktune.cluster.janitor import watched_scratch
 from flocktune.cluster.workers import PlacementError
 
 _QUIET = {
@@ -71,12 +71,12 @@ def _embedded(workers: int | None) -> Iterator[None]:
         patch.object(Node, "start_api_server"),
         # The autoscaler's monitor, with nothing to scale.
         patch.object(Node, "start_monitor"),
-        tempfile.TemporaryDirectory(prefix="ray-", ignore_cleanup_errors=True) as scratch,
+        watched_scratch() as scratch,
     ):
         try:
             ray.init(
                 "local",
-                num_cpus=max(get_num_cpus(), workers or 0),
+                num_cpus=max(int(get_num_cpus()), workers or 1),
                 include_dashboard=False,
                 object_store_memory=_OBJECT_STORE_BYTES,
                 logging_level=logging.WARNING,

@@ -80,8 +80,8 @@ def _output_to(log: Path) -> Iterator[tuple[TextIO, TextIO]]:
 def _end_descendants() -> None:
     import psutil
 
-    descendants = psutil.Process().children(recursive=True)
-    for process in descendants:
-        with suppress(psutil.Error):
-            process.kill()
-    psutil.wait_procs(descendants, timeout=0.3)
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error, ProcessLookupError):
+            # Ray's janitor has a session of its own, and work to do once this process is gone.
+            if os.getsid(process.pid) == os.getsid(0):
+                process.kill()

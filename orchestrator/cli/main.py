@@ -7,7 +7,9 @@ from typing import Any
 
 import click
 
+from flocktune.orchestrator.cli.media_commands import COMMANDS as MEDIA_COMMANDS
 from flocktune.orchestrator.errors import InputError, SearchError
+from flocktune.trainer.errors import DataError
 
 _PATH = click.Path(path_type=Path)
 _set_option = click.option(
@@ -20,14 +22,14 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (InputError, SearchError) as error:
+        except (InputError, DataError, SearchError) as error:
             click.echo(f"flocktune: {error}", err=True)
-            sys.exit(2 if isinstance(error, InputError) else 1)
+            sys.exit(1 if isinstance(error, SearchError) else 2)
         except KeyboardInterrupt:
             sys.exit(130)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Commands, commands=MEDIA_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="flocktune")
 def main() -> None:
     """Particle swarm hyperparameter search on Ray Tune, logged to MLflow.

@@ -59,16 +59,16 @@ class SearchSettings(Section):
     inertia: float = SwarmSettings.inertia
     cognitive: float = SwarmSettings.cognitive
     social: float = SwarmSettings.social
-    folds: int = Field(5, ge=1, le=100)
+    folds: int = Field(default=5, ge=1, le=100)
     max_evaluations: Count | None = None
     max_folds: Count | None = None
     max_time: Seconds | None = None
     patience: Count | None = None
     points: list[dict[str, Any]] = []
     warm_start: Path | None = None
-    finalists: int = Field(3, ge=1, le=100)
+    finalists: int = Field(default=3, ge=1, le=100)
     max_in_flight: Annotated[Count | None, Auto] = None
-    retries: int = Field(3, ge=0, le=100)
+    retries: int = Field(default=3, ge=0, le=100)
     job_timeout: Annotated[Seconds | None, Auto] = None
     checkpoint_every: Seconds = 120.0
 
@@ -120,7 +120,7 @@ class TrackingSettings(Section):
 
 class Config(Section):
     name: str = Field(min_length=1, max_length=200)
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     data: DataSettings | None = None
     model: ModelSettings | None = None
     training: TrainingSettings | None = None

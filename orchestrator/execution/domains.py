@@ -94,14 +94,21 @@ def _by_index(options: list[Any]) -> _Translation:
     """Options may be any objects, so the study sees only their places in the list."""
     if any(isinstance(leaf, Parameter | sample.Domain) for _, leaf in _leaves(options, ())):
         raise ValueError("a choice can't hold further ranges or choices")
-    return _Translation(Choice(range(len(options))), options.__getitem__, options.index)
+
+    def index_of(option: Any) -> int:
+        if option not in options:
+            # A Tuner swaps such objects for placeholders before its searcher sees them.
+            raise ValueError(f"{option!r} is not an option; with options that are objects, give SwarmSearch the space")
+        return options.index(option)
+
+    return _Translation(Choice(range(len(options))), options.__getitem__, index_of)
 
 
 def _numeric(domain: sample.Float | sample.Integer) -> _Translation:
-    sampler, whole = domain.get_sampler(), isinstance(domain, sample.Integer)
+    sampler, whole = domain.sampler, isinstance(domain, sample.Integer)
     step = sampler.q if isinstance(sampler, sample.Quantized) else None
     if isinstance(sampler, sample.Quantized):
-        sampler = sampler.get_sampler()
+        sampler = sampler.sampler
 
     def snap(value: float) -> Any:
         value = round(value / step) * step if step else value

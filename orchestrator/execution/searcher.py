@@ -42,7 +42,13 @@ class SwarmSearch(Searcher):
     ) -> None:
         super().__init__(metric, mode)
         self._space = None if space is None else TuneSpace(space.entries if isinstance(space, Space) else space)
-        self._options: dict[str, Any] = dict(folds=folds, seed=seed, strategy=strategy, swarm=swarm, budget=budget)
+        self._options: dict[str, Any] = {
+            "folds": folds,
+            "seed": seed,
+            "strategy": strategy,
+            "swarm": swarm,
+            "budget": budget,
+        }
         self._points = points_to_evaluate or []
         self._records: list[Record] = []
         self._study: Study | None = None

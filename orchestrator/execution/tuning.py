@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 from unittest.mock import patch
 
+import ray
 from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
@@ -47,7 +48,7 @@ class _CohortScheduler(FIFOScheduler):
     """Ends a trial when its worker is due more jobs."""
 
     def __init__(self, dispatcher: Dispatcher, should_stop: Callable[[], bool]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._dispatcher = dispatcher
         self._should_stop = should_stop
         self.error: Exception | None = None  # kept from Tune, which would blame the trial or wrap it
@@ -119,7 +120,8 @@ def _fit(
     trainable = tune.with_parameters(Worker, make_runner=make_runner)
     # One more than the workers, so that those still starting never hold up one that is between trials.
     environment = {**_ENVIRONMENT, "TUNE_MAX_PENDING_TRIALS_PG": str(shape.count + 1)}
-    with patch.dict(os.environ, environment), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+    scratch = tempfile.TemporaryDirectory(dir=ray.get_runtime_context().get_temp_dir(), ignore_cleanup_errors=True)
+    with patch.dict(os.environ, environment), scratch:
         tune.Tuner(
             tune.with_resources(trainable, tune.PlacementGroupFactory([shape.resources])),
             tune_config=tune.TuneConfig(
@@ -130,7 +132,7 @@ def _fit(
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
-                storage_path=scratch,
+                storage_path=scratch.name,
                 verbose=0,
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 callbacks=[_Stop(lambda: scheduler.error is not None or should_stop())],

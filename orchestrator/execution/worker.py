@@ -1,6 +1,7 @@
 """The Tune trainable. Its thread trains on while trials come and go, so a stack refills without emptying."""
 
 import faulthandler
+import os
 import queue
 import threading
 import time
@@ -29,6 +30,8 @@ class Runner(Protocol):
 
 class Worker(tune.Trainable):
     def setup(self, config: dict[str, Any], make_runner: Callable[[], Runner]) -> None:  # type: ignore[override]
+        # Else each new trial would move the working directory from under a running job.
+        os.environ["RAY_CHDIR_TO_TRIAL_DIR"] = "0"
         self._inbox: queue.SimpleQueue[list[Assignment]] = queue.SimpleQueue()
         self._outbox: queue.SimpleQueue[list[Outcome] | BaseException] = queue.SimpleQueue()
         self._held: set[str] = set()

@@ -62,7 +62,7 @@ def build_study(config: Config, prepared: Record, **options: Any) -> Study:
 
 def _for_objective(config: Config, objective: ObjectiveSettings) -> Preparation:
     load_function(objective.function, objective.directory)
-    record = {"kind": "prepared", "space": config.space, "dataset": None, "defaults": None, "notes": []}
+    record: Record = {"kind": "prepared", "space": config.space, "dataset": None, "defaults": None, "notes": []}
     return Preparation(
         record, lambda _: partial(ObjectiveRunner, objective.function, objective.directory, objective.metric)
     )

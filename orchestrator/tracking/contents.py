@@ -78,7 +78,7 @@ def search_contents(state: SearchState, name: str) -> RunContents:
     assert state.driver and state.prepared
     ending, prepared = state.ending, state.prepared
     run = RunContents(
-        name, state.created, ending and ending["time"], _RUN_STATUS[ending["state"]] if ending else "RUNNING"
+        name, state.created, ending["time"] if ending else None, _RUN_STATUS[ending["state"]] if ending else "RUNNING"
     )
     # MLflow's params can't change, so the settings that a resume may change are tags.
     resolved = flatten({**state.config, "space": prepared["space"]})

@@ -92,7 +92,8 @@ class Mirror:
         return runs
 
     def _stored_runs(self) -> list[Run]:
-        query, found, token = f"tags.`{SEARCH_TAG}` = '{self._state.id}'", [], None
+        query, token = f"tags.`{SEARCH_TAG}` = '{self._state.id}'", None
+        found: list[Run] = []
         while True:
             page = self._client.search_runs([self._experiment], query, max_results=500, page_token=token)
             found += page

@@ -1,0 +1,46 @@
+"""Clears up after an embedded Ray, however its driver ends.
+
+The kernel kills Ray's core processes along with the driver, but the raylet's agents linger and its folder stays.
+"""
+
+import os
+import select
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import psutil
+
+
+@contextmanager
+def watched_scratch() -> Iterator[str]:
+    """A temporary folder for Ray, and a process that waits for this one to leave the block, or to die."""
+    scratch = tempfile.mkdtemp(prefix="ray-")
+    command = [sys.executable, "-P", "-m", __name__, scratch, str(os.getpid())]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True) as janitor:
+        try:
+            yield scratch
+        finally:
+            janitor.communicate(b"\n")  # not just the pipe's end, which a forked process may hold open
+
+
+def _watch(scratch: str, driver: int) -> None:
+    processes: set[psutil.Process] = set()
+    interval = 0.1
+    while not select.select([sys.stdin], [], [], interval)[0]:
+        interval = min(interval * 1.1, 30)  # the agents start with Ray, and workers end by themselves
+        with suppress(psutil.Error):
+            for child in psutil.Process(driver).children():
+                if child.name() == "raylet":
+                    processes = {each for each in processes if each.is_running()} | set(child.children(recursive=True))
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    _watch(sys.argv[1], int(sys.argv[2]))
