@@ -14,11 +14,14 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
+_LONGEST_PARENT = 22  # Ray puts sockets deep inside, and a socket's path holds about a hundred bytes
+
 
 @contextmanager
 def watched_scratch() -> Iterator[str]:
     """A temporary folder for Ray, and a process that waits for this one to leave the block, or to die."""
-    scratch = tempfile.mkdtemp(prefix="ray-")
+    parent = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
+    scratch = tempfile.mkdtemp(prefix="ray-", dir=parent if len(os.fsencode(parent)) <= _LONGEST_PARENT else "/tmp")
     command = [sys.executable, "-P", "-m", __name__, scratch, str(os.getpid())]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True) as janitor:
         try:

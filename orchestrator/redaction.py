@@ -3,8 +3,11 @@
 import os
 import re
 
-_URI_USER = re.compile(r"(?<=://)[^/\s]+(?=@)")
-_URI_PARAMETER = re.compile(r"([?&;][\w.-]{0,40}(?:password|pwd|token|secret|signature|key)=)[^&;\s'\"]+", re.I)
+# A password may hold a slash. Over HTTP a bare user name is often a token; elsewhere it is just a name.
+_URI_USER = re.compile(r"(?<=://)[^/\s:@]*:(?!\d+[/\s])\S{0,500}(?=@)|(?:(?<=http://)|(?<=https://))[^/\s]+(?=@)")
+_URI_PARAMETER = re.compile(
+    r"([?&;][\w.-]{0,40}(?:password|pwd|token|secret|signature|key|odbc_connect)=)[^&;\s'\"]+", re.I
+)
 _SECRET_NAME = re.compile(r"PASSWORD|PASSWD|TOKEN$|SECRET|_KEY$|_KEY_ID$", re.I)
 _SHORTEST_SECRET = 6  # shorter values, such as "1" or "false", would blank out ordinary text
 

@@ -72,6 +72,8 @@ def _next_steps(summary: Summary) -> list[str]:
     if mlflow["error"] or (summary["state"] == "finished" and not mlflow["up_to_date"]):
         remedy = "It catches up by itself." if summary["state"] == "running" else f"Fill it: flocktune resume {folder}"
         lines += [f"MLflow is behind: {mlflow['error'] or 'it was too slow'}", remedy]
+        if "***" in (mlflow["tracking_uri"] or ""):
+            lines.append("The URI's credentials aren't stored: give it whole in MLFLOW_TRACKING_URI.")
     if mlflow["run_id"]:
         lines.append(f"Open MLflow: flocktune ui {folder}")
     return lines

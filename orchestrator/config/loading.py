@@ -14,6 +14,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.errors import InputError
 from flocktune.orchestrator.redaction import redact
+from flocktune.orchestrator.tracking.location import anchored
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 16
@@ -105,6 +106,9 @@ def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
         section = values.get(name)
         if isinstance(section, dict) and isinstance(section.get(key), str | Path):
             section[key] = str(folder / Path(section[key]).expanduser())
+    tracking = values.get("tracking")
+    if isinstance(tracking, dict) and isinstance(tracking.get("uri"), str):
+        tracking["uri"] = anchored(tracking["uri"], folder)
 
 
 def _explain(error: ValidationError) -> str:

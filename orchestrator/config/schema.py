@@ -158,4 +158,5 @@ class Config(Section):
         builtin = {"model": self.model or ModelSettings(), "training": self.training or TrainingSettings()}
         stored = self.model_copy(update=builtin if self.data else {}).model_dump(mode="json")
         stored["tracking"]["uri"] = self.tracking.uri and redact_uris(self.tracking.uri)
+        stored["search"]["max_evaluations"] = self.search.budget().max_evaluations
         return stored

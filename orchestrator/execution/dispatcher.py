@@ -12,7 +12,7 @@ from typing import Protocol
 
 from flocktune.orchestrator.errors import SearchError
 from flocktune.orchestrator.execution.messages import Assignment, Cohort, Outcome, Report
-from flocktune.trainer.jobs import Checkpoint, Failed
+from flocktune.trainer.jobs import Checkpoint, Failed, Trained
 
 _DEATHS_BEFORE_TRAINING_ALONE = 2
 _FAILED_STARTS_PER_WORKER = 5
@@ -138,6 +138,7 @@ class Dispatcher:
         for outcome in outcomes:
             if not isinstance(outcome, Checkpoint):
                 slot.held.pop(outcome.key, None)
+            if isinstance(outcome, Trained):
                 self._slowest_step = max(self._slowest_step, now - slot.progressed_at)
         # Jobs that the worker doesn't know were left in a process that Tune has replaced.
         self._waiting.extendleft([slot.held.pop(key) for key in slot.held.keys() - report.held])

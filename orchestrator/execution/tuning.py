@@ -20,6 +20,7 @@ from flocktune.orchestrator.execution.worker import Runner, Worker
 
 _TUNER_ATTEMPTS = 4
 _ENVIRONMENT = {
+    "RAY_AIR_NEW_OUTPUT": "0",  # the newer output prints a banner even when told to be silent
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),  # the journal does what Tune's snapshots would
@@ -55,6 +56,12 @@ class _CohortScheduler(FIFOScheduler):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FIFOScheduler, ()
+
+    def on_trial_complete(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> None:
+        """Forget the trials that have ended. Tune would keep them all, and scan them for each new one."""
+        tune_controller._trials[:] = [each for each in tune_controller._trials if not each.is_finished()]
+        tune_controller._stopped_trials.clear()
+        tune_controller._trials_to_cache.clear()
 
     def choose_trial_to_run(self, tune_controller: Any) -> None:
         """Naming a trial would hand a worker between two trials to one that is waiting for its own to start."""
@@ -94,20 +101,23 @@ def run_on_tune(
     dispatcher: Dispatcher, make_runner: Callable[[], Runner], shape: WorkerShape, should_stop: Callable[[], bool]
 ) -> None:
     """Returns once `should_stop` holds."""
-    for _ in range(_TUNER_ATTEMPTS):
-        scheduler = _CohortScheduler(dispatcher, should_stop)
+    fruitless_attempts = 0
+    while True:
+        scheduler, worked_before = _CohortScheduler(dispatcher, should_stop), dispatcher.busy_seconds
         try:
             _fit(dispatcher, scheduler, make_runner, shape, should_stop)
-        except _Stopped:
+        except Exception as error:
             if scheduler.error:
                 raise scheduler.error from None
-            return
-        except Exception as error:
+            if should_stop():
+                return
+            fruitless_attempts = 0 if dispatcher.busy_seconds > worked_before else fruitless_attempts + 1
+            # Without a Ray, Tune would start one of its own, open to the network.
+            if fruitless_attempts == _TUNER_ATTEMPTS or not ray.is_initialized():
+                raise SearchError(f"Ray Tune keeps failing: {error!r}") from error
             # Tune's controller doesn't survive every moment at which an actor can die.
             logger.exception("Tune failed; starting it again")
-            cause = error
             dispatcher.recall_all()
-    raise SearchError(f"Ray Tune keeps failing: {cause!r}")
 
 
 def _fit(

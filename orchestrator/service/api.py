@@ -6,11 +6,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from flocktune.orchestrator.service.driver import Driver
+from flocktune.orchestrator.service.driver import GRACE_SECONDS, Driver
 from flocktune.orchestrator.service.progress import Progress
 from flocktune.orchestrator.storage.summary import Summary
-
-_GRACE_SECONDS = 30
 
 
 def run_search(
@@ -36,7 +34,7 @@ def _run(driver: Driver, on_progress: Callable[[Progress], None]) -> Summary:
     """Ctrl-C ends the search in good order, and is then raised as usual."""
     if threading.current_thread() is not threading.main_thread():
         return driver.run(on_progress)
-    previous = signal.signal(signal.SIGINT, lambda *_: driver.interrupt(_GRACE_SECONDS))
+    previous = signal.signal(signal.SIGINT, lambda *_: driver.interrupt(GRACE_SECONDS))
     try:
         summary = driver.run(on_progress)
     finally:

@@ -31,6 +31,7 @@ from flocktune.orchestrator.tracking.location import tracking_uri
 from flocktune.orchestrator.tracking.process import MirrorProcess
 
 _PACKAGES = ("flocktune", "ray", "mlflow", "torch", "numpy", "scipy", "scikit-learn", "pyarrow")
+GRACE_SECONDS = 30.0  # to stop in, when no signal sets a shorter time
 _TICK = 0.1
 _SETTLING_SECONDS = 0.7  # after an interruption, for the scores in hand to reach the journal
 _IN_FLIGHT_SHARE = 0.1  # of the budget; more jobs in flight train faster, and each teaches the swarm less
@@ -46,9 +47,9 @@ class Driver:
         self.folder, self._source, self._is_new = folder, source, False
         self._state, self._records = folder.read()
         self._config = config = configure(self._state.config)
-        changed = allowed_changes(self._state.config, config.stored())
+        changed = allowed_changes(Config.from_stored(self._state.config).stored(), config.stored())
         self._has_work = not self._state.finished or any(key.startswith(("search.", "data.")) for key in changed)
-        self._tracking_uri = tracking_uri(config.tracking.uri, folder.path.parent)
+        self._tracking_uri = tracking_uri(config.tracking.uri, folder)
         self._meter = ProgressMeter(self._state, config.search.budget())
         self._ledger: Ledger | None = None
         self._dispatcher: Dispatcher | None = None
@@ -65,7 +66,7 @@ class Driver:
         folder = RunFolder(
             run_dir or Path("runs") / f"{config_path.stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
         )
-        tracking_uri(config.tracking.uri, folder.path.parent)
+        tracking_uri(config.tracking.uri, folder)
         folder.create(config.stored())
         driver = cls(folder, str(config_path), lambda _: config)
         driver._is_new = True
@@ -87,24 +88,33 @@ class Driver:
         self._deadline = min(self._deadline, time.monotonic() + grace)
 
     def run(self, on_progress: Callable[[Progress], None]) -> Summary:
+        self.thread.start()
         try:
-            self.thread.start()
             while not self._settled.wait(_TICK) and not self._interrupted():
                 self._show(on_progress)
             self._settled.wait(_SETTLING_SECONDS)
-            if self._ledger is None and self._error:
-                if self._is_new and isinstance(self._error, InputError):
-                    self.folder.discard()
-                raise self._error
+            self._show(on_progress, "updating MLflow")
+        except BaseException:
+            self.interrupt(GRACE_SECONDS)
+            self._settled.wait(_SETTLING_SECONDS)
+            raise
+        finally:
+            self._close()
+        if self._error and (self._ledger is None or isinstance(self._error, InputError)):
+            raise self._error
+        summary = summarize(self.folder, self._state, running=False)
+        # Stopped before the journal heard of this driver, so it still holds the last one's ending.
+        return summary | {"state": "interrupted", "message": None} if self._has_work and not self._ledger else summary
+
+    def _close(self) -> None:
+        try:
             self._end()
             if self._mirror:
-                self._show(on_progress, "updating MLflow")
                 self._mirror.finish(lambda: self._deadline, patient=not self._has_work)
             while self.thread.is_alive() and time.monotonic() < self._deadline:
                 self.thread.join(_TICK)
-            if isinstance(self._error, InputError):
-                raise self._error
-            return summarize(self.folder, self._state, running=False)
+            if self._is_new and self._ledger is None and isinstance(self._error, InputError):
+                self.folder.discard()
         finally:
             self.folder.unlock()
 

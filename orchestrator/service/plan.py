@@ -25,7 +25,6 @@ class SearchPlan:
         self._finishing = Finishing(ledger, study)
         self._open: dict[str, Job] = {}
         self._first_evaluation = len(study.history.evaluations)
-        self._any_score = any(each.scores for each in study.history.evaluations)
         self._ranked_at, self._ranked_folds = 0.0, 0
 
     @property
@@ -86,11 +85,12 @@ class SearchPlan:
                 self._study.fail(job, outcome.error)
             else:
                 self._study.tell(job, outcome.metrics[self._metric], outcome.metrics)
-                self._any_score = True
 
     def _give_up_if_nothing_works(self) -> None:
-        first = self._study.history.evaluations[self._first_evaluation :][:_FAILURES_BEFORE_GIVING_UP]
-        if not self._any_score and sum(each.failed for each in first) == _FAILURES_BEFORE_GIVING_UP:
+        evaluations, folds = self._study.history.evaluations, self._study.problem.folds
+        first = evaluations[self._first_evaluation : self._first_evaluation + _FAILURES_BEFORE_GIVING_UP]
+        all_failed = sum(each.failed for each in first) == _FAILURES_BEFORE_GIVING_UP
+        if all_failed and not any(len(each.scores) == folds for each in evaluations):
             cause = next(iter(first[0].errors.values()))
             raise SearchError(f"the first {len(first)} evaluations all failed, the first with:\n{cause}")
 

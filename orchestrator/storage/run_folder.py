@@ -81,7 +81,10 @@ class RunFolder:
 
     def lock(self) -> None:
         """Become the folder's one driver. The kernel frees the lock when the process ends, however it ends."""
-        file = self._lock_path.open("ab")
+        try:
+            file = self._lock_path.open("ab")
+        except OSError as error:
+            raise InputError(f"{self._lock_path}: {error.strerror}") from None
         deadline = time.monotonic() + _LOCK_PATIENCE
         while not _try_lock(file, fcntl.LOCK_EX):
             if time.monotonic() > deadline:

@@ -19,7 +19,8 @@ def search_status(run_dir: str | Path) -> Summary:
 
 
 def summarize(folder: RunFolder, state: SearchState, running: bool) -> Summary:
-    ending = state.ending or {}
+    # A driver that is still checking its inputs hasn't yet replaced the last one's ending.
+    ending = (state.ending if state.finished or not running else None) or {}
     evaluated = [each for each in state.history.evaluations if each.scores or each.errors]
     progress = Counter(map(state.progress_of, evaluated))
     return {

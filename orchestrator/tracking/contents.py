@@ -5,7 +5,7 @@ import re
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from statistics import fmean
+from statistics import mean
 from typing import Any
 
 from flocktune.orchestrator.config.changes import RESUMABLE_KEYS, flatten
@@ -67,7 +67,7 @@ def evaluation_contents(state: SearchState, evaluation: Evaluation, parent_id: s
     if progress == "complete":
         folds = list(evaluation.metrics.values())
         shared = [name for name in folds[0] if all(name in each for each in folds)]
-        run.add_metrics("", {name: fmean(each[name] for each in folds) for name in shared}, ended)
+        run.add_metrics("", {name: mean(each[name] for each in folds) for name in shared}, ended)
     if confirmed := state.confirmations.get(number):
         last = max(each["time"] for each in confirmed.values())
         run.add_metrics("", {"confirmed_score": state.confirmed_score(number)}, last)

@@ -13,17 +13,17 @@ from flocktune.orchestrator.tracking.status import write_tracking_status
 
 _INTERVAL, _LONGEST_BACKOFF = 2.0, 15.0
 _FINAL_ATTEMPTS = 3
-_STDIN, _STDOUT = 0, 1
+_STDIN, _STDOUT, _STDERR = 0, 1, 2
 
 
-def follow(folder: RunFolder, closing: threading.Event) -> None:
+def follow(folder: RunFolder, closing: threading.Event, ticks: int) -> None:
     # Imported after the watch on the driver has begun, as it takes seconds.
     from flocktune.orchestrator.tracking.mirror import Mirror
 
     state, journal = SearchState(**folder.read_header()), JournalReader(folder.journal)
     # One byte for each run written tells a closing driver that waiting pays.
     mirror = Mirror(
-        os.environ["MLFLOW_TRACKING_URI"], state, folder, lambda: closing.is_set() and os.write(_STDOUT, b".")
+        os.environ["MLFLOW_TRACKING_URI"], state, folder, lambda: closing.is_set() and os.write(ticks, b".")
     )
     wait, final_attempts = _INTERVAL, 0
     while final_attempts < _FINAL_ATTEMPTS:
@@ -55,5 +55,7 @@ def _watch_driver(closing: threading.Event) -> None:
 if __name__ == "__main__":
     driver_is_closing = threading.Event()
     threading.Thread(target=_watch_driver, args=(driver_is_closing,), daemon=True).start()
-    follow(RunFolder(Path(sys.argv[1])), driver_is_closing)
+    to_driver = os.dup(_STDOUT)
+    os.dup2(_STDERR, _STDOUT)  # what MLflow prints would fill that pipe, which is read only at the end
+    follow(RunFolder(Path(sys.argv[1])), driver_is_closing, to_driver)
     os._exit(0)  # unloading MLflow would keep the driver waiting

@@ -14,30 +14,39 @@ _STORE_NAME = "mlflow.db"
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "1"}
 
 
-def tracking_uri(configured: str | None, runs_folder: Path) -> str:
-    """The config's URI, else MLFLOW_TRACKING_URI, else one SQLite store for all the runs in a folder."""
+def tracking_uri(configured: str | None, folder: RunFolder) -> str:
+    """The config's URI, else MLFLOW_TRACKING_URI, else the one last used, else a store shared with sibling runs."""
     from_environment = os.environ.get("MLFLOW_TRACKING_URI")
-    uri = configured or from_environment or sqlite_uri(runs_folder / _STORE_NAME)
+    status = read_tracking_status(folder.tracking_status)
+    # The default store is found from the folder each time, since the folder may have moved.
+    last_used = None if status["default_store"] else status["tracking_uri"]
+    uri = configured or from_environment or last_used or default_uri(folder.path.parent)
     # A run folder keeps its URI without the credentials, so on a resume they must be given again.
     if from_environment and redact_uris(from_environment) == uri:
         uri = from_environment
     if uri.startswith("file:") or (":" not in uri and uri != "databricks"):
         field = "tracking.uri" if configured else "MLFLOW_TRACKING_URI"
         raise InputError(f"{field}: {uri} is a folder, which MLflow no longer logs to; use sqlite:///FILE or a server")
-    return uri
+    return anchored(uri, Path.cwd())
+
+
+def default_uri(runs_folder: Path) -> str:
+    return sqlite_uri(runs_folder / _STORE_NAME)
+
+
+def anchored(uri: str, folder: Path) -> str:
+    """The same URI, with a relative SQLite path made to start at `folder`."""
+    relative = uri.startswith(_SQLITE) and not uri.startswith(f"{_SQLITE}/")
+    return f"{sqlite_uri(folder)}/{uri.removeprefix(_SQLITE)}" if relative else uri
 
 
 def store_of(path: Path) -> str:
-    """The store that a run folder, or a folder of run folders, has logged to."""
+    """The store that a run folder, or a folder of run folders, logs to."""
     folder = RunFolder(path)
     if folder.header.exists():
-        configured = folder.read()[0].config["tracking"]["uri"]
-        last_used = read_tracking_status(folder.tracking_status)["tracking_uri"]
-        # The default store may have moved along with the folder.
-        moved = last_used and (store := sqlite_path(last_used)) and not store.exists()
-        uri = tracking_uri(configured or (None if moved else last_used), folder.path.parent)
+        uri = tracking_uri(folder.read()[0].config["tracking"]["uri"], folder)
     else:
-        uri = tracking_uri(None, folder.path)
+        uri = os.environ.get("MLFLOW_TRACKING_URI") or default_uri(folder.path)
     if (store := sqlite_path(uri)) and not store.exists():
         raise InputError(f"{store}: no MLflow store there; name a run folder, or fill one with `flocktune resume`")
     return uri

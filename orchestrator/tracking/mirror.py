@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.exceptions import MlflowException
 
 from flocktune.orchestrator.history import Record
 from flocktune.orchestrator.storage.run_folder import RunFolder
@@ -66,12 +67,20 @@ class Mirror:
         self._write(runs, None, search_contents(self._state, self._folder.path.name))
         parent = runs[None].id
         write_tracking_status(self._folder.tracking_status, experiment_id=self._experiment, run_id=parent)
+        refusal = None
         for number in sorted(self._changed):
             evaluation = self._state.history.evaluations[number]
             # Waiting for the folds in flight saves a request for each.
             if final or not evaluation.pending:
-                self._write(runs, number, evaluation_contents(self._state, evaluation, parent))
-                self._changed.discard(number)
+                try:
+                    self._write(runs, number, evaluation_contents(self._state, evaluation, parent))
+                    self._changed.discard(number)
+                except MlflowException as error:
+                    if error.error_code != "INVALID_PARAMETER_VALUE":
+                        raise
+                    refusal = error  # of this run alone, which must not hold up the rest
+        if refusal:
+            raise refusal
 
     def _take_stock(self) -> dict[int | None, _StoredRun]:
         """Find this search's runs again, since MLflow lets no client choose a run's id."""

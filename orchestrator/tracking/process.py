@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from flocktune.orchestrator.redaction import redact_uris
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.orchestrator.tracking.location import NO_TELEMETRY
+from flocktune.orchestrator.tracking.location import NO_TELEMETRY, default_uri
 from flocktune.orchestrator.tracking.status import read_tracking_status, write_tracking_status
 
 _PATIENCE = 45.0  # seconds that a closing search waits for MLflow
@@ -25,6 +25,7 @@ _SETTINGS = {
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
     "MLFLOW_ENABLE_ASYNC_LOGGING": "false",
     "MLFLOW_TRUNCATE_LONG_VALUES": "true",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "OMP_NUM_THREADS": "1",
 }
 
@@ -34,12 +35,13 @@ class MirrorProcess:
         self._status_path = folder.tracking_status
         moved = read_tracking_status(self._status_path)["tracking_uri"] != redact_uris(uri)
         ids = {"run_id": None, "experiment_id": None} if moved else {}
-        write_tracking_status(self._status_path, tracking_uri=redact_uris(uri), up_to_date=False, error=None, **ids)
+        store = {"tracking_uri": redact_uris(uri), "default_store": uri == default_uri(folder.path.parent)}
+        write_tracking_status(self._status_path, up_to_date=False, error=None, **store, **ids)
         with folder.log.open("ab") as log:
             self._process = subprocess.Popen(
                 # -P: a user's own mlflow.py or random.py in the working directory must not be imported.
                 [sys.executable, "-P", "-m", "flocktune.orchestrator.tracking.follower", str(folder.path)],
-                env={**os.environ, **_SETTINGS, "MLFLOW_TRACKING_URI": uri},
+                env={**os.environ, **_SETTINGS, "MLFLOW_TRACKING_URI": uri.replace("://***@", "://")},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -7,7 +7,14 @@ from typing import Any
 
 from flocktune.orchestrator.storage.durable import write_durably
 
-_UNKNOWN = {"tracking_uri": None, "experiment_id": None, "run_id": None, "up_to_date": False, "error": None}
+_UNKNOWN = {
+    "tracking_uri": None,
+    "default_store": True,
+    "experiment_id": None,
+    "run_id": None,
+    "up_to_date": False,
+    "error": None,
+}
 
 
 def read_tracking_status(path: Path) -> dict[str, Any]:

@@ -100,3 +100,10 @@ def test_workers_that_never_start_end_the_search():
         for _ in range(5):
             dispatcher.open_trial("a")
             dispatcher.lose("a", "no module")
+
+
+def test_a_quick_failure_does_not_shorten_the_timeout():
+    dispatcher = Dispatcher(Jobs(9), Limits(1))
+    Worker(dispatcher, "a", 1).report()
+    assert dispatcher.receive("a", Report([Failed("0", "at once")], set(), 1, 0, 0))
+    assert dispatcher.open_trial("a").timeout == 24 * 3600

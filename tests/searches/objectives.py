@@ -43,6 +43,7 @@ def faulty(params, fold):
     return {
         "nan": math.nan,
         "nothing": None,
+        "penalty": -sys.float_info.max,
         "wrong key": {"accuracy": 1.0},
         "odd": {
             "score": np.float32(0.25),
@@ -63,7 +64,7 @@ def faulty(params, fold):
 
 def broken(params, fold):
     log()
-    raise KeyError("learning_rat")
+    return params["learning_rat"] if fold else 1.0
 
 
 def placement(params, fold):

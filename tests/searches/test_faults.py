@@ -19,7 +19,7 @@ FAILURES = {
 
 
 def test_each_fault_fails_its_evaluation_alone(tmp_path):
-    space = {"fault": {"choice": [*FAILURES, "dies once", "odd", "=none"]}}
+    space = {"fault": {"choice": [*FAILURES, "dies once", "odd", "penalty", "=none"]}}
     config = objective_project(tmp_path, "faulty", space, folds=1, retries=1, job_timeout=5, max_evaluations=100)
     meddling = {
         "MLFLOW_RUN_ID": "0" * 32,
@@ -31,7 +31,7 @@ def test_each_fault_fails_its_evaluation_alone(tmp_path):
         "SERVICE_TOKEN": "s3cret-t0ken",
     }
     summary = summary_of("search", config, "--run-dir", tmp_path / "run", env=os.environ | meddling)
-    assert (summary["evaluations"], summary["failed_evaluations"], summary["best"]["score"]) == (10, 7, 0.5)
+    assert (summary["evaluations"], summary["failed_evaluations"], summary["best"]["score"]) == (11, 7, 0.5)
     runs = {run.data.params["fault"]: run for run in mirrored(summary)[1].values()}
     for fault, run in runs.items():
         assert run.info.status == ("FAILED" if fault in FAILURES else "FINISHED")
@@ -57,7 +57,7 @@ def test_each_fault_fails_its_evaluation_alone(tmp_path):
 
 
 def test_a_search_whose_first_evaluations_all_fail_stops_with_the_cause(tmp_path):
-    config = objective_project(tmp_path, "broken", max_evaluations=500)
+    config = objective_project(tmp_path, "broken", strategy="random", folds=2, max_evaluations=500)
     result = flocktune("search", config, "--run-dir", tmp_path / "run")
     assert result.returncode == 1
     assert "KeyError: 'learning_rat'" in result.stderr
@@ -65,7 +65,7 @@ def test_a_search_whose_first_evaluations_all_fail_stops_with_the_cause(tmp_path
     assert summary_of("status", tmp_path / "run")["state"] == "failed"
 
     source = tmp_path / "objectives.py"
-    source.write_text(source.read_text().replace('raise KeyError("learning_rat")', "return params['rate']"))
+    source.write_text(source.read_text().replace("learning_rat", "rate"))
     assert summary_of("resume", tmp_path / "run", "--set", "search.max_evaluations=25")["state"] == "finished"
 
 
