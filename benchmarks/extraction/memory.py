@@ -40,7 +40,7 @@ def peak_megabytes(clips: int, folder: Path) -> dict[str, int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--clips", type=int, default=16)
+    parser.add_argument("--clips", type=int, default=10)
     clips = parser.parse_args().clips
     for count in (clips, 10 * clips):
         with tempfile.TemporaryDirectory() as folder:

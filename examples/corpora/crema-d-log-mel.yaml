@@ -5,7 +5,7 @@ data:
   table: crema-d-log-mel.parquet
   modalities: [audio]
 model: {name: ecmaf, width: 64}
-training: {max_epochs: 100, patience: 10, batch_size: 32}
+training: {max_epochs: 30, patience: 5, batch_size: 128}
 search:
   folds: 5
-  max_folds: 60
+  max_folds: 30

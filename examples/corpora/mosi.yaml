@@ -8,4 +8,4 @@ model: {name: ecmaf, width: 64}
 training: {max_epochs: 100, patience: 10, batch_size: 32}
 search:
   folds: 5
-  max_folds: 100
+  max_folds: 50

@@ -52,7 +52,8 @@ def test_a_stopped_extraction_goes_on(tmp_path, number, status):
     rows = "".join(f"{n},sad,long.wav,{n / 10},{n / 10 + 20}\n" for n in range(240))
     touch(tmp_path, "clips.csv", text=f"id,label,audio,start,end\n{rows}")
     command = ["extract", "clips.csv", "--preset=ecmaf", "--workers=1", "--cache=cache", "--out=table.parquet"]
-    run = launch(FLOCKTUNE, *command, cwd=tmp_path)
+    # A shell starts its background jobs, and so perhaps these tests, with Ctrl-C ignored.
+    run = launch(FLOCKTUNE, *command, cwd=tmp_path, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     wait_until(lambda: any(tmp_path.rglob("*.npy")))
     started = descendants(run)
     try:
