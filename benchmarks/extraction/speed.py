@@ -52,11 +52,12 @@ def methods_for(preset: str, fps: float) -> dict[str, Callable[[Path], NDArray[n
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--efficientnet-fps", type=float, default=25)
     parser.add_argument("--vit-fps", type=float, default=10, help="below the preset's 25, to keep the run short")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     print(f"{'preset':13}{'video':18}{'method':21}{'frames':>7}{'clips/s':>9}{'speed-up':>9}{'cosine':>8}")
-    for preset, fps in (("branchformer", 25), ("ecmaf", arguments.vit_fps)):
+    for preset, fps in (("branchformer", arguments.efficientnet_fps), ("ecmaf", arguments.vit_fps)):
         methods = methods_for(preset, fps)
         totals: dict[str, float] = defaultdict(float)
         for corpus, video in VIDEOS.items():

@@ -5,7 +5,8 @@ data:
   table: mosi.parquet
   modalities: [visual, audio, text]
 model: {name: ecmaf, width: 64}
-training: {max_epochs: 100, patience: 10, batch_size: 32}
+training: {max_epochs: 40, patience: 5, batch_size: 32}
 search:
   folds: 5
-  max_folds: 50
+  max_folds: 30
+  finalists: 1
