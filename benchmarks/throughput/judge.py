@@ -17,12 +17,14 @@ class Judge:
 
     def __call__(self, params):
         if repr(params) not in self.known:
-            for fold, seed in self.jobs:
-                self.runner.add(Assignment(str(seed), params, fold, seed))
-            ended = []
-            while self.runner.held:
-                ended += [each for each in self.runner.advance() if not isinstance(each, Checkpoint)]
-            self.known[repr(params)] = fmean(
-                each.metrics["score"] if isinstance(each, Trained) else 0 for each in ended
-            )
+            self.known[repr(params)] = fmean(each["score"] for each in self.train(params, self.jobs))
         return self.known[repr(params)]
+
+    def train(self, params, jobs):
+        """The metrics of each (fold, seed), in no order. A training that diverges scores 0."""
+        for fold, seed in jobs:
+            self.runner.add(Assignment(str(seed), params, fold, seed))
+        ended = []
+        while self.runner.held:
+            ended += [each for each in self.runner.advance() if not isinstance(each, Checkpoint)]
+        return [each.metrics if isinstance(each, Trained) else {"score": 0.0, "epochs": 1} for each in ended]
