@@ -79,3 +79,7 @@ def test_a_cut_of_a_real_video_is_that_part_of_the_whole(made, name):
     lag = correlate(whole["audio"], part["audio"], "valid").argmax()
     assert abs(lag - 16_000) < 0.06 * 16_000  # a track may start a frame or two after its file
     assert len(part["audio"]) == 9600
+
+
+def test_a_cut_whose_lead_in_is_before_the_first_key_frame(made):
+    assert len(inputs(made, "audio", Clip(video=crema(), start=0.51, end=1.01))) == 8000

@@ -125,7 +125,7 @@ def _feed(container: Any, start: float, end: float | None, tracks: list[Track]) 
     readers = _choose_streams(container, tracks)
     if not readers:
         return
-    if start > _LEAD_IN:
+    if start >= 2 * _LEAD_IN:  # FLV fails on a seek to before its first key frame, which comes a little after 0
         container.seek(round((origin + start - _LEAD_IN) * av.time_base))
 
     length = math.inf if end is None else end - start
