@@ -22,12 +22,14 @@ def score_probabilities(
     seen = actual + predicted > 0
     f1 = 2 * right / np.maximum(actual + predicted, 1)
     accuracy, macro_f1 = right.sum() / len(labels), f1[seen].mean()
+    precision, recall = ((right / np.maximum(counts, 1))[seen].mean() for counts in (predicted, actual))
     metrics = {
         "score": accuracy_weight * accuracy + (1 - accuracy_weight) * macro_f1,  # J, Eq. 21
         "accuracy": accuracy,
-        "precision": (right / np.maximum(predicted, 1))[seen].mean(),
-        "recall": (right / np.maximum(actual, 1))[seen].mean(),
+        "precision": precision,
+        "recall": recall,
         "macro_f1": macro_f1,
+        "harmonic_macro_f1": 2 * precision * recall / (precision + recall or 1),  # the second paper's Eq. 4
         "micro_f1": accuracy,  # the same thing when each row has one class
         "weighted_f1": f1 @ actual / len(labels),
     }

@@ -1,3 +1,5 @@
+import statistics
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -23,6 +25,7 @@ def test_every_metric_is_scikit_learns(rows, classes, weight, seed):
     expected["accuracy"] = reference.accuracy_score(labels, predicted)
     expected["precision"] = reference.precision_score(labels, predicted, average="macro", zero_division=0)
     expected["recall"] = reference.recall_score(labels, predicted, average="macro", zero_division=0)
+    expected["harmonic_macro_f1"] = statistics.harmonic_mean([expected["precision"], expected["recall"]])
     expected["score"] = weight * expected["accuracy"] + (1 - weight) * expected["macro_f1"]
     if len(set(labels)) == classes:
         scores = probabilities[:, 1] if classes == 2 else probabilities

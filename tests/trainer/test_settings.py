@@ -7,7 +7,12 @@ from flocktune.trainer.settings import DataSettings, ModelSettings, TrainingSett
 
 OUT_OF_RANGE = {
     ModelSettings: {
-        "name": ["bert"],
+        "name": ["gpt", "model.py", "two words:Model"],
+        "depth": [0, 1.5],
+        "shared_depth": [0],
+        "attention": ["no"],
+        "reconstruction_weight": [-1.0],
+        "audio_encoder": ["cnn"],
         "width": [0, 10**6, 6.5],
         "heads": [0],
         "dropout": [-0.1, 1.0, math.nan],
@@ -21,8 +26,13 @@ OUT_OF_RANGE = {
         "patience": [0],
         "accuracy_weight": [1.5],
         "precision": ["half"],
+        "optimizer": ["sgd"],
+        "beta1": [1.0],
     },
-    partial(DataSettings, "table.parquet"): {"modalities": [(), ("a", "a")]},
+    partial(DataSettings, "table.parquet"): {
+        "modalities": [(), ("a", "a")],
+        "parts": [(0.7, 0.2, 0.2), (0.8, 0.0, 0.2), (0.5, 0.5), (0.5, 0.5, math.nan)],
+    },
 }
 
 

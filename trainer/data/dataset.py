@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -97,7 +98,7 @@ def prepare_dataset(settings: DataSettings, folds: int, seed: int, splitter: Spl
         labels = read_categories(path, file, settings.label)
         groups = None if group is None else read_categories(path, file, group)
         parts = None if settings.split is None else read_categories(path, file, settings.split)
-    split = (splitter or split_table)(path, labels, groups, parts, folds, seed)
+    split = (splitter or partial(split_table, shares=settings.parts))(path, labels, groups, parts, folds, seed)
     fingerprint = file_fingerprint(path)
     table = open_table(path, fingerprint, columns)
     for modality in table:

@@ -5,9 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from flocktune.trainer.data.columns import Categories, plain, shorten
-from flocktune.trainer.data.splits import Split, fold_parts, split_folds, split_parts
+from flocktune.trainer.data.splits import Shares, Split, fold_parts, split_folds, split_parts
 from flocktune.trainer.data.table import Rows
 from flocktune.trainer.errors import DataError
+from flocktune.trainer.settings import DEFAULT_PARTS
 
 MAX_CLASSES = 1000
 MAX_FOLDS = 100
@@ -17,7 +18,13 @@ _PART_SPELLINGS = {"train": 0, "training": 0, "validation": 1, "valid": 1, "val"
 
 
 def split_table(
-    path: Path, labels: Categories, groups: Categories | None, parts: Categories | None, folds: int, seed: int
+    path: Path,
+    labels: Categories,
+    groups: Categories | None,
+    parts: Categories | None,
+    folds: int,
+    seed: int,
+    shares: Shares = DEFAULT_PARTS,
 ) -> Split:
     if not 1 <= folds <= MAX_FOLDS:
         raise DataError(f"{path}: can't be split into {folds} folds; the number must be from 1 to {MAX_FOLDS}")
@@ -32,7 +39,7 @@ def split_table(
     if parts is None:
         everything = np.arange(len(labels.codes))
         _check_enough(path, labels, groups, everything, needed + 2, f"; {purpose}, a validation and a test part")
-        train, validation, test = split_parts(labels.codes, group_codes, needed, seed)
+        train, validation, test = split_parts(labels.codes, group_codes, needed, seed, shares)
     else:
         train, validation, test = _given_parts(path, parts, groups)
     _check_enough(path, labels, groups, train, needed, f" in the training part; {purpose}")

@@ -1,15 +1,19 @@
-"""The paper's protocol: 70/10/20, then folds inside the 70%, all stratified by class and disjoint by group."""
+"""Three parts, 70/10/20 by default, then folds inside the first, all stratified by class and disjoint by group."""
 
 import hashlib
 import itertools
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from flocktune.trainer.data.table import Rows
+from flocktune.trainer.settings import DEFAULT_PARTS, SMALLEST_PART
 
-_SHARES = np.array([0.7, 0.1, 0.2])
+Shares = tuple[float, float, float]
+_Choice = tuple[tuple[int, ...], tuple[int, ...]]  # the piles of the validation part, and of the test part
+
 # scikit-learn's group splitter takes a Python step for each group, so beyond this many they are dealt in bundles.
 _MOST_GROUPS = 1000
 
@@ -43,36 +47,45 @@ def fold_parts(folds: int) -> int:
     return 5 if folds == 1 else folds
 
 
-def split_parts(labels: Rows, groups: Rows | None, fewest_in_train: int, seed: int) -> tuple[Rows, Rows, Rows]:
+def split_parts(
+    labels: Rows, groups: Rows | None, fewest_in_train: int, seed: int, shares: Shares = DEFAULT_PARTS
+) -> tuple[Rows, Rows, Rows]:
     """Training, validation and test rows. The training part gets at least `fewest_in_train` groups.
 
-    Deals the rows into tenths, then takes as validation and test parts those that come nearest to 10% and 20%.
-    With few groups the tenths differ in size, so taking the first three would miss by much more.
+    Deals the rows into piles, then takes as validation and test parts those that come nearest to their shares.
+    With few groups the piles differ in size, so taking the first ones would miss by much more.
     """
     units = len(labels) if groups is None else len(np.unique(groups))
-    tenths = _deal(labels, groups, min(10, units), seed)
-    class_counts = np.array([np.bincount(labels[rows], minlength=labels.max() + 1) for rows in tenths])
-    unit_counts = np.array([len(rows if groups is None else np.unique(groups[rows])) for rows in tenths])
+    in_tenths = tuple(shares) == DEFAULT_PARTS
+    piles = _deal(labels, groups, min(10 if in_tenths else round(1 / SMALLEST_PART), units), seed)
+    class_counts = np.array([np.bincount(labels[rows], minlength=labels.max() + 1) for rows in piles])
+    unit_counts = np.array([len(rows if groups is None else np.unique(groups[rows])) for rows in piles])
 
-    def flaws(choice: tuple[int, ...]) -> tuple[bool, int, int, float]:
-        rest = [index for index in range(len(tenths)) if index not in choice]
-        parts = np.array([class_counts[part].sum(axis=0) for part in (rest, [choice[0]], list(choice[1:]))])
+    def flaws(choice: _Choice) -> tuple[bool, int, int, float]:
+        rest = [index for index in range(len(piles)) if index not in choice[0] + choice[1]]
+        parts = np.array([class_counts[list(part)].sum(axis=0) for part in (rest, *choice)])
         too_few_groups = bool(unit_counts[rest].sum() < fewest_in_train)
         rare_classes = np.sum([(class_counts[rest] > 0).sum(axis=0) < 2, parts[0] < fewest_in_train])
-        distance = np.square(parts.sum(axis=1) / len(labels) - _SHARES).sum()
+        distance = np.square(parts.sum(axis=1) / len(labels) - shares).sum()
         return too_few_groups, int(rare_classes), int((parts[2] == 0).sum()), round(float(distance), 9)
 
-    choices = [
-        (validation, *test)
-        for size in range(1, min(3, len(tenths) - 2) + 1)
-        for test in itertools.combinations(range(len(tenths)), size)
-        for validation in range(len(tenths))
-        if validation not in test
-    ]
-    validation, *test = min(choices, key=flaws)
-    test_rows = np.sort(np.concatenate([tenths[index] for index in test]))
-    train_rows = np.setdiff1d(np.arange(len(labels)), np.concatenate([tenths[validation], test_rows]))
-    return train_rows, tenths[validation], test_rows
+    best = min(_every_choice(len(piles)) if in_tenths else _runs_of_piles(len(piles)), key=flaws)
+    validation, test = (np.sort(np.concatenate([piles[index] for index in part])) for part in best)
+    return np.setdiff1d(np.arange(len(labels)), np.concatenate([validation, test])), validation, test
+
+
+def _every_choice(piles: int) -> Iterator[_Choice]:
+    """One pile to validate on, and up to three to test on."""
+    for size in range(1, min(3, piles - 2) + 1):
+        for test in itertools.combinations(range(piles), size):
+            yield from (((validation,), test) for validation in range(piles) if validation not in test)
+
+
+def _runs_of_piles(piles: int) -> Iterator[_Choice]:
+    """Twenty piles have too many subsets to try, so each part is a run of neighbours."""
+    for start in range(piles):
+        order = (*range(start, piles), *range(start))
+        yield from ((order[:cut], order[cut:end]) for cut, end in itertools.combinations(range(1, piles), 2))
 
 
 def split_folds(train: Rows, labels: Rows, groups: Rows | None, folds: int, seed: int) -> tuple[Rows, ...]:

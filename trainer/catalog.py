@@ -1,0 +1,48 @@
+"""The built-in models, and what is known of each without loading torch."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class ModelEntry:
+    """`model` and `training` are its defaults, where they differ from the settings' own."""
+
+    model: dict[str, object] = field(default_factory=dict)
+    training: dict[str, object] = field(default_factory=dict)
+    uses_weights: bool = False
+    fewest_modalities: int = 1
+    reads: str | None = None  # for a model of one modality: the one that it takes unless told otherwise
+
+
+_AUDIO_VISUAL_TRAINING: dict[str, object] = {
+    "optimizer": "adam",
+    "learning_rate": 5e-5,
+    "weight_decay": 5e-7,
+    "beta1": 0.95,
+    "batch_size": 8,
+    "max_epochs": 20,
+    "patience": 5,
+}
+
+
+def _audio_visual(*, uses_weights: bool = False, fewest_modalities: int = 1, **model: object) -> ModelEntry:
+    """A model that trains as the second paper's do."""
+    return ModelEntry({"dropout": 0.1} | model, _AUDIO_VISUAL_TRAINING, uses_weights, fewest_modalities)
+
+
+# Each name is a module of `flocktune.trainer.models` with a class `Model`; it is imported when a job needs it.
+MODELS = {
+    "ecmaf": ModelEntry(uses_weights=True),
+    "branchformer": _audio_visual(uses_weights=True, depth=1, shared_depth=2),
+    "conformer": _audio_visual(uses_weights=True, depth=1, shared_depth=1),
+    "cnn": ModelEntry(reads="visual"),
+    "cnn-bilstm": ModelEntry(reads="audio"),
+    "bert": ModelEntry(reads="text"),
+    "tfn": ModelEntry({"width": 128}, fewest_modalities=2),
+    "lmf": ModelEntry({"width": 128}, fewest_modalities=2),
+    "mult": ModelEntry({"width": 30, "heads": 5, "depth": 3, "shared_depth": 3}, fewest_modalities=2),
+    "cross-modal-transformer": ModelEntry(fewest_modalities=2),
+    "vavl": _audio_visual(depth=3, shared_depth=2),
+    "uavm": _audio_visual(depth=3, shared_depth=3),
+    "auxformer": _audio_visual(fewest_modalities=2, width=130, heads=10, depth=2, shared_depth=2),
+}
