@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from flocktune.orchestrator.budget import Budget
     from flocktune.orchestrator.errors import InputError
     from flocktune.orchestrator.execution.searcher import SwarmSearch
+    from flocktune.orchestrator.experiments.api import resume_experiment, run_ablation, run_comparison
+    from flocktune.orchestrator.experiments.summary import experiment_status
     from flocktune.orchestrator.history import Evaluation, Job
     from flocktune.orchestrator.service.api import resume_search, run_search
     from flocktune.orchestrator.storage.export import export_folds
@@ -22,8 +24,12 @@ __all__ = [
     "Study",
     "SwarmSearch",
     "SwarmSettings",
+    "experiment_status",
     "export_folds",
+    "resume_experiment",
     "resume_search",
+    "run_ablation",
+    "run_comparison",
     "run_search",
     "search_status",
 ]
@@ -37,8 +43,12 @@ _MODULES = {
     "Study": "study",
     "SwarmSearch": "execution.searcher",
     "SwarmSettings": "strategies.base",
+    "experiment_status": "experiments.summary",
     "export_folds": "storage.export",
+    "resume_experiment": "experiments.api",
     "resume_search": "service.api",
+    "run_ablation": "experiments.api",
+    "run_comparison": "experiments.api",
     "run_search": "service.api",
     "search_status": "storage.summary",
 }

@@ -10,7 +10,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, NoReturn, TextIO
 
 if TYPE_CHECKING:
-    from flocktune.orchestrator.service.driver import Driver
+    from flocktune.orchestrator.service.api import Runnable
 
 # SIGTERM is followed by SIGKILL after as little as three seconds.
 _GRACE_SECONDS = {signal.SIGINT: 5.0, signal.SIGTERM: 1.8, signal.SIGHUP: 1.8}
@@ -22,13 +22,13 @@ class _Signals:
 
     def __init__(self) -> None:
         self.received: int | None = None
-        self._driver: Driver | None = None
+        self._driver: Runnable | None = None
         for number in _GRACE_SECONDS:
             # Under nohup a hang-up is meant to be ignored.
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self._handle)
 
-    def attach(self, driver: "Driver") -> None:
+    def attach(self, driver: "Runnable") -> None:
         self._driver = driver
         if self.received:
             driver.interrupt(0)
@@ -39,16 +39,27 @@ class _Signals:
         self.received = self.received or number
 
 
-def run_in_foreground(config: Path | None, run_dir: Path | None, assignments: Sequence[str], as_json: bool) -> NoReturn:
-    """Start the search in `config`, or without one, resume the search in `run_dir`."""
+def run_in_foreground(
+    config: Path | None, run_dir: Path | None, assignments: Sequence[str], as_json: bool, experiment: str | None = None
+) -> NoReturn:
+    """Start the search in `config`, or its `experiment`. Without a config, resume what is in `run_dir`."""
     signals = _Signals()
     from flocktune.orchestrator.cli.display import progress_display
     from flocktune.orchestrator.cli.results import format_summary
     from flocktune.orchestrator.config.loading import parse_overrides
+    from flocktune.orchestrator.experiments.driver import ExperimentDriver
+    from flocktune.orchestrator.experiments.folder import holds_experiment
     from flocktune.orchestrator.service.driver import Driver
 
     overrides = parse_overrides(assignments)
-    driver = Driver.start(config, run_dir, overrides) if config else Driver.resume(run_dir or Path(), overrides)
+    driver: Runnable
+    if config is None:
+        run_dir = run_dir or Path()
+        driver = (ExperimentDriver if holds_experiment(run_dir) else Driver).resume(run_dir, overrides)
+    elif experiment:
+        driver = ExperimentDriver.start(experiment, config, run_dir, overrides)
+    else:
+        driver = Driver.start(config, run_dir, overrides)
     signals.attach(driver)
     with _output_to(driver.folder.log) as (stdout, stderr):
         with progress_display(stderr, driver.folder.path) as show:

@@ -7,13 +7,10 @@ from typing import Any
 
 import click
 
+from flocktune.orchestrator.cli import experiment_commands, options
 from flocktune.orchestrator.errors import InputError, SearchError
 
 _PATH = click.Path(path_type=Path)
-_set_option = click.option(
-    "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Override a setting, such as cluster.workers=4."
-)
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 
 
 class _Commands(click.Group):
@@ -39,8 +36,8 @@ def main() -> None:
 @main.command()
 @click.argument("config", type=_PATH)
 @click.option("--run-dir", type=_PATH, help="A new or empty folder for the search. [default: a new one under runs/]")
-@_set_option
-@_json_option
+@options.set_option
+@options.json_option
 def search(config: Path, run_dir: Path | None, assignments: tuple[str, ...], as_json: bool) -> None:
     """Run the search that CONFIG describes."""
     from flocktune.orchestrator.cli.foreground import run_in_foreground
@@ -50,10 +47,10 @@ def search(config: Path, run_dir: Path | None, assignments: tuple[str, ...], as_
 
 @main.command()
 @click.argument("run_dir", metavar="DIR", type=_PATH)
-@_set_option
-@_json_option
+@options.set_option
+@options.json_option
 def resume(run_dir: Path, assignments: tuple[str, ...], as_json: bool) -> None:
-    """Continue or extend the search in DIR, and bring MLflow up to date."""
+    """Continue or extend the search or experiment in DIR, and bring MLflow up to date."""
     from flocktune.orchestrator.cli.foreground import run_in_foreground
 
     run_in_foreground(None, run_dir, assignments, as_json)
@@ -61,13 +58,15 @@ def resume(run_dir: Path, assignments: tuple[str, ...], as_json: bool) -> None:
 
 @main.command()
 @click.argument("run_dir", metavar="DIR", type=_PATH)
-@_json_option
+@options.json_option
 def status(run_dir: Path, as_json: bool) -> None:
-    """Show how far the search in DIR has come."""
+    """Show how far the search or experiment in DIR has come."""
     from flocktune.orchestrator.cli.results import format_summary
+    from flocktune.orchestrator.experiments.folder import holds_experiment
+    from flocktune.orchestrator.experiments.summary import experiment_status
     from flocktune.orchestrator.storage.summary import search_status
 
-    click.echo(format_summary(search_status(run_dir), as_json))
+    click.echo(format_summary((experiment_status if holds_experiment(run_dir) else search_status)(run_dir), as_json))
 
 
 @main.command()
@@ -85,10 +84,11 @@ def export(run_dir: Path, file: Path) -> None:
 @click.option("--port", type=click.IntRange(1, 65535), default=5000, show_default=True)
 def ui(folder: Path, port: int) -> None:
     """Open MLflow on the store of DIR: a run folder, or a folder of them (by default runs/)."""
+    from flocktune.orchestrator.experiments.folder import first_search_in
     from flocktune.orchestrator.redaction import redact_uris
     from flocktune.orchestrator.tracking.location import NO_TELEMETRY, store_of
 
-    uri = store_of(folder)
+    uri = store_of(first_search_in(folder) or folder)
     if uri.startswith(("http:", "https:", "databricks")):
         click.echo(f"These searches are on the MLflow server at {redact_uris(uri)}")
         return
@@ -97,3 +97,7 @@ def ui(folder: Path, port: int) -> None:
     # The URI goes through the environment because other users can read a command line.
     settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     os.execve(sys.executable, command, {**os.environ, **NO_TELEMETRY, **settings})
+
+
+for _command in experiment_commands.COMMANDS:
+    main.add_command(_command)

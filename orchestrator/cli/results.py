@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 from flocktune.orchestrator.config.changes import flatten
+from flocktune.orchestrator.experiments.results import results_table
 from flocktune.orchestrator.storage.summary import Summary
 
 _TEST_METRICS = {"accuracy": "test accuracy", "macro_f1": "test macro F1", "score": "test J"}
@@ -14,8 +15,11 @@ _TEST_METRICS = {"accuracy": "test accuracy", "macro_f1": "test macro F1", "scor
 def format_summary(summary: Summary, as_json: bool) -> str:
     if as_json:
         return json.dumps(summary, indent=2)
-    sections = [_overview(summary), _best(summary), _comparison(summary), _next_steps(summary)]
-    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+    if "rows" in summary:
+        sections = [[results_table(summary).text()], [summary["message"]] if summary["message"] else []]
+    else:
+        sections = [_overview(summary), _best(summary), _comparison(summary)]
+    return "\n\n".join("\n".join(lines) for lines in [*sections, _next_steps(summary)] if lines)
 
 
 def _overview(summary: Summary) -> list[str]:
@@ -66,7 +70,8 @@ def _cell(value: Any) -> str:
 
 def _next_steps(summary: Summary) -> list[str]:
     folder, mlflow = shlex.quote(summary["run_dir"]), summary["mlflow"]
-    lines = [f"Model: {summary['model_dir']}"] if summary["model_dir"] else []
+    lines = [f"Model: {summary['model_dir']}"] if summary.get("model_dir") else []
+    lines += [f"Saved: {path}" for path in summary.get("files", ())]
     if summary["state"] in ("interrupted", "failed"):
         lines.append(f"Continue: flocktune resume {folder}")
     if mlflow["error"] or (summary["state"] == "finished" and not mlflow["up_to_date"]):

@@ -1,6 +1,6 @@
 """Ties the names in a space to the built-in trainer's settings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from typing import Any
@@ -9,7 +9,9 @@ import numpy as np
 
 from flocktune.search_spaces import Choice, Params, Simplex, Space
 from flocktune.search_spaces.space import naming
-from flocktune.trainer.settings import ModelSettings, TrainingSettings
+from flocktune.search_spaces.spec import ecmaf_spec
+from flocktune.trainer.data.table import ModalityShape
+from flocktune.trainer.settings import ModelSettings, TrainingSettings, check, uses_weights
 
 # A setting goes by its own name, or by that name under its section.
 _SETTINGS = {
@@ -18,6 +20,18 @@ _SETTINGS = {
     for field in fields(settings)
     for name in (field.name, f"{section}.{field.name}")
 }
+
+
+def setting_named(name: str) -> str:
+    """The bare name of the setting that a space's key stands for."""
+    return _SETTINGS[name][1] if name in _SETTINGS else name
+
+
+def default_spec(model: ModelSettings, modalities: Sequence[str]) -> dict[str, Any]:
+    """The ECMAF paper's space, less the weights for a model that has none."""
+    return {
+        name: entry for name, entry in ecmaf_spec(modalities).items() if name != "weights" or uses_weights(model.name)
+    }
 
 
 @dataclass(frozen=True)
@@ -44,10 +58,10 @@ class TrainerSettings:
                 params[name] = dict(zip(modalities, self.model.fusion_weights(modalities), strict=True))
         return params
 
-    def check(self, space: Space, modalities: tuple[str, ...]) -> None:
+    def check(self, space: Space, shapes: Sequence[ModalityShape]) -> None:
         """Raise ValueError unless every name is a setting, and every value in the space is one that it can take."""
         with naming("model"):
-            self.model.fusion_weights(modalities)
+            check(self.model, shapes)
         seen: dict[tuple[str, str], str] = {}
         for name in space.entries:
             with naming(f"space.{name}"):
@@ -62,7 +76,7 @@ class TrainerSettings:
                     raise ValueError("it defines the score, so scores at different values can't be compared")
                 for value in _extremes(space, name):
                     try:
-                        self.with_params({name: value}).model.fusion_weights(modalities)
+                        check(self.with_params({name: value}).model, shapes)
                     except (TypeError, AttributeError):
                         raise ValueError(f"{value!r} is the wrong kind of value for this setting") from None
 

@@ -35,7 +35,10 @@ def flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
 
 def allowed_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
     """The keys that differ. Raises InputError if any would make old and new scores incomparable."""
-    old, new = flatten(before), flatten(after)
+    from flocktune.orchestrator.config.schema import Config  # `status` needs this module, and no pydantic
+
+    # Read again, so that settings which didn't exist when `before` was stored have their defaults.
+    old, new = flatten(Config.from_stored(dict(before)).stored()), flatten(after)
     changed = [key for key in {**old, **new} if old.get(key) != new.get(key)]
     if refused := [key for key in changed if not key.startswith(RESUMABLE_KEYS)]:
         differences = "; ".join(f"{key} was {old.get(key)!r} and would be {new.get(key)!r}" for key in refused)

@@ -11,9 +11,10 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from flocktune.orchestrator.config.schema import Config
+from flocktune.orchestrator.config.schema import Config, RowSettings
 from flocktune.orchestrator.errors import InputError
 from flocktune.orchestrator.redaction import redact
+from flocktune.trainer.settings import is_own_model, model_preset
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 16
@@ -22,6 +23,10 @@ _PATHS = (("data", "table"), ("objective", "directory"), ("search", "warm_start"
 
 
 def load_config(path: Path, overrides: Mapping[str, Any]) -> Config:
+    return build_config(read_values(path), overrides, str(path), path.absolute().parent)
+
+
+def read_values(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -32,7 +37,7 @@ def load_config(path: Path, overrides: Mapping[str, Any]) -> Config:
     values = _parse_yaml(content, str(path))
     if not isinstance(values, dict):
         raise InputError(f"{path}: expected YAML settings such as `data:` or `objective:`")
-    return build_config({"name": path.stem, **values}, overrides, str(path), path.absolute().parent)
+    return {"name": path.stem, **values}
 
 
 def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
@@ -46,6 +51,14 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
 
 
 def build_config(values: Mapping[str, Any], overrides: Mapping[str, Any], source: str, folder: Path) -> Config:
+    merged = merge_values(values, overrides, folder)
+    try:
+        return validate_config(merged)
+    except ValueError as error:
+        raise InputError(f"{source}: {error}") from None
+
+
+def merge_values(values: Mapping[str, Any], overrides: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """Relative paths in `values` start at `folder`, and those in `overrides` at the working directory."""
     merged = deepcopy(dict(values))
     if isinstance(merged.get("objective"), dict):
@@ -60,15 +73,28 @@ def build_config(values: Mapping[str, Any], overrides: Mapping[str, Any], source
             section = section[parent]
             if not isinstance(section, dict):
                 raise InputError(f"--set {key}: {parent} is a single value, not a section")
-        section[last] = value
+        section[last] = deepcopy(value)
     _anchor_paths(merged, Path.cwd())
     # A section with nothing under it is null in YAML.
-    merged = {key: value for key, value in merged.items() if value is not None}
+    return {key: value for key, value in merged.items() if value is not None}
+
+
+def validate_config(values: Mapping[str, Any]) -> Config:
+    """The model's preset fills in what `values` leave out. Raises ValueError, naming the field and the cause."""
     try:
         # Through JSON, where strict mode takes text for a path and a mapping for a dataclass, but not "5" for 5.
-        return Config.model_validate_json(json.dumps(merged, default=str))
+        return Config.model_validate_json(json.dumps(_with_preset(values), default=str))
     except ValidationError as error:
-        raise InputError(redact(f"{source}: {_explain(error)}")) from None
+        raise ValueError(redact(_explain(error))) from None
+
+
+def _with_preset(values: Mapping[str, Any]) -> dict[str, Any]:
+    filled, model = dict(values), values.get("model")
+    if isinstance(model, dict) and isinstance(model.get("name"), str):
+        for section, preset in model_preset(model["name"]).items():
+            if preset and isinstance(given := values.get(section, {}), dict):
+                filled[section] = preset | given
+    return filled
 
 
 def _parse_yaml(content: bytes | str, source: str) -> Any:
@@ -105,6 +131,21 @@ def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
         section = values.get(name)
         if isinstance(section, dict) and isinstance(section.get(key), str | Path):
             section[key] = str(folder / Path(section[key]).expanduser())
+    experiment = values.get("experiment")
+    rows = experiment.get("models") if isinstance(experiment, dict) else None
+    if isinstance(rows, list):
+        # A bare name stands for a row of that model. The row keeps it as it is, while the model's gets anchored.
+        rows[:] = [{"name": row, "model": {"name": row}} if isinstance(row, str) else row for row in rows]
+    for owner in (values, *(rows if isinstance(rows, list) else ())):
+        if isinstance(owner, dict) and isinstance(model := owner.get("model"), dict):
+            _anchor_own_model(model, folder)
+
+
+def _anchor_own_model(model: dict[str, Any], folder: Path) -> None:
+    if isinstance(name := model.get("name"), str) and is_own_model(name):
+        file, _, class_name = name.rpartition(":")
+        if file.endswith(".py"):
+            model["name"] = f"{folder / Path(file).expanduser()}:{class_name}"
 
 
 def _explain(error: ValidationError) -> str:
@@ -130,6 +171,8 @@ def _suggest(field: str) -> str:
         if reference := entry.get("anyOf", [entry])[0].get("$ref"):
             known += [f"{name}.{key}" for key in schema["$defs"][reference.rpartition("/")[2]]["properties"]]
     section, _, key = field.rpartition(".")
+    if section.startswith("experiment.models."):
+        known += [f"{section}.{name}" for name in RowSettings.model_fields]
     siblings = [each.rpartition(".")[2] for each in known if each.rpartition(".")[0] == section]
     misplaced = [each for each in known if each.rpartition(".")[2] == key]
     near = misplaced or get_close_matches(key.lower(), siblings, n=1)

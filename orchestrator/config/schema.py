@@ -38,6 +38,10 @@ Auto = BeforeValidator(_auto)
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> Self:
+        return cls.model_validate_json(json.dumps(stored))
+
 
 class ObjectiveSettings(Section):
     function: str
@@ -118,6 +122,34 @@ class TrackingSettings(Section):
     uri: str | None = None
 
 
+class RowSettings(Section):
+    """One row of `compare`. Its `model` and `training` are laid over the config's, and its `space` replaces it."""
+
+    name: str = Field(min_length=1, max_length=200)
+    modalities: Annotated[list[str], Field(min_length=1)] | None = None
+    model: dict[str, Any] = {}
+    training: dict[str, Any] = {}
+    space: dict[str, Any] | None = None
+    search: bool | None = None  # None: as `experiment.search`
+
+
+class ExperimentSettings(Section):
+    """What `compare` and `ablate` read. A search passes over it."""
+
+    repeats: int = Field(default=1, ge=1, le=100)
+    search: bool = True  # False trains each row's untuned settings
+    models: list[RowSettings] = Field(default=[], max_length=100)  # none: the config's model and its paper's rivals
+    ablations: Annotated[list[str], Field(min_length=1)] | None = None  # None: all
+
+    @field_validator("models")
+    @classmethod
+    def _have_their_own_names(cls, rows: list[RowSettings]) -> list[RowSettings]:
+        names = [row.name for row in rows]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"{repeated[0]!r} names two rows")
+        return rows
+
+
 class Config(Section):
     name: str = Field(min_length=1, max_length=200)
     seed: int = Field(0, ge=0, lt=2**32)
@@ -129,6 +161,7 @@ class Config(Section):
     search: SearchSettings = SearchSettings()
     cluster: ClusterSettings = ClusterSettings()
     tracking: TrackingSettings = TrackingSettings()
+    experiment: ExperimentSettings = Field(default=ExperimentSettings(), exclude=True)
 
     @field_validator("space")
     @classmethod
@@ -148,10 +181,6 @@ class Config(Section):
         if self.objective and self.space is None:
             raise ValueError("space is missing: an objective of your own has no default space")
         return self
-
-    @classmethod
-    def from_stored(cls, stored: dict[str, Any]) -> Self:
-        return cls.model_validate_json(json.dumps(stored))
 
     def stored(self) -> dict[str, Any]:
         """Every setting, defaults included, as JSON values without credentials."""

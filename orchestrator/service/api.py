@@ -4,13 +4,25 @@ import signal
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from flocktune.orchestrator.service.driver import Driver
 from flocktune.orchestrator.service.progress import Progress
+from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.summary import Summary
 
 _GRACE_SECONDS = 30
+
+
+class Runnable(Protocol):
+    """The driver of a search or of an experiment."""
+
+    @property
+    def folder(self) -> RunFolder: ...
+
+    def interrupt(self, grace: float) -> None: ...
+
+    def run(self, on_progress: Callable[[Progress], None]) -> Summary: ...
 
 
 def run_search(
@@ -20,7 +32,7 @@ def run_search(
     on_progress: Callable[[Progress], None] = lambda _: None,
 ) -> Summary:
     """Run the search that a config file describes. `overrides` are `--set`'s, by dotted key."""
-    return _run(Driver.start(Path(config), Path(run_dir) if run_dir else None, overrides or {}), on_progress)
+    return run_to_the_end(Driver.start(Path(config), Path(run_dir) if run_dir else None, overrides or {}), on_progress)
 
 
 def resume_search(
@@ -29,10 +41,10 @@ def resume_search(
     on_progress: Callable[[Progress], None] = lambda _: None,
 ) -> Summary:
     """Continue or extend the search in a run folder."""
-    return _run(Driver.resume(Path(run_dir), overrides or {}), on_progress)
+    return run_to_the_end(Driver.resume(Path(run_dir), overrides or {}), on_progress)
 
 
-def _run(driver: Driver, on_progress: Callable[[Progress], None]) -> Summary:
+def run_to_the_end(driver: Runnable, on_progress: Callable[[Progress], None]) -> Summary:
     """Ctrl-C ends the search in good order, and is then raised as usual."""
     if threading.current_thread() is not threading.main_thread():
         return driver.run(on_progress)

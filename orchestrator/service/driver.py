@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import platform
 import threading
 import time
@@ -25,7 +24,7 @@ from flocktune.orchestrator.service.ledger import Ledger
 from flocktune.orchestrator.service.plan import SearchPlan
 from flocktune.orchestrator.service.preparation import Preparation, build_study, prepare
 from flocktune.orchestrator.service.progress import Progress, ProgressMeter
-from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.storage.run_folder import RunFolder, new_run_path
 from flocktune.orchestrator.storage.summary import Summary, summarize
 from flocktune.orchestrator.tracking.location import tracking_uri
 from flocktune.orchestrator.tracking.process import MirrorProcess
@@ -62,9 +61,7 @@ class Driver:
     @classmethod
     def start(cls, config_path: Path, run_dir: Path | None, overrides: Mapping[str, Any]) -> Self:
         config = load_config(config_path, overrides)
-        folder = RunFolder(
-            run_dir or Path("runs") / f"{config_path.stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
-        )
+        folder = RunFolder(run_dir or new_run_path(config_path.stem))
         tracking_uri(config.tracking.uri, folder.path.parent)
         folder.create(config.stored())
         driver = cls(folder, str(config_path), lambda _: config)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from flocktune.cluster.workers import WorkerShape
-from flocktune.orchestrator.config.binding import TrainerSettings
+from flocktune.orchestrator.config.binding import TrainerSettings, default_spec
 from flocktune.orchestrator.config.schema import Config, ObjectiveSettings
 from flocktune.orchestrator.errors import InputError
 from flocktune.orchestrator.execution.objective import ObjectiveRunner, load_function
@@ -17,7 +17,7 @@ from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.study import Study
 from flocktune.search_spaces import Params, Space
 from flocktune.search_spaces.space import naming
-from flocktune.search_spaces.spec import ecmaf_spec, space_from_spec
+from flocktune.search_spaces.spec import space_from_spec
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.settings import ModelSettings, TrainingSettings
 
@@ -76,9 +76,9 @@ def _for_trainer(config: Config) -> Preparation:
     assert config.data
     dataset = prepare_dataset(config.data, config.search.folds, config.seed)
     settings = TrainerSettings(config.model or ModelSettings(), config.training or TrainingSettings())
-    spec = config.space or ecmaf_spec(dataset.modalities)
+    spec = config.space or default_spec(settings.model, dataset.modalities)
     space = space_from_spec(spec)
-    settings.check(space, dataset.modalities)
+    settings.check(space, dataset.shapes)
     defaults = settings.default_params(space, dataset.modalities)
     settings = settings.with_params(defaults)
     record = {

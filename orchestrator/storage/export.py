@@ -13,10 +13,10 @@ from flocktune.orchestrator.config.changes import flatten
 from flocktune.orchestrator.errors import InputError
 from flocktune.orchestrator.storage.durable import write_durably
 from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.storage.spreadsheets import as_text_cell
 from flocktune.orchestrator.storage.state import SearchState
 
 _COLUMNS = ("stage", "evaluation", "particle", "iteration", "progress", "fold", "score", "error")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def export_folds(run_dir: str | Path, destination: str | Path) -> int:
@@ -65,6 +65,5 @@ def _column(values: list[Any], for_spreadsheets: bool) -> pa.Array:
         return pa.array(values)
     texts = [value if value is None or isinstance(value, str) else json.dumps(value) for value in values]
     if for_spreadsheets:
-        # The apostrophe keeps a spreadsheet from running the text as a formula.
-        texts = [f"'{text}" if text and text.startswith(_FORMULA_STARTS) else text for text in texts]
+        texts = [text and as_text_cell(text) for text in texts]
     return pa.array(texts, pa.string())

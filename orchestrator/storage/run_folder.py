@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import os
 import shutil
 import time
 import uuid
@@ -111,6 +112,10 @@ class RunFolder:
         leftovers = {self._lock_path.name, self.header.name + PARTIAL_SUFFIX}
         if self.path.exists() and (self.path.is_file() or {each.name for each in self.path.iterdir()} - leftovers):
             raise InputError(f"{self.path} exists and is not an empty folder; name another run folder")
+
+
+def new_run_path(name: str) -> Path:
+    return Path("runs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
 
 
 def _try_lock(file: BinaryIO, kind: int) -> bool:

@@ -15,7 +15,7 @@ from flocktune.orchestrator.storage.summary import best_of, defaults_of
 
 SEARCH_TAG, EVALUATION_TAG, POSITION_TAG = "flocktune.search", "flocktune.evaluation", "flocktune.position"
 _LONGEST_KEY, _LONGEST_VALUE = 200, 5000
-_RUN_STATUS = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
+RUN_STATUS = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
 
 
 @dataclass
@@ -45,7 +45,7 @@ def evaluation_contents(state: SearchState, evaluation: Evaluation, parent_id: s
     run = RunContents(
         f"evaluation-{number:05}", state.moved_at[number], ended, "FAILED" if evaluation.failed else "FINISHED"
     )
-    run.params = _texts(flatten(evaluation.params))
+    run.params = as_texts(flatten(evaluation.params))
     tags = {
         "mlflow.parentRunId": parent_id,
         SEARCH_TAG: state.id,
@@ -60,7 +60,7 @@ def evaluation_contents(state: SearchState, evaluation: Evaluation, parent_id: s
         "flocktune.folds": f"{len(evaluation.scores)}/{state.folds}",
         "flocktune.error": next(iter(evaluation.errors.values()), None),
     }
-    run.tags = _texts({key: value for key, value in tags.items() if value is not None})
+    run.tags = as_texts({key: value for key, value in tags.items() if value is not None})
     for fold, metrics in evaluation.metrics.items():
         run.add_metrics("fold_", metrics, times[fold], fold)
     # No means for a partly raced evaluation: one easy fold would put it at the top of a sorted table.
@@ -78,12 +78,12 @@ def search_contents(state: SearchState, name: str) -> RunContents:
     assert state.driver and state.prepared
     ending, prepared = state.ending, state.prepared
     run = RunContents(
-        name, state.created, ending and ending["time"], _RUN_STATUS[ending["state"]] if ending else "RUNNING"
+        name, state.created, ending and ending["time"], RUN_STATUS[ending["state"]] if ending else "RUNNING"
     )
     # MLflow's params can't change, so the settings that a resume may change are tags.
     resolved = flatten({**state.config, "space": prepared["space"]})
     settings = {key: value for key, value in resolved.items() if value is not None}
-    run.params = _texts({key: value for key, value in settings.items() if not key.startswith(RESUMABLE_KEYS)})
+    run.params = as_texts({key: value for key, value in settings.items() if not key.startswith(RESUMABLE_KEYS)})
     best = best_of(state)
     tags = {
         SEARCH_TAG: state.id,
@@ -96,7 +96,7 @@ def search_contents(state: SearchState, name: str) -> RunContents:
         **flatten(prepared["dataset"] or {}, "dataset."),
         **{key: value for key, value in settings.items() if key.startswith(RESUMABLE_KEYS)},
     }
-    run.tags = _texts({key: value for key, value in tags.items() if value is not None})
+    run.tags = as_texts({key: value for key, value in tags.items() if value is not None})
     run.add_metrics("majority_", prepared.get("majority_baseline", {}), prepared["time"])
     for leader in state.leaders:
         if leader["folds"] == state.folds:
@@ -120,7 +120,7 @@ def _add_results(run: RunContents, state: SearchState, time: float) -> None:
         run.add_metrics("defaults_test_", defaults["test"] or {}, time, look)
 
 
-def _texts(values: Mapping[str, Any]) -> dict[str, str]:
+def as_texts(values: Mapping[str, Any]) -> dict[str, str]:
     texts = {key: value if isinstance(value, str) else json.dumps(value) for key, value in values.items()}
     # The end is kept, as that is where a traceback names its error.
     return {_key(key): text[-_LONGEST_VALUE:] for key, text in texts.items()}

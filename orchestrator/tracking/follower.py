@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from flocktune.orchestrator.redaction import redact
@@ -25,15 +26,23 @@ def follow(folder: RunFolder, closing: threading.Event) -> None:
     mirror = Mirror(
         os.environ["MLFLOW_TRACKING_URI"], state, folder, lambda: closing.is_set() and os.write(_STDOUT, b".")
     )
+
+    def sync(final: bool) -> None:
+        for record in journal.read():
+            state.apply(record)
+            mirror.notice(record)
+        mirror.sync(final)
+
+    keep_in_step(sync, folder, closing)
+
+
+def keep_in_step(sync: Callable[[bool], None], folder: RunFolder, closing: threading.Event) -> None:
     wait, final_attempts = _INTERVAL, 0
     while final_attempts < _FINAL_ATTEMPTS:
         final = closing.is_set()
         final_attempts += final
-        for record in journal.read():
-            state.apply(record)
-            mirror.notice(record)
         try:
-            mirror.sync(final)
+            sync(final)
         except Exception as error:
             write_tracking_status(folder.tracking_status, error=redact(str(error))[:500])
             wait = min(2 * wait, _LONGEST_BACKOFF)
@@ -52,8 +61,12 @@ def _watch_driver(closing: threading.Event) -> None:
     os._exit(1)
 
 
-if __name__ == "__main__":
+def run_until_closed(work: Callable[[threading.Event], None]) -> None:
     driver_is_closing = threading.Event()
     threading.Thread(target=_watch_driver, args=(driver_is_closing,), daemon=True).start()
-    follow(RunFolder(Path(sys.argv[1])), driver_is_closing)
+    work(driver_is_closing)
     os._exit(0)  # unloading MLflow would keep the driver waiting
+
+
+if __name__ == "__main__":
+    run_until_closed(lambda closing: follow(RunFolder(Path(sys.argv[1])), closing))

@@ -30,7 +30,7 @@ _SETTINGS = {
 
 
 class MirrorProcess:
-    def __init__(self, folder: RunFolder, uri: str) -> None:
+    def __init__(self, folder: RunFolder, uri: str, follower: str = "flocktune.orchestrator.tracking.follower") -> None:
         self._status_path = folder.tracking_status
         moved = read_tracking_status(self._status_path)["tracking_uri"] != redact_uris(uri)
         ids = {"run_id": None, "experiment_id": None} if moved else {}
@@ -38,7 +38,7 @@ class MirrorProcess:
         with folder.log.open("ab") as log:
             self._process = subprocess.Popen(
                 # -P: a user's own mlflow.py or random.py in the working directory must not be imported.
-                [sys.executable, "-P", "-m", "flocktune.orchestrator.tracking.follower", str(folder.path)],
+                [sys.executable, "-P", "-m", follower, str(folder.path)],
                 env={**os.environ, **_SETTINGS, "MLFLOW_TRACKING_URI": uri},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -5,8 +5,10 @@ from flocktune.orchestrator.config.loading import load_config, parse_overrides
 from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.errors import InputError
 from flocktune.search_spaces.spec import space_from_spec
+from flocktune.trainer.data.table import ModalityShape
 from flocktune.trainer.settings import ModelSettings, TrainingSettings
 
+AUDIO = (ModalityShape("audio", 4, sequence=False),)
 CLEAN = "data: {table: features.parquet}\ntraining:\n  learning_rate: 1e-4\nsearch: {particles: auto, max_time: 90m}\n"
 
 
@@ -85,7 +87,7 @@ def test_a_bad_config_names_its_file_field_and_cause(tmp_path, content, message)
 def test_any_setting_can_be_searched_or_fixed():
     spec = {"width": {"integer": [8, 99]}, "training.batch_size": {"choice": [16, 64]}, "patience": 3}
     space, settings = space_from_spec(spec), TrainerSettings(ModelSettings(heads=2), TrainingSettings())
-    settings.check(space, ("audio",))
+    settings.check(space, AUDIO)
     assert settings.default_params(space, ("audio",)) == {"width": 512, "training.batch_size": 32, "patience": 3}
     assert settings.with_params(space.decode(space.encode({"width": 9, "training.batch_size": 64}))) == TrainerSettings(
         ModelSettings(width=9, heads=2), TrainingSettings(batch_size=64, patience=3)
@@ -95,4 +97,4 @@ def test_any_setting_can_be_searched_or_fixed():
 @pytest.mark.parametrize("spec", [{"width": {"uniform": [8, 99]}}, {"dropout": {"choice": [0.1, "high"]}}])
 def test_a_range_of_the_wrong_kind(spec):
     with pytest.raises(ValueError, match=f"space.{next(iter(spec))}: "):
-        TrainerSettings(ModelSettings(), TrainingSettings()).check(space_from_spec(spec), ("audio",))
+        TrainerSettings(ModelSettings(), TrainingSettings()).check(space_from_spec(spec), AUDIO)

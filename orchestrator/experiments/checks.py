@@ -1,0 +1,44 @@
+"""Checks every search of an experiment before the first one trains."""
+
+from typing import TYPE_CHECKING
+
+from flocktune.orchestrator.config.schema import Config
+from flocktune.orchestrator.errors import InputError
+from flocktune.orchestrator.experiments.folder import ExperimentFolder, Plan
+from flocktune.orchestrator.history import Record
+from flocktune.orchestrator.service.preparation import prepare
+from flocktune.trainer.errors import DataError
+
+if TYPE_CHECKING:
+    from flocktune.trainer.data.dataset import Dataset
+
+
+def check_rows(
+    folder: ExperimentFolder, config: Record, plan: Plan | None, source: str
+) -> tuple[Plan, list["Dataset"]]:
+    """The plan, which is made if there is none yet, and each repeat's split."""
+    # Imported here so that an experiment's folder exists before the slow imports begin.
+    from flocktune.orchestrator.experiments.rows import plan_rows
+
+    shared, repeats = config["shared"], range(config["experiment"]["repeats"])
+    if plan is None:
+        whole = _dataset(shared)
+        plan = plan_rows(config, whole.shapes, source)
+        plan = Plan(plan.rows, plan.notes + whole.notes)
+    for repeat in repeats:
+        for row in plan.rows:
+            search = folder.search(row, repeat)
+            earlier = search.read()[0].prepared if search.header.exists() else None
+            prepare(Config.from_stored(row.config(shared, repeat)), f"{source}: row {row.name!r}", earlier)
+    return plan, [_dataset(plan.rows[0].config(shared, repeat)) for repeat in repeats]
+
+
+def _dataset(stored: Record) -> "Dataset":
+    from flocktune.trainer.data.dataset import prepare_dataset
+
+    config = Config.from_stored(stored)
+    assert config.data
+    try:
+        return prepare_dataset(config.data, config.search.folds, config.seed)
+    except DataError as error:
+        raise InputError(str(error)) from None

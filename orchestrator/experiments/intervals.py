@@ -1,0 +1,77 @@
+"""Paired 95% intervals for the difference between two models' scores on the same test rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from flocktune.trainer.data.table import Rows
+from flocktune.trainer.metrics import score_probabilities
+
+METRICS = ("accuracy", "macro_f1")
+_MOST_UNITS = 100  # each costs a scoring, so further speakers are dealt into this many bundles
+
+Probabilities = NDArray[np.floating]
+Difference = dict[str, float | None]  # mean, low and high; no bounds where nothing varies to estimate them from
+
+
+@dataclass(frozen=True)
+class ScoredRows:
+    """The rows of one repeat's test part."""
+
+    labels: Rows
+    speakers: Rows  # numbered alike in every repeat; row numbers where the table has no groups
+
+
+class PairedComparison:
+    """Clips of one speaker aren't independent, and repeats share speakers, so neither counts as a fresh sample.
+
+    The variance has two parts. A jackknife leaves each speaker out of all repeats at once, which gives the luck of
+    the speakers. The spread between repeats gives the luck of the search and the training. That spread holds some
+    of the first part again, so the interval errs on the wide side.
+    """
+
+    def __init__(self, repeats: Sequence[ScoredRows], reference: Sequence[Probabilities]) -> None:
+        speakers = np.unique(np.concatenate([each.speakers for each in repeats]))
+        self._labels = [each.labels for each in repeats]
+        self._units = [speakers.searchsorted(each.speakers) % _MOST_UNITS for each in repeats]
+        self._count = min(len(speakers), _MOST_UNITS)
+        self._reference = self._scores(reference)
+
+    def differences(self, probabilities: Sequence[Probabilities]) -> dict[str, Difference]:
+        """By metric: these predictions' score less the reference's."""
+        gaps = self._scores(probabilities) - self._reference
+        return {metric: _interval(gaps[:, 0, index], gaps[:, 1:, index]) for index, metric in enumerate(METRICS)}
+
+    def _scores(self, probabilities: Sequence[Probabilities]) -> NDArray[np.float64]:
+        """[repeats, 1 + units, metrics]: on all rows, then without each unit; NaN where that leaves no row."""
+        scores = np.full((len(self._labels), 1 + self._count, len(METRICS)), np.nan)
+        for repeat, (labels, units, predicted) in enumerate(zip(self._labels, self._units, probabilities, strict=True)):
+            scores[repeat] = _score(labels, predicted)
+            for unit in np.unique(units):
+                kept = units != unit
+                scores[repeat, 1 + unit] = _score(labels[kept], predicted[kept]) if kept.any() else np.nan
+        return scores
+
+
+def _score(labels: Rows, probabilities: Probabilities) -> list[float]:
+    metrics = score_probabilities(labels, probabilities, accuracy_weight=1).metrics
+    return [metrics[name] for name in METRICS]
+
+
+def _interval(by_repeat: NDArray[np.float64], without_unit: NDArray[np.float64]) -> Difference:
+    repeats, units = without_unit.shape
+    mean = float(by_repeat.mean())
+    if units < 2:
+        return {"mean": mean, "low": None, "high": None}
+    parts = [((units - 1) * np.nanmean(without_unit, axis=0).var(), units - 1)]  # variance, degrees of freedom
+    if repeats > 1:
+        parts.append((by_repeat.var(ddof=1) / repeats, repeats - 1))
+    variance = sum(part for part, _ in parts)
+    if not variance:
+        return {"mean": mean, "low": mean, "high": mean}
+    freedom = 1 / sum((part / variance) ** 2 / degrees for part, degrees in parts)  # Welch and Satterthwaite
+    margin = float(stdtrit(freedom, 0.975) * np.sqrt(variance))
+    return {"mean": mean, "low": max(-1.0, mean - margin), "high": min(1.0, mean + margin)}

@@ -1,0 +1,55 @@
+"""The table of a `compare` or an `ablate`."""
+
+from flocktune.orchestrator.experiments.folder import ExperimentFolder
+from flocktune.orchestrator.experiments.tables import Table, as_csv, difference, figure
+from flocktune.orchestrator.history import Record
+from flocktune.orchestrator.storage.durable import write_durably
+from flocktune.orchestrator.storage.summary import Summary
+
+_HEADS = {"accuracy": "Accuracy", "macro_f1": "Macro F1"}
+_FURTHER_HEADS = {"precision": "Precision", "recall": "Recall", "auc": "AUC"}
+
+
+def results_table(summary: Summary, wide: bool = False) -> Table:
+    """`wide` adds the columns for which a terminal has no room."""
+    metrics = _HEADS | (_FURTHER_HEADS if wide else {})
+    compared = _HEADS if wide else {"accuracy": _HEADS["accuracy"]}
+    cells = [
+        [
+            _name(row, summary["repeats"]),
+            "" if row["parameters"] is None else f"{row['parameters']:,}",
+            *(figure(row[name], row["deviation"][name]) for name in metrics),
+            *(difference(row["difference"], name) for name in compared),
+        ]
+        for row in summary["rows"]
+    ]
+    heads = ["", "Parameters", *metrics.values(), *(f"{head} difference" for head in compared.values())]
+    synthetic = " (synthetic data)" if summary["synthetic_data"] else ""
+    return Table(f"{summary['name']}, {summary['kind']}: {summary['state']}{synthetic}", heads, cells, _notes(summary))
+
+
+def save_results(folder: ExperimentFolder, summary: Summary) -> None:
+    write_durably(folder.markdown, results_table(summary, wide=True).markdown().encode())
+    rows = [{key: value for key, value in row.items() if key != "searches"} for row in summary["rows"]]
+    write_durably(folder.csv, as_csv([row | {"synthetic_data": summary["synthetic_data"]} for row in rows]).encode())
+
+
+def _name(row: Record, repeats: int) -> str:
+    if any(search["state"] == "failed" for search in row["searches"]):
+        return f"{row['name']} (failed)"
+    done = row["repeats_finished"]
+    return f"{row['name']}{f' ({done} of {repeats} splits)' if done < repeats else ''}"
+
+
+def _notes(summary: Summary) -> list[str]:
+    repeats = summary["repeats"]
+    notes = [f"Test scores: {f'mean ± deviation over {repeats} splits' if repeats > 1 else 'one split'}."]
+    if any(row["difference"] for row in summary["rows"]):
+        notes.append("Differences are from the first row, with paired 95% intervals.")
+        if repeats == 1:
+            notes.append(
+                "They cover the choice of test speakers. For the luck of training too, set experiment.repeats."
+            )
+    if summary["test_looks"] > 1:
+        notes.append(f"Test parts have been looked at up to {summary['test_looks']} times, so scores may flatter.")
+    return notes + summary["notes"]  # type: ignore[no-any-return]

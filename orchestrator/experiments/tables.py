@@ -1,0 +1,74 @@
+"""Results as aligned text, Markdown and CSV. In each, a name stays text whatever it holds."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from flocktune.orchestrator.config.changes import flatten
+from flocktune.orchestrator.history import Record
+from flocktune.orchestrator.storage.spreadsheets import as_text_cell
+
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#!]")
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first column holds names, and the others figures."""
+
+    title: str
+    heads: list[str]
+    cells: list[list[str]]
+    notes: list[str] = field(default_factory=list)
+
+    def text(self) -> str:
+        lines = [[_one_line(cell) for cell in line] for line in (self.heads, *self.cells)]
+        first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
+        aligned = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]).rstrip() for name, *rest in lines]
+        notes = ["", *map(_one_line, self.notes)] if self.notes else []
+        return "\n".join([_one_line(self.title), "", *aligned, *notes])
+
+    def markdown(self) -> str:
+        heads, *cells = ([_escaped(cell) for cell in line] for line in (self.heads, *self.cells))
+        rule = ["---", *["--:"] * (len(heads) - 1)]
+        table = "\n".join(f"| {' | '.join(line)} |" for line in (heads, rule, *cells))
+        return "\n\n".join([f"## {_escaped(self.title)}", table, *map(_escaped, self.notes)]) + "\n"
+
+
+def as_csv(records: Sequence[Record]) -> str:
+    """Nested figures get dotted names, and keep all their digits."""
+    rows = [{key: value for key, value in flatten(each).items() if value is not None} for each in records]
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    content = io.StringIO()
+    lines: list[Sequence[Any]] = [names, *([row.get(name) for name in names] for row in rows)]
+    csv.writer(content).writerows(map(_csv_cell, line) for line in lines)
+    return content.getvalue()
+
+
+def figure(value: float | None, deviation: float | None = None) -> str:
+    if value is None:
+        return ""
+    return f"{value:.3f}" if deviation is None else f"{value:.3f} ± {deviation:.3f}"
+
+
+def difference(differences: Record | None, metric: str) -> str:
+    if not differences:
+        return ""
+    mean, low, high = (differences[metric][key] for key in ("mean", "low", "high"))
+    return f"{mean:+.3f}" if low is None else f"{mean:+.3f} ({low:+.3f} to {high:+.3f})"
+
+
+def _csv_cell(value: Any) -> Any:
+    if isinstance(value, list):
+        value = " + ".join(value)
+    return as_text_cell(value) if isinstance(value, str) else value
+
+
+def _one_line(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", _one_line(text))
