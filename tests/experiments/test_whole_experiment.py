@@ -1,0 +1,107 @@
+"""One ablation through the command line, on real Ray and MLflow and a synthetic table: stopped, then resumed."""
+
+import csv
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from benchmarks.harness import (
+    FLOCKTUNE,
+    alive,
+    descendants,
+    flocktune,
+    journal,
+    launch,
+    mlflow_runs,
+    summary_of,
+    wait_until,
+    write_config,
+)
+from flocktune.orchestrator import InputError, experiment_status, resume_experiment
+from flocktune.orchestrator.experiments.folder import first_search_in
+from flocktune.orchestrator.tracking.location import store_of
+from flocktune.trainer.data.synthetic import write_synthetic_table
+
+
+@pytest.fixture(scope="module")
+def story(tmp_path_factory, table):
+    folder = tmp_path_factory.mktemp("project")
+    run = folder / "runs/ablation"
+    config = write_config(
+        folder,
+        data={"table": str(table)},
+        model={"width": 16},
+        training={"max_epochs": 8, "learning_rate": 0.01},
+        search={"max_evaluations": 2, "folds": 2, "finalists": 1},
+        cluster={"workers": 1},
+        experiment={"ablations": ["without visual"]},
+    )
+    with launch(FLOCKTUNE, "ablate", config, "--run-dir", run, "--json") as driver:
+        wait_until(lambda: journal(run / "rows/without-visual-0", "prepared"))
+        running, processes = experiment_status(run), descendants(driver)
+        driver.send_signal(signal.SIGSTOP)  # so that it is still at this row when the second driver has given up
+        second_driver = flocktune("resume", run)
+        driver.send_signal(signal.SIGTERM)
+        driver.send_signal(signal.SIGCONT)
+        stopped = json.loads(driver.communicate()[0])
+    wait_until(lambda: not alive(processes))
+    first_row = journal(run / "rows/full-0")
+    summary = summary_of("resume", run)
+    return SimpleNamespace(**locals())
+
+
+def test_a_signal_stops_it_and_a_resume_repeats_nothing(story):
+    assert (story.running["state"], story.stopped["state"], story.driver.returncode) == ("running", "interrupted", 143)
+    assert [row["repeats_finished"] for row in story.stopped["rows"]] == [1, 0]
+    assert (story.second_driver.returncode, "another driver" in story.second_driver.stderr) == (2, True)
+    assert story.summary["state"] == "finished"
+    assert journal(story.run / "rows/full-0") == story.first_row
+
+
+def test_the_rows_share_a_split_and_the_ablated_one_lacks_its_branch(story):
+    full, ablated = story.summary["rows"]
+    assert (full["name"], ablated["name"]) == ("full", "without visual")
+    datasets = [journal(row["searches"][0]["run_dir"], "prepared")[0]["dataset"] for row in (full, ablated)]
+    assert datasets[0]["split_fingerprint"] == datasets[1]["split_fingerprint"]
+    assert list(datasets[1]["modalities"]) == ["audio", "text"]
+    assert ablated["parameters"] < full["parameters"]
+    gap = ablated["difference"]["accuracy"]
+    assert gap["low"] < gap["mean"] == pytest.approx(ablated["accuracy"] - full["accuracy"])
+    assert gap["mean"] < 0
+
+
+def test_the_table_is_saved_and_status_shows_it_without_heavy_libraries(story):
+    with (story.run / "results.csv").open() as file:
+        saved = [(row["name"], float(row["macro_f1"])) for row in csv.DictReader(file)]
+    assert saved == [(row["name"], row["macro_f1"]) for row in story.summary["rows"]]
+    assert "(synthetic data)" in (story.run / "results.md").read_text()
+    assert experiment_status(story.run) == story.summary
+    code = "from flocktune.orchestrator.cli.main import main; main()"
+    command = [sys.executable, "-X", "importtime", "-c", code, "status", story.run]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert f"{story.summary['rows'][1]['accuracy']:.3f}" in shown.stdout
+    assert not {line.rpartition("|")[2].strip() for line in shown.stderr.splitlines()} & {"torch", "ray", "mlflow"}
+
+
+def test_mlflow_nests_the_rows_under_one_run(story):
+    mlflow = story.summary["mlflow"]
+    assert store_of(first_search_in(story.run)) == mlflow["tracking_uri"] == f"sqlite:///{story.run.parent}/mlflow.db"
+    runs = mlflow_runs(mlflow["tracking_uri"], "test")
+    [parent] = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
+    assert (parent.info.run_id, parent.info.status, mlflow["up_to_date"]) == (mlflow["run_id"], "FINISHED", True)
+    assert parent.data.metrics["without-visual/accuracy"] == story.summary["rows"][1]["accuracy"]
+    nested = [run for run in runs if run.data.tags.get("mlflow.parentRunId") == mlflow["run_id"]]
+    assert sorted(run.data.tags["flocktune.row"] for run in nested) == ["full", "without visual"]
+
+
+def test_further_repeats_are_refused_on_a_changed_table(story, tmp_path):
+    moved = shutil.copytree(story.run, tmp_path / "moved")
+    write_synthetic_table(tmp_path / "other.parquet", rows=360, seed=1)
+    with pytest.raises(InputError, match="content has changed"):
+        resume_experiment(moved, {"experiment.repeats": 2, "data.table": str(tmp_path / "other.parquet")})
+    assert (experiment_status(moved)["state"], experiment_status(moved)["repeats"]) == ("finished", 1)
