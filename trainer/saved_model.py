@@ -3,6 +3,7 @@
 import dataclasses
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,17 +11,19 @@ import torch
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
-from torch import Tensor
+from torch import Tensor, nn
 
 from flocktune.trainer.batches.device_table import DeviceTable, Scaling
 from flocktune.trainer.batches.feed import Feed
 from flocktune.trainer.cohort.passes import Predictor, prediction_rows
+from flocktune.trainer.cohort.solo import module_log_probabilities
 from flocktune.trainer.compute.replay import arithmetic
 from flocktune.trainer.data.cache import file_fingerprint, open_table
-from flocktune.trainer.data.table import Modality, ModalityShape, Rows
+from flocktune.trainer.data.table import FeatureTable, Modality, ModalityShape, Rows
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.jobs import MODEL_DESCRIPTION_FILE, MODEL_WEIGHTS_FILE
-from flocktune.trainer.models.network import build_network
+from flocktune.trainer.models.building import build_module, build_network, is_stacked
+from flocktune.trainer.models.unstacked import Unstacked
 from flocktune.trainer.settings import ModelSettings, TrainingSettings
 
 FORMAT_VERSION = 1
@@ -32,11 +35,12 @@ class SavedModel:
     training: TrainingSettings
     shapes: tuple[ModalityShape, ...]
     classes: tuple[str, ...]
-    parameters: Tensor  # flat, as the network's layout places them
+    weights: dict[str, Tensor]  # named as in a module's state_dict
     scaling: Scaling
 
     @classmethod
     def load(cls, folder: Path | str) -> "SavedModel":
+        """Runs no stored code. If the model is a user's own, the module that `model.name` names is imported."""
         folder = Path(folder)
         try:
             description = json.loads((folder / MODEL_DESCRIPTION_FILE).read_bytes())
@@ -46,8 +50,7 @@ class SavedModel:
             shapes = tuple(ModalityShape(**shape) for shape in description["modalities"])
             classes = tuple(description["classes"])
             scaling = Scaling(*([torch.zeros(shape.features) for shape in shapes] for _ in range(2)))
-            size = build_network(model, shapes, len(classes)).layout.size
-            saved = cls(model, training, shapes, classes, torch.zeros(size), scaling)
+            saved = cls(model, training, shapes, classes, _blank_weights(model, shapes, len(classes)), scaling)
             arrays = load((folder / MODEL_WEIGHTS_FILE).read_bytes())
             for name, tensor in saved.tensors().items():
                 if name not in arrays or arrays[name].shape != tensor.shape:
@@ -57,12 +60,23 @@ class SavedModel:
             raise DataError(f"{folder}: can't be loaded as a model: {error}") from error
         return saved
 
+    @cached_property
+    def module(self) -> nn.Module:
+        """The trained model as an ordinary module. It takes standardized frames."""
+        if is_stacked(self.model):
+            network = build_network(self.model, self.shapes, len(self.classes))
+            return Unstacked(network, self.model, network.layout.flattened(self.weights)).eval()
+        module = _fresh_module(self.model, self.shapes, len(self.classes))
+        module.load_state_dict(self.weights)
+        return module.eval()
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(parameter.numel() for parameter in self.module.parameters())
+
     def tensors(self) -> dict[str, Tensor]:
-        """Views of the weights, named and shaped as for torch.nn.Linear, and of the scaling."""
-        tensors: dict[str, Tensor] = {}
-        layout = build_network(self.model, self.shapes, len(self.classes)).layout
-        for name, layer in layout.views(self.parameters).items():
-            tensors |= {f"{name}.weight": layer[:-1].T, f"{name}.bias": layer[-1]}
+        """The weights and the scaling."""
+        tensors = dict(self.weights)
         for index, (mean, factor) in enumerate(zip(self.scaling.means, self.scaling.factors, strict=True)):
             tensors |= {f"scaling.{index}.mean": mean, f"scaling.{index}.factor": factor}
         return tensors
@@ -80,6 +94,10 @@ class SavedModel:
 
     def predict(self, table: Path | str, device: str = "cpu") -> NDArray[np.float32]:
         """[rows, classes]: the probability of each of `classes` for every row. The table needs no labels."""
+        return self.probabilities(self.read(table), device)
+
+    def read(self, table: Path | str) -> FeatureTable:
+        """The model's modalities from a Parquet file. Raises DataError if one is absent or of another shape."""
         from flocktune.trainer.data.columns import find_modalities, open_parquet  # workers have no use for pyarrow
 
         path = Path(table)
@@ -93,21 +111,41 @@ class SavedModel:
                     f"the model was trained on {_in_words(wanted)}"
                 )
             modalities.append(found if found.shape.features else Modality.absent(wanted, len(found.lengths())))
-        features = DeviceTable(tuple(modalities), torch.device(device))
+        return tuple(modalities)
+
+    def probabilities(self, table: FeatureTable, device: str = "cpu") -> NDArray[np.float32]:
+        features = DeviceTable(table, torch.device(device))
         with arithmetic(self.training.precision):
             return np.exp(self.log_probabilities(features, np.arange(features.lengths.shape[1])))
 
-    def log_probabilities(self, table: DeviceTable, rows: Rows) -> NDArray[np.float32]:
-        device, classes = table.device, len(self.classes)
+    def feed(self, table: DeviceTable, rows: Rows) -> Feed:
+        """Serves `rows` standardized as in training."""
         scaling = Scaling(
-            *([part.to(device) for part in parts] for parts in (self.scaling.means, self.scaling.factors))
+            *([part.to(table.device) for part in parts] for parts in (self.scaling.means, self.scaling.factors))
         )
-        feed = Feed(table, rows, np.zeros_like(rows), classes, [lambda: scaling])
-        network = build_network(self.model, self.shapes, classes)
+        return Feed(table, rows, np.zeros_like(rows), len(self.classes), [lambda: scaling])
+
+    def log_probabilities(self, table: DeviceTable, rows: Rows) -> NDArray[np.float32]:
+        device, feed = table.device, self.feed(table, rows)
+        if not is_stacked(self.model):
+            return module_log_probabilities(self.module.to(device), feed, rows, 0)
+        network = build_network(self.model, self.shapes, len(self.classes))
         constants = torch.tensor([network.constants(self.model)], device=device)
-        parameters = self.parameters.to(device).unsqueeze(0)
+        parameters = network.layout.flattened(self.weights).to(device).unsqueeze(0)
         predictor = Predictor(network, feed, parameters, constants, prediction_rows(feed, len(rows)))
         return predictor.log_probabilities([rows], [0])[0, : len(rows)].numpy()
+
+
+def _fresh_module(model: ModelSettings, shapes: tuple[ModalityShape, ...], classes: int) -> nn.Module:
+    with torch.random.fork_rng([]):  # loading a model shouldn't move the caller's random stream
+        return build_module(model, shapes, classes)
+
+
+def _blank_weights(model: ModelSettings, shapes: tuple[ModalityShape, ...], classes: int) -> dict[str, Tensor]:
+    if not is_stacked(model):
+        return dict(_fresh_module(model, shapes, classes).state_dict())
+    layout = build_network(model, shapes, classes).layout
+    return layout.named(torch.zeros(layout.size))
 
 
 def _in_words(shape: ModalityShape) -> str:

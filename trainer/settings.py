@@ -21,6 +21,7 @@ DEFAULT_PARTS = (0.7, 0.1, 0.2)
 SMALLEST_PART = 0.05
 MAX_WIDTH = 8192
 MAX_DEPTH = 64
+MAX_TFN_WEIGHTS = 500_000_000
 MAX_BATCH_SIZE = 65_536
 MAX_EPOCHS = 100_000
 
@@ -157,6 +158,11 @@ def uses_weights(name: str) -> bool:
     return _entry(name).uses_weights
 
 
+def embedding_size(settings: ModelSettings) -> int:
+    """Of each modality in TFN and LMF. TFN's fusion grows as its power, so it is kept small."""
+    return min(32, -(-settings.width // 4))
+
+
 def check(settings: ModelSettings, shapes: Sequence["ModalityShape"]) -> None:
     """Raises ValueError if the model can't take these modalities, or lacks a part that the settings ask for."""
     name, entry, modalities = settings.name, _entry(settings.name), tuple(shape.name for shape in shapes)
@@ -169,6 +175,11 @@ def check(settings: ModelSettings, shapes: Sequence["ModalityShape"]) -> None:
         chosen = shapes[modalities.index(settings.chosen_modality(modalities))]
         if settings.encodes_audio and not chosen.sequence:
             raise ValueError(f"audio_encoder needs log-mel frames, and {chosen.name!r} holds one vector for each clip")
+    if name == "tfn" and (size := (embedding_size(settings) + 1) ** len(shapes) * settings.width) > MAX_TFN_WEIGHTS:
+        raise ValueError(
+            f"tfn would need {size:,} weights to fuse {len(shapes)} modalities at width {settings.width}, and the "
+            f"most is {MAX_TFN_WEIGHTS:,}; use a smaller width, or lmf"
+        )
     if name in MODELS:
         _require(
             settings.attention or name == "ecmaf", "attention", False, f"true for {name}: only ecmaf can do without"

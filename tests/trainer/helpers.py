@@ -8,6 +8,7 @@ from flocktune.trainer.cohort.trainer import CohortTrainer
 from flocktune.trainer.data.dataset import prepare_dataset
 from flocktune.trainer.data.synthetic import write_synthetic_table
 from flocktune.trainer.jobs import Checkpoint, TrainingJob
+from flocktune.trainer.saved_model import SavedModel
 from flocktune.trainer.settings import DataSettings, ModelSettings, TrainingSettings
 
 MODEL_FIELDS = {field.name for field in dataclasses.fields(ModelSettings)}
@@ -62,3 +63,10 @@ def dataset_from(folder, columns, folds=5, **settings):
     folder.mkdir(exist_ok=True)
     pq.write_table(pa.table(columns), folder / "table.parquet")
     return prepare_dataset(DataSettings(folder / "table.parquet", **settings), folds, seed=0)
+
+
+def saved(result, folder):
+    """A final training's model, by way of its files."""
+    for name, content in result.files.items():
+        (folder / name).write_bytes(content)
+    return SavedModel.load(folder)

@@ -10,7 +10,7 @@ from safetensors.numpy import load
 from benchmarks.plain_model import PlainEcmaf, PlainTrainer, predict
 from flocktune.trainer.batches import feed
 from flocktune.trainer.cohort.randomness import draw_epoch, generator
-from flocktune.trainer.models.network import build_network
+from flocktune.trainer.models.building import build_network
 from tests.trainer.helpers import events_of, make_job, synthetic_dataset
 
 TABLES = {

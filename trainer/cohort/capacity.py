@@ -10,10 +10,13 @@ import torch
 
 from flocktune.trainer.batches.batch import floats_per_row
 from flocktune.trainer.batches.feed import Feed
+from flocktune.trainer.models.building import build_module
 from flocktune.trainer.models.network import Network
+from flocktune.trainer.settings import ModelSettings, is_own_model
 
 # Parameters, gradients, two moments, and room for a joint update or a growing stack.
 _COPIES_OF_PARAMETERS = 6
+_COPIES_IN_A_MODULE = 4
 # On a CPU a step's calls cost about a tenth as much as working through this many bytes, which a last-level cache holds.
 _CPU_STACK_BYTES = 12 << 20
 _MOST_ON_CPU = 16
@@ -28,6 +31,15 @@ def member_bytes(network: Network, feed: Feed, batch_rows: int) -> int:
         network.shapes, network.classes, feed.frames
     )
     return 4 * (_COPIES_OF_PARAMETERS * network.layout.size + batch_rows * per_row)
+
+
+def module_bytes(settings: ModelSettings, feed: Feed) -> int:
+    """A lower bound, from the parameters alone. A user's module may not be buildable without storage, so it gets 0."""
+    if is_own_model(settings.name):
+        return 0
+    with torch.random.fork_rng([]), torch.device("meta"):
+        module = build_module(settings, feed.table.shapes, feed.classes)
+    return 4 * _COPIES_IN_A_MODULE * sum(parameter.numel() for parameter in module.parameters())
 
 
 def device_bytes(device: torch.device) -> int:

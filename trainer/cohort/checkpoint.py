@@ -21,7 +21,11 @@ def save_member(member: Member, state: dict[str, Tensor], data_identity: str) ->
     from safetensors.numpy import save  # here and below, so that training alone doesn't need safetensors
 
     assert member.best_log_probabilities is not None
-    arrays = {f"state.{name}": tensor.cpu().numpy() for name, tensor in state.items()}
+    arrays = {
+        f"{part}.{name}": tensor.contiguous().cpu().numpy()
+        for part, tensors in (("state", state), ("best", member.best_weights))
+        for name, tensor in tensors.items()
+    }
     arrays |= {
         "version": np.array([FORMAT_VERSION]),
         "curve": np.array(member.curve),
@@ -29,8 +33,6 @@ def save_member(member: Member, state: dict[str, Tensor], data_identity: str) ->
         "seconds": np.array([member.seconds]),
         "best_log_probabilities": member.best_log_probabilities,
     }
-    if member.best_parameters is not None:
-        arrays["best_parameters"] = member.best_parameters.cpu().numpy()
     return save(arrays | {"seal": _seal(arrays, member.job, data_identity)})
 
 
@@ -53,9 +55,12 @@ def restore_member(member: Member, data_identity: str) -> dict[str, Tensor] | No
     member.curve = arrays["curve"].tolist()
     member.best_epoch, member.seconds = arrays["best_epoch"].item(), arrays["seconds"].item()
     member.best_log_probabilities = arrays["best_log_probabilities"]
-    if "best_parameters" in arrays:
-        member.best_parameters = torch.tensor(arrays["best_parameters"])
-    return {name.removeprefix("state."): torch.tensor(arrays[name]) for name in arrays if name.startswith("state.")}
+    member.best_weights = _tensors_under("best.", arrays)
+    return _tensors_under("state.", arrays)
+
+
+def _tensors_under(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): torch.tensor(arrays[name]) for name in arrays if name.startswith(prefix)}
 
 
 def _seal(arrays: dict[str, np.ndarray], job: TrainingJob, data_identity: str) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -29,11 +30,11 @@ class Member:
     best_epoch: int = 0
     # A fold job is scored on its held-out rows, so it keeps their predictions and has no need of its best weights.
     best_log_probabilities: NDArray[np.float32] | None = None
-    best_parameters: Tensor | None = None
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
     seconds: float = 0.0
     checkpointed_at: float = field(default_factory=time.monotonic)
 
-    def end_epoch(self, log_probabilities: NDArray[np.float32], parameters: Tensor) -> None:
+    def end_epoch(self, log_probabilities: NDArray[np.float32], weights: Callable[[], dict[str, Tensor]]) -> None:
         labels = self.rows.held_out_labels
         loss = -float(log_probabilities[np.arange(len(labels)), labels].sum(dtype=np.float64)) / len(labels)
         self.curve.append(loss)
@@ -41,7 +42,7 @@ class Member:
             self.best_epoch = len(self.curve)
             self.best_log_probabilities = log_probabilities[: len(labels)].copy()
             if self.job.fold is None:
-                self.best_parameters = parameters.clone()
+                self.best_weights = {name: tensor.clone() for name, tensor in weights().items()}
 
     @property
     def diverged(self) -> bool:

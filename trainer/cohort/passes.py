@@ -6,9 +6,10 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
+from flocktune.trainer.batches.batch import Batch
 from flocktune.trainer.batches.feed import Feed, in_batches
 from flocktune.trainer.compute.replay import replayer
-from flocktune.trainer.compute.tape import Tape
+from flocktune.trainer.compute.tape import Node, Tape
 from flocktune.trainer.data.table import Rows
 from flocktune.trainer.models.network import Inputs, Network
 
@@ -37,7 +38,7 @@ class TrainingPass:
         self._row_weights = self._row_weights_source = parameters.new_zeros(members, rows, 1)
         tape = Tape(allow_late_gradients=not launch_bound)
         weights = network.layout.nodes(parameters, gradients)
-        logits = network.record(tape, Inputs(self.batch, feed.complete, weights, constants, masks.unbind(1)))
+        logits = network.record(tape, _inputs(self.batch, feed, weights, constants, masks.unbind(1)))
         tape.minimize_cross_entropy(logits, self.batch.targets, self._row_weights)
         self.late_gradients = tape.late_gradients
         self.run = replayer(tape.operations, as_graph=parameters.is_cuda)
@@ -55,15 +56,21 @@ class PredictionPass:
         self.batch = feed.new_batch(len(parameters), rows, level)
         tape = Tape()
         weights = network.layout.nodes(parameters, None)
-        inputs = Inputs(self.batch, feed.complete, weights, constants, [None] * network.dropout_layers)
+        inputs = _inputs(self.batch, feed, weights, constants, [None] * network.dropout_layers)
         self.logits = network.record(tape, inputs).value
         # Few and large steps: a CUDA graph wouldn't repay its capture.
         self.run = replayer(tape.operations, as_graph=False)
 
 
-def prediction_rows(feed: Feed, most_rows: int) -> int:
+def _inputs(
+    batch: Batch, feed: Feed, weights: dict[str, Node], constants: Tensor, masks: Sequence[Tensor | None]
+) -> Inputs:
+    return Inputs([Node.input(one) for one in batch.inputs], batch.lengths, feed.complete, weights, constants, masks)
+
+
+def prediction_rows(feed: Feed, most_rows: int, most_frames: int = _FRAMES_PER_PREDICTION) -> int:
     """A batch size that cuts `most_rows` into equal batches of bounded memory."""
-    batches = -(-most_rows // max(1, _FRAMES_PER_PREDICTION // max(feed.frames)))
+    batches = -(-most_rows // max(1, most_frames // max(feed.frames)))
     return -(-most_rows // batches)
 
 

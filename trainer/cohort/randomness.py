@@ -1,8 +1,11 @@
 """A member's random numbers. They follow from its seed and the epoch, so neither mates nor a restart change them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from flocktune.trainer.data.table import Rows
@@ -13,6 +16,18 @@ MASK_STARTS = 4096
 def generator(seed: int, epoch: int) -> np.random.Generator:
     """Epoch 0 draws the first weights."""
     return np.random.Generator(np.random.PCG64([epoch, int(seed) % 2**64]))
+
+
+@contextmanager
+def torch_stream(source: np.random.Generator, device: torch.device) -> Iterator[None]:
+    """Ordinary modules draw from torch's global stream. This seeds it from `source`, and then puts it back."""
+    seed, gpus = int(source.integers(2**63)), [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus, device_type="cuda"):
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(seed)
+        yield
 
 
 @dataclass(frozen=True)

@@ -19,31 +19,35 @@ def result_of(member: Member, dataset: Dataset, feed: Feed) -> Trained | Failed:
         )
     labels, log_probabilities = member.rows.held_out_labels, member.best_log_probabilities
     files: dict[str, bytes] = {}
+    size: dict[str, float] = {}
     if job.fold is None:
         labels = dataset.labels[dataset.split.test]
-        log_probabilities, files = _test(member, dataset, feed)
+        log_probabilities, files, size["parameters"] = _test(member, dataset, feed)
     assert log_probabilities is not None
     loss = -float(log_probabilities[np.arange(len(labels)), labels].mean(dtype=np.float64))
     if not np.isfinite(loss):
         return Failed(job.key, f"diverged: the loss on the test part was {loss}")
     scores = score_probabilities(labels, np.exp(log_probabilities), job.training.accuracy_weight)
-    metrics = scores.metrics | {
-        "loss": loss,
-        "epochs": float(len(member.curve)),
-        "best_epoch": float(member.best_epoch),
-    }
+    metrics = (
+        scores.metrics
+        | size
+        | {
+            "loss": loss,
+            "epochs": float(len(member.curve)),
+            "best_epoch": float(member.best_epoch),
+        }
+    )
     return Trained(job.key, metrics, member.curve, member.seconds, scores.confusion, files)
 
 
-def _test(member: Member, dataset: Dataset, feed: Feed) -> tuple[np.ndarray, dict[str, bytes]]:
+def _test(member: Member, dataset: Dataset, feed: Feed) -> tuple[np.ndarray, dict[str, bytes], float]:
     from safetensors.numpy import save  # imported late, so that fold jobs don't need safetensors or pyarrow
 
     from flocktune.trainer.saved_model import SavedModel
 
-    assert member.best_parameters is not None
     job, rows = member.job, dataset.split.test
     scaling = feed.scaling(member.rows.scaling)
-    model = SavedModel(job.model, job.training, dataset.shapes, dataset.classes, member.best_parameters, scaling)
+    model = SavedModel(job.model, job.training, dataset.shapes, dataset.classes, member.best_weights, scaling)
     log_probabilities = model.log_probabilities(feed.table, rows)
     predictions = save({"rows": rows, "probabilities": np.exp(log_probabilities)})
-    return log_probabilities, model.files() | {TEST_PROBABILITIES_FILE: predictions}
+    return log_probabilities, model.files() | {TEST_PROBABILITIES_FILE: predictions}, float(model.parameter_count)

@@ -1,6 +1,7 @@
 """Members of one shape, trained as one model."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -91,7 +92,13 @@ class Stack:
         # The one place in an epoch where the host waits for the device.
         log_probabilities = self._predictors[len(held_out)].log_probabilities(held_out, scalings).numpy()
         for slot, member in enumerate(self.members):
-            member.end_epoch(log_probabilities[slot], self.state.parameters[slot])
+            member.end_epoch(log_probabilities[slot], partial(self._weights_of, slot))
+
+    def state_of(self, slot: int) -> dict[str, Tensor]:
+        return self.state.row(slot)
+
+    def _weights_of(self, slot: int) -> dict[str, Tensor]:
+        return self.network.layout.named(self.state.parameters[slot])
 
     def _draw(self, member: Member) -> EpochDraws:
         job, network = member.job, self.network
@@ -115,7 +122,7 @@ class Stack:
         self._directions.zero_()  # a diverged member leaves NaN here
         count = len(self.members)
         constants = torch.tensor([self.network.constants(member.job.model) for member in self.members])
-        if not self._constants.numel():
+        if not len(self._constants):
             self._constants = self._gradients.new_zeros(len(self._gradients), constants.shape[1])
         self._constants[:count] = constants
         if count not in self._predictors:

@@ -13,17 +13,19 @@ import torch
 
 from flocktune.trainer.batches.device_table import DeviceTable
 from flocktune.trainer.batches.feed import Feed
-from flocktune.trainer.cohort.capacity import device_bytes, is_out_of_memory, member_bytes, stack_capacity
+from flocktune.trainer.cohort.capacity import device_bytes, is_out_of_memory, member_bytes, module_bytes, stack_capacity
 from flocktune.trainer.cohort.checkpoint import restore_member, save_member
 from flocktune.trainer.cohort.member import FoldRows, Member
 from flocktune.trainer.cohort.passes import prediction_rows
 from flocktune.trainer.cohort.results import result_of
+from flocktune.trainer.cohort.solo import Solo
 from flocktune.trainer.cohort.stack import Stack
 from flocktune.trainer.compute.replay import arithmetic
 from flocktune.trainer.data.dataset import Dataset
 from flocktune.trainer.jobs import Checkpoint, Failed, Trained, TrainingJob
-from flocktune.trainer.models.network import Network, build_network
-from flocktune.trainer.settings import ModelSettings, TrainingSettings
+from flocktune.trainer.models.building import build_network, is_stacked, model_class
+from flocktune.trainer.models.network import Network
+from flocktune.trainer.settings import ModelSettings, TrainingSettings, check, is_own_model
 
 MOST_STACKS = 4
 
@@ -39,6 +41,7 @@ class StackShape:
     model: ModelSettings  # with the fields that may differ between members at their defaults
     batch_rows: int
     precision: str
+    optimizer: tuple[str, float]  # with its β1
 
 
 class CohortTrainer:
@@ -71,10 +74,11 @@ class CohortTrainer:
 
         self._tickets = itertools.count()
         self._waiting: dict[StackShape, list[tuple[int, TrainingJob]]] = {}  # heaps, the oldest job first
-        self._stacks: dict[StackShape, Stack] = {}  # in the order of their next turns
+        self._stacks: dict[StackShape, Stack | Solo] = {}  # in the order of their next turns
         self._refused: list[Event] = []
         self._most_stacks = MOST_STACKS
         self._memory_limits: dict[StackShape, int] = {}
+        self._member_bytes: dict[StackShape, int] = {}
 
     @property
     def held(self) -> int:
@@ -84,12 +88,12 @@ class CohortTrainer:
 
     def capacity(self, model: ModelSettings, training: TrainingSettings) -> int:
         """How many such jobs train at once. Any more wait for a place."""
-        shape = self._shape(model, training)
-        return self._capacity(shape, self._network(shape))
+        return self._capacity(self._shape(model, training))
 
     def add(self, job: TrainingJob) -> None:
         try:
-            job.model.fusion_weights(self._dataset.modalities)
+            check(job.model, self._dataset.shapes)
+            model_class(job.model.name)
             if job.fold not in self._folds:
                 raise ValueError(f"fold is {job.fold!r}; it must be None or from 0 to {len(self._folds) - 2}")
         except ValueError as error:
@@ -110,25 +114,37 @@ class CohortTrainer:
         try:
             with arithmetic(shape.precision):
                 return events + self._run_epoch(shape, self._stacks[shape])
-        except (MemoryError, RuntimeError) as error:
+        except Exception as error:
             if not is_out_of_memory(error):
-                raise
+                if not is_own_model(shape.model.name):
+                    raise
+                return [*events, self._fail_own_model(shape, error)]
             cause = str(error)
         # Outside the handler, whose traceback would keep the stack's buffers alive.
         return events + self._recover_memory(shape, cause)
 
     def _shape(self, model: ModelSettings, training: TrainingSettings) -> StackShape:
         shared = dataclasses.replace(model, dropout=ModelSettings.dropout, weights=None)
-        return StackShape(shared, min(training.batch_size, len(self._dataset.split.train)), training.precision)
+        batch_rows = min(training.batch_size, len(self._dataset.split.train))
+        return StackShape(shared, batch_rows, training.precision, (training.optimizer, training.beta1))
 
     def _network(self, shape: StackShape) -> Network:
         return build_network(shape.model, self._dataset.shapes, len(self._dataset.classes))
 
-    def _capacity(self, shape: StackShape, network: Network) -> int:
-        bytes_each = member_bytes(network, self._feed, shape.batch_rows)
-        return (
-            self._memory_limits.get(shape) or self._stack_size or stack_capacity(bytes_each, self.device, self._memory)
-        )
+    def _bytes_each(self, shape: StackShape) -> int:
+        if shape not in self._member_bytes:
+            self._member_bytes[shape] = (
+                member_bytes(self._network(shape), self._feed, shape.batch_rows)
+                if is_stacked(shape.model)
+                else module_bytes(shape.model, self._feed)
+            )
+        return self._member_bytes[shape]
+
+    def _capacity(self, shape: StackShape) -> int:
+        if is_own_model(shape.model.name) or not is_stacked(shape.model):
+            return 1
+        limit = self._memory_limits.get(shape) or self._stack_size
+        return limit or stack_capacity(self._bytes_each(shape), self.device, self._memory)
 
     def _queue(self, ticket: int, job: TrainingJob) -> None:
         heapq.heappush(self._waiting.setdefault(self._shape(job.model, job.training), []), (ticket, job))
@@ -139,13 +155,13 @@ class CohortTrainer:
                 del self._stacks[shape]
         unserved = sorted((queue[0][0], shape) for shape, queue in self._waiting.items() if shape not in self._stacks)
         for _, shape in unserved[: max(0, self._most_stacks - len(self._stacks))]:
-            self._stacks[shape] = Stack(
-                self._network(shape),
-                self._feed,
-                shape.batch_rows,
-                self._prediction_rows,
-                launch_bound=self.device.type == "cuda",
-            )
+            self._stacks[shape] = self._new_stack(shape)
+
+    def _new_stack(self, shape: StackShape) -> Stack | Solo:
+        if not is_stacked(shape.model):
+            return Solo(self._feed, shape.batch_rows)
+        on_gpu = self.device.type == "cuda"
+        return Stack(self._network(shape), self._feed, shape.batch_rows, self._prediction_rows, launch_bound=on_gpu)
 
     def _admissible(self, shape: StackShape, most: int = 1) -> list[tuple[int, TrainingJob]]:
         """The oldest jobs of this shape, but none that came after a job still waiting for a stack: so stacks drain."""
@@ -153,18 +169,15 @@ class CohortTrainer:
         oldest = heapq.nsmallest(most, self._waiting.get(shape, []))
         return [(ticket, job) for ticket, job in oldest if not unserved or ticket < min(unserved)]
 
-    def _refill(self, shape: StackShape, stack: Stack) -> None:
+    def _refill(self, shape: StackShape, stack: Stack | Solo) -> None:
         if shape not in self._waiting:
             return
-        capacity = self._capacity(shape, stack.network)
+        capacity = self._capacity(shape)
         newcomers = self._admissible(shape, capacity - len(stack.members))
         if not newcomers:
             return
         # Linux grants more memory than it has and kills the process later, so a hopeless job is refused now.
-        if (
-            self.device.type == "cpu"
-            and (needed := member_bytes(stack.network, self._feed, shape.batch_rows)) > self._memory
-        ):
+        if self.device.type == "cpu" and (needed := self._bytes_each(shape)) > self._memory:
             raise MemoryError(f"it needs about {needed / 2**30:.1f} GiB, and there are {self._memory / 2**30:.1f}")
         wanted = len(stack.members) + len(newcomers)
         stack.reserve(min(capacity, 1 << (wanted - 1).bit_length()))
@@ -179,7 +192,7 @@ class CohortTrainer:
             del self._waiting[shape]
         return job
 
-    def _run_epoch(self, shape: StackShape, stack: Stack) -> list[Event]:
+    def _run_epoch(self, shape: StackShape, stack: Stack | Solo) -> list[Event]:
         started = time.perf_counter()
         self._refill(shape, stack)
         if not stack.members:
@@ -194,19 +207,25 @@ class CohortTrainer:
                 ended.append(member)
                 events.append(result_of(member, self._dataset, self._feed))
             elif time.monotonic() - member.checkpointed_at >= self._checkpoint_seconds:
-                state = save_member(member, stack.state.row(slot), self._data_identity)
+                state = save_member(member, stack.state_of(slot), self._data_identity)
                 member.job, member.checkpointed_at = dataclasses.replace(member.job, checkpoint=state), time.monotonic()
                 events.append(Checkpoint(member.job.key, state))
         for member in ended:  # only now, so that running out of memory above loses no job
             stack.remove(member)
         return events
 
+    def _fail_own_model(self, shape: StackShape, error: Exception) -> Failed:
+        """A fault in a user's module ends its job, not the worker. A job that couldn't be seated is still waiting."""
+        members = self._stacks.pop(shape).members
+        job = members[0].job if members else self._take_oldest(shape)
+        logger.warning("Job %s failed in %s", job.key, shape.model.name, exc_info=error)
+        return Failed(job.key, f"{shape.model.name}: {type(error).__name__}: {error}")
+
     def _recover_memory(self, shape: StackShape, cause: str) -> list[Event]:
         """Sends the stack's members back to their last checkpoints, and makes room: fewer stacks, then smaller."""
-        network, members = self._stacks[shape].network, self._stacks.pop(shape).members
-        for member in members:
+        for member in self._stacks.pop(shape).members:
             self._queue(member.ticket, member.job)
-        tried = min(self._capacity(shape, network), len(self._waiting[shape]))
+        tried = min(self._capacity(shape), len(self._waiting[shape]))
         if self._stacks:
             self._most_stacks = len(self._stacks)
         elif tried > 1:

@@ -23,6 +23,20 @@ class ParameterLayout:
         """Each layer of `flat` [..., size] as [..., inputs + 1, outputs], its bias in the last row."""
         return {name: flat[..., place].unflatten(-1, shape) for name, (place, shape) in self._places.items()}
 
+    def named(self, flat: Tensor) -> dict[str, Tensor]:
+        """Views of one member's layers, named and shaped as for torch.nn.Linear."""
+        tensors: dict[str, Tensor] = {}
+        for name, layer in self.views(flat).items():
+            tensors |= {f"{name}.weight": layer[:-1].T, f"{name}.bias": layer[-1]}
+        return tensors
+
+    def flattened(self, tensors: dict[str, Tensor]) -> Tensor:
+        """The inverse of `named`, on the host."""
+        flat = torch.zeros(self.size)
+        for name, view in self.named(flat).items():
+            view.copy_(tensors[name])
+        return flat
+
     def place(self, layer: str) -> slice:
         return self._places[layer][0]
 
@@ -40,9 +54,14 @@ class ParameterLayout:
         }
 
     def initial(self, generator: np.random.Generator) -> Tensor:
-        """Uniform within ±1/√inputs, as torch.nn.Linear starts. Drawn on the host, so every device starts alike."""
+        """Uniform within ±1/√inputs, as torch.nn.Linear starts. Drawn on the host, so every device starts alike.
+
+        A layer without inputs is a bare bias, and starts at zero.
+        """
         flat = np.zeros(self.size, np.float32)
         for place, (rows, _) in self._places.values():
+            if rows == 1:
+                continue
             generator.random(dtype=np.float32, out=flat[place])
             flat[place] -= 0.5
             flat[place] *= 2 / (rows - 1) ** 0.5

@@ -39,6 +39,14 @@ class Node:
     def input(cls, extended: Tensor) -> "Node":
         return cls(extended[..., :-1], extended)
 
+    def columns(self) -> list["Node"]:
+        """Views, to serve as factors of `Tape.weighted_sum`: each of them once, if this node has a gradient."""
+        gradients = [None] * self.value.shape[2] if self.gradient is None else self.gradient.split(1, dim=2)
+        return [Node(value, gradient=part) for value, part in zip(self.value.split(1, dim=2), gradients, strict=True)]
+
+
+Term = tuple[Node, Node]  # and its factor
+
 
 class Tape:
     def __init__(self, allow_late_gradients: bool = False) -> None:
@@ -70,19 +78,20 @@ class Tape:
         weight.extended = extended
         return weight
 
-    def weighted_sum(self, terms: Sequence[tuple[Node, Tensor]]) -> Node:
+    def weighted_sum(self, terms: Sequence[Term]) -> Node:
         """Each factor is [members, 1, 1] or [members, rows, 1]."""
         (first, first_factor), *others = terms
         out = self._new_node(first.value.shape, [node for node, _ in terms])
-        self.operations.append(partial(torch.mul, first.value, first_factor, out=out.value))
-        self.operations += [partial(out.value.addcmul_, node.value, factor) for node, factor in others]
+        self.operations.append(partial(torch.mul, first.value, first_factor.value, out=out.value))
+        self.operations += [partial(out.value.addcmul_, node.value, factor.value) for node, factor in others]
 
         def record_backward(gradient: Tensor) -> None:
             for node, factor in terms:
                 if node.gradient is not None and node.reached:
-                    self.operations.append(partial(node.gradient.addcmul_, gradient, factor))
+                    self.operations.append(partial(node.gradient.addcmul_, gradient, factor.value))
                 else:
-                    self._send(node, partial(_scaled, gradient, factor))
+                    self._send(node, partial(_scaled, gradient, factor.value))
+                self._send(factor, partial(_summed_product, gradient, node.value))
 
         self._on_backward(out, record_backward)
         return out
@@ -197,3 +206,7 @@ def _use(inputs: Sequence[Node]) -> bool:
 
 def _scaled(source: Tensor, factor: Tensor, out: Tensor) -> Operation:
     return partial(torch.mul, source, factor, out=out)
+
+
+def _summed_product(first: Tensor, second: Tensor, out: Tensor) -> Operation:
+    return lambda: out.copy_((first * second).sum_to_size(out.shape))

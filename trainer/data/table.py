@@ -53,5 +53,12 @@ class Modality:
     def lengths(self) -> Rows:
         return np.diff(self.offsets)
 
+    def take(self, rows: Rows) -> "Modality":
+        """A copy in memory of these rows, in this order."""
+        lengths = self.lengths()[rows]
+        offsets = BLANK_FRAME + 1 + np.append(0, np.cumsum(lengths))
+        frames = np.repeat(self.offsets[rows] - offsets[:-1], lengths) + np.arange(offsets[0], offsets[-1])
+        return Modality(self.shape, self.values[np.append(BLANK_FRAME, frames)], offsets, self.non_finite)
+
 
 FeatureTable = tuple[Modality, ...]

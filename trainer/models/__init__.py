@@ -1,1 +1,1 @@
-"""The networks, one module each, written for a stack of members."""
+"""The models, one module each with a class `Model`, and the layers that they share."""

@@ -11,13 +11,20 @@ import torch
 from torch import Tensor
 
 # Finite, so that a missing sequence gets uniform weights rather than NaN. Its result is multiplied by zero later.
-_MASKED = -1e30
+MASKED = -1e30
 
 
 def mean_of_frames(frames: Tensor, *, lengths: Tensor) -> Tensor:
     """[m, b * k, f] to [m, b, f], leaving out the padding."""
     frames = _by_row(frames, lengths)
     return (_mean_weights(lengths, frames.shape[2]).unsqueeze(2) @ frames).squeeze(2)
+
+
+def attention_weights(queries: Tensor, keys: Tensor, *, key_lengths: Tensor, heads: int) -> Tensor:
+    """queries [m, b * q, h * s] and keys [m, b * k, h * s] to [m, b, h, q, k]."""
+    queries, keys = (_by_row(part, key_lengths).unflatten(-1, (heads, -1)).transpose(2, 3) for part in (queries, keys))
+    padding = _padding_penalty(key_lengths, keys.shape[3])[:, :, None, None]
+    return torch.add(padding, queries @ keys.mT, alpha=keys.shape[-1] ** -0.5).softmax(-1)
 
 
 def attend_from_sequence(
@@ -31,10 +38,8 @@ def attend_from_sequence(
     heads: int,
 ) -> Tensor:
     """queries [m, b * q, h * s], keys [m, b * k, h * s] and frames [m, b * k, f] to [m, b, h * s]."""
-    queries, keys = (_by_row(part, key_lengths).unflatten(-1, (heads, -1)).transpose(2, 3) for part in (queries, keys))
-    padding = _padding_penalty(key_lengths, keys.shape[3])[:, :, None, None]
-    weights = torch.add(padding, queries @ keys.mT, alpha=keys.shape[-1] ** -0.5).softmax(-1)  # [m, b, h, q, k]
-    pooled = (weights * _mean_weights(query_lengths, queries.shape[3])[:, :, None, :, None]).sum(3)
+    weights = attention_weights(queries, keys, key_lengths=key_lengths, heads=heads)
+    pooled = (weights * _mean_weights(query_lengths, weights.shape[3])[:, :, None, :, None]).sum(3)
     return _values(pooled, _by_row(frames, key_lengths), value_layer)
 
 
@@ -72,4 +77,4 @@ def _mean_weights(lengths: Tensor, count: int) -> Tensor:
 
 
 def _padding_penalty(lengths: Tensor, count: int) -> Tensor:
-    return ~_is_frame(lengths, count) * _MASKED
+    return ~_is_frame(lengths, count) * MASKED

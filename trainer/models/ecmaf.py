@@ -2,17 +2,24 @@
 
 import itertools
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 
 from torch import Tensor
 
-from flocktune.trainer.compute.tape import Node, Tape
-from flocktune.trainer.models.attention import attend_from_sequence, attend_from_vector, mean_of_frames
+from flocktune.trainer.compute.tape import Node, Tape, Term
+from flocktune.trainer.data.table import ModalityShape
+from flocktune.trainer.models.attention import (
+    attend_from_sequence,
+    attend_from_vector,
+    attention_weights,
+    mean_of_frames,
+)
+from flocktune.trainer.models.fusion_weights import learned_weights
 from flocktune.trainer.models.network import Inputs, Network
 from flocktune.trainer.models.projection import Projection
 from flocktune.trainer.settings import ModelSettings
 
-Term = tuple[Node, Tensor]
+Factors = dict[tuple[int, int], Node]  # by (asker, source); a modality's own term is (source, source)
 
 
 class Model(Network):
@@ -25,9 +32,10 @@ class Model(Network):
 
     dropout_layers = 2
 
-    @cached_property
-    def _pairs(self) -> list[tuple[int, int]]:
-        return list(itertools.combinations(range(len(self.shapes)), 2))
+    def __init__(self, settings: ModelSettings, shapes: Sequence[ModalityShape], classes: int) -> None:
+        super().__init__(settings, shapes, classes)
+        self._pairs = list(itertools.combinations(range(len(shapes)), 2)) if settings.attention else []
+        self._learns_weights = settings.learn_weights
 
     def layers(self) -> dict[str, tuple[int, int]]:
         width = self.width
@@ -38,6 +46,8 @@ class Model(Network):
             roles = ("query", "key", "value") if self.shapes[source].sequence else ("value",)
             layers |= {f"attention.{asker}.{source}.{role}": (width, inner) for role in roles}
             layers[f"attention.{asker}.{source}.output"] = (inner, width)
+        if self._learns_weights:
+            layers["fusion"] = (0, len(self.shapes))
         return layers | {"dense.0": (width, width), "dense.1": (width, width), "classifier": (width, self.classes)}
 
     def constants(self, settings: ModelSettings) -> list[float]:
@@ -65,35 +75,58 @@ class Model(Network):
             hidden = tape.relu_dropout(tape.linear(hidden, inputs.weights[f"dense.{index}"]), mask)
         return tape.logits(hidden, inputs.weights["classifier"])
 
-    def _project(self, tape: Tape, inputs: Inputs, index: int) -> Projection:
-        queries = sum(shape.sequence for shape in self.shapes[index + 1 :])
-        if self.shapes[index].sequence:
-            keys = sum(shape.sequence for shape in self.shapes[:index])
-            on_frames, on_pooled = queries + keys, 2 * index - keys
-        else:
-            on_frames, on_pooled = queries + 2 * index, 0
-        features = Node.input(inputs.batch.inputs[index])
-        return Projection(tape, features, inputs.weights[f"projection.{index}"], on_frames, on_pooled)
+    def attention_maps(self, tape: Tape, inputs: Inputs) -> dict[tuple[str, str], Tensor]:
+        maps = {}
+        for asker, source in self._pairs:
+            if self.shapes[source].sequence:
+                queries, keys = (
+                    self._project(tape, inputs, index).through(inputs.weights[f"attention.{asker}.{source}.{role}"])
+                    for index, role in ((asker, "query"), (source, "key"))
+                )
+                maps[self.shapes[asker].name, self.shapes[source].name] = attention_weights(
+                    queries.value, keys.value, key_lengths=inputs.lengths[..., source, None], heads=self.heads
+                )
+        return maps
 
-    def _factors(self, tape: Tape, inputs: Inputs) -> dict[tuple[int, int], Tensor]:
-        """By (asker, source); a modality's own term is (source, source)."""
+    def _askers(self, index: int) -> list[int]:
+        return [asker for asker, source in self._pairs if source == index]
+
+    def _project(self, tape: Tape, inputs: Inputs, index: int) -> Projection:
+        queries = sum(self.shapes[source].sequence for asker, source in self._pairs if asker == index)
+        askers = self._askers(index)
+        if self.shapes[index].sequence:
+            keys = sum(self.shapes[asker].sequence for asker in askers)
+            on_frames, on_pooled = queries + keys, 2 * len(askers) - keys
+        else:
+            on_frames, on_pooled = queries + 2 * len(askers), 0
+        return Projection(tape, inputs.features[index], inputs.weights[f"projection.{index}"], on_frames, on_pooled)
+
+    def _factors(self, tape: Tape, inputs: Inputs) -> Factors:
         keys = [(index, index) for index in range(len(self.shapes))] + self._pairs
-        factors = inputs.constants.unsqueeze(1)
+        factors = Node(inputs.constants.unsqueeze(1))
+        if self._learns_weights:
+            count = len(self.shapes)
+            membership = inputs.constants.new_tensor([[index in key for key in keys] for index in range(count)])
+            factors = tape.apply(
+                lambda constants, shifts: learned_weights(constants[..., :count], shifts) @ membership,
+                factors,
+                inputs.weights["fusion"],
+            )
         if not inputs.complete:
-            askers, sources = factors.new_tensor(keys).long().T
+            askers, sources = inputs.constants.new_tensor(keys).long().T
 
             def where_present(lengths: Tensor, constants: Tensor) -> Tensor:
                 return (lengths.index_select(2, askers) * lengths.index_select(2, sources) > 0) * constants
 
-            factors = tape.apply(where_present, Node(inputs.batch.lengths), Node(factors)).value
-        return dict(zip(keys, factors.split(1, dim=2), strict=True))
+            factors = tape.apply(where_present, Node(inputs.lengths), factors)
+        return dict(zip(keys, factors.columns(), strict=True))
 
     def _vector_terms(
         self,
         tape: Tape,
         inputs: Inputs,
         projections: list[Projection],
-        factors: dict[tuple[int, int], Tensor],
+        factors: Factors,
         source: int,
     ) -> list[Term]:
         """H and the answers of a modality that is a single vector: all linear in it."""
@@ -103,13 +136,13 @@ class Model(Network):
                 [inputs.weights[f"attention.{asker}.{source}.{role}"] for role in ("value", "output")],
                 factors[asker, source],
             )
-            for asker in range(source)
+            for asker in self._askers(source)
         ]
         if projection.pending is not None and inputs.complete and paths:
             # With the same factors in every row, the paths add up to one narrow layer.
             layers = [(projection.layer(*weights), factor) for weights, factor in paths]
             layer = tape.weighted_sum([(projection.pending, factors[source, source]), *layers])
-            return [(tape.linear(projection.frames, layer), layer.value.new_ones(1, 1, 1))]
+            return [(tape.linear(projection.frames, layer), Node(layer.value.new_ones(1, 1, 1)))]
         return [(projection.through(*weights), factor) for weights, factor in [([], factors[source, source]), *paths]]
 
     def _sequence_terms(
@@ -117,16 +150,16 @@ class Model(Network):
         tape: Tape,
         inputs: Inputs,
         projections: list[Projection],
-        factors: dict[tuple[int, int], Tensor],
+        factors: Factors,
         source: int,
     ) -> list[Term]:
         """The mean of H and of each answer of a modality that is a sequence."""
-        projection, lengths = projections[source], inputs.batch.lengths.split(1, dim=2)
+        projection, lengths = projections[source], inputs.lengths.split(1, dim=2)
         mean = tape.apply(partial(mean_of_frames, lengths=lengths[source]), projection.frames)
         terms = [
             (mean if projection.pending is None else tape.linear(mean, projection.pending), factors[source, source])
         ]
-        for asker in range(source):
+        for asker in self._askers(source):
             query, key, value, output = (
                 inputs.weights[f"attention.{asker}.{source}.{role}"] for role in ("query", "key", "value", "output")
             )

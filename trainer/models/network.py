@@ -1,6 +1,5 @@
-"""What the cohort trainer needs of a model."""
+"""What the cohort trainer needs of a model that trains in stacks."""
 
-import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +7,6 @@ from functools import cached_property
 
 from torch import Tensor
 
-from flocktune.trainer.batches.batch import Batch
 from flocktune.trainer.compute.layout import ParameterLayout
 from flocktune.trainer.compute.tape import Node, Tape
 from flocktune.trainer.data.table import ModalityShape
@@ -19,7 +17,8 @@ from flocktune.trainer.settings import ModelSettings
 class Inputs:
     """The buffers that a recorded pass reads."""
 
-    batch: Batch
+    features: Sequence[Node]  # each [members, rows * frames, features]
+    lengths: Tensor  # [members, rows, modalities]; 0 where one is missing
     complete: bool  # no row lacks a modality
     weights: dict[str, Node]
     constants: Tensor  # [members, len(Network.constants(...))]
@@ -43,20 +42,18 @@ class Network(ABC):
     def layers(self) -> dict[str, tuple[int, int]]:
         """The inputs and outputs of each linear layer, by name."""
 
-    @abstractmethod
     def constants(self, settings: ModelSettings) -> list[float]:
         """The settings in which members of one stack may differ, as `record` wants them."""
+        return []
 
-    @abstractmethod
     def activations_per_row(self, frames: Sequence[int]) -> int:
         """About how many floats a training pass holds for one row."""
+        return 2 * sum(inputs + outputs for inputs, outputs in self.layers().values())
 
     @abstractmethod
     def record(self, tape: Tape, inputs: Inputs) -> Node:
         """Records the forward pass and returns the result of `tape.logits`."""
 
-
-def build_network(settings: ModelSettings, shapes: Sequence[ModalityShape], classes: int) -> Network:
-    module = importlib.import_module(f"flocktune.trainer.models.{settings.name.replace('-', '_')}")
-    network: Network = module.Model(settings, shapes, classes)
-    return network
+    def attention_maps(self, tape: Tape, inputs: Inputs) -> dict[tuple[str, str], Tensor]:
+        """By asker and source, weights [members, rows, heads, queries, keys]. `tape` computes at once."""
+        return {}

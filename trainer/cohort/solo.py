@@ -1,0 +1,83 @@
+"""An ordinary module in training: a cohort of one, which the trainer drives as it does a stack."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from flocktune.trainer.batches.feed import Feed
+from flocktune.trainer.batches.frames import batches_of_frames
+from flocktune.trainer.cohort.member import Member
+from flocktune.trainer.cohort.optimizer import ModuleOptimizer
+from flocktune.trainer.cohort.passes import prediction_rows
+from flocktune.trainer.cohort.randomness import generator, torch_stream
+from flocktune.trainer.data.table import Rows
+from flocktune.trainer.models.building import build_module
+from flocktune.trainer.models.loss import training_loss
+
+_FRAMES_PER_PREDICTION = 4096
+_WEIGHTS = "weights."
+
+
+class Solo:
+    def __init__(self, feed: Feed, batch_rows: int) -> None:
+        self.members: list[Member] = []
+        self._feed, self._batch_rows = feed, batch_rows
+        self._training: tuple[nn.Module, ModuleOptimizer] | None = None
+
+    def reserve(self, slots: int) -> None:
+        """There are no buffers to grow: each member brings its own."""
+        assert slots == 1
+
+    def seat(self, member: Member, saved: dict[str, Tensor] | None) -> None:
+        """`saved` is what `state_of` gave; None starts the member from its seed."""
+        job, feed = member.job, self._feed
+        # Built on the host, so that every device starts alike.
+        with torch_stream(generator(job.seed, 0), feed.device):
+            module = build_module(job.model, feed.table.shapes, feed.classes).to(feed.device)
+        optimizer = ModuleOptimizer(module.parameters(), job.training)
+        if saved is not None:
+            module.load_state_dict({name: saved[_WEIGHTS + name] for name in module.state_dict()})
+            for name, tensor in optimizer.state().items():
+                tensor.copy_(saved[name])
+        self._training, self.members = (module, optimizer), [member]
+
+    def remove(self, member: Member) -> None:
+        self.members.remove(member)
+        self._training = None
+
+    def state_of(self, slot: int) -> dict[str, Tensor]:
+        assert self._training and slot == 0
+        module, optimizer = self._training
+        return {_WEIGHTS + name: tensor for name, tensor in module.state_dict().items()} | optimizer.state()
+
+    def run_epoch(self) -> None:
+        assert self._training
+        (module, optimizer), (member,), feed = self._training, self.members, self._feed
+        source, rows = generator(member.job.seed, len(member.curve) + 1), member.rows
+        module.train()
+        with torch_stream(source, feed.device):
+            order = source.permutation(rows.fitted)
+            for inputs, labels in batches_of_frames(feed, order, self._batch_rows, rows.scaling):
+                training_loss(module, inputs, labels).backward()
+                optimizer.step()
+            log_probabilities = module_log_probabilities(module, feed, rows.held_out, rows.scaling)
+        member.end_epoch(log_probabilities, module.state_dict)
+
+
+def module_log_probabilities(module: nn.Module, feed: Feed, rows: Rows, scaling: int) -> NDArray[np.float32]:
+    """[rows, classes]. Rows of like length go together, to spare the padding."""
+    order = np.argsort(feed.table.lengths[:, rows].sum(axis=0), kind="stable")
+    size = prediction_rows(feed, len(rows), _FRAMES_PER_PREDICTION)
+    module.eval()
+    with torch.no_grad():
+        parts = [module(inputs) for inputs, _ in batches_of_frames(feed, rows[order], size, scaling)]
+    _require_shape(parts[0].shape, (min(size, len(rows)), feed.classes))
+    return torch.cat(parts).float().log_softmax(1).cpu().numpy()[np.argsort(order)]
+
+
+def _require_shape(found: Sequence[int], wanted: tuple[int, int]) -> None:
+    if tuple(found) != wanted:
+        raise ValueError(f"the model gave logits of shape {tuple(found)}; it must give (rows, classes), here {wanted}")

@@ -1,0 +1,109 @@
+"""Small layers of the ordinary modules. None lets padding reach a real frame."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from flocktune.trainer.batches.frames import Frames, Modalities
+from flocktune.trainer.data.table import ModalityShape
+
+
+def dense_layers(sizes: Sequence[int], dropout: float) -> nn.Sequential:
+    """Linear layers through `sizes`, with ReLU and dropout between them."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in itertools.pairwise(sizes):
+        layers += [nn.Linear(inputs, outputs), nn.ReLU(), nn.Dropout(dropout)]
+    return nn.Sequential(*layers[:-2])
+
+
+def sinusoids(positions: Tensor, width: int) -> Tensor:
+    """[positions, width]: the Transformer's encoding, sines and cosines in turn."""
+    angles = positions.unsqueeze(1) * 10_000 ** (torch.arange(0, width, 2, device=positions.device) / -width)
+    return torch.stack([angles.sin(), angles.cos()], dim=2).flatten(1)[:, :width]
+
+
+def with_positions(frames: Frames) -> Frames:
+    _, count, width = frames.values.shape
+    return frames.holding(frames.values + sinusoids(torch.arange(count, device=frames.values.device), width))
+
+
+def mean_where(present: Tensor, losses: Tensor) -> Tensor:
+    """The mean of the losses [rows] of the rows that are `present` [rows, 1]; 0 if none is."""
+    return (losses * present[:, 0]).sum() / present.sum().clamp(min=1)
+
+
+def cross_entropy_where(present: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
+    return mean_where(present, functional.cross_entropy(logits, labels, reduction="none"))
+
+
+def mean_of_present(logits: Sequence[Tensor], present: Sequence[Tensor]) -> Tensor:
+    """For each row, the mean of the `logits` whose modality it has."""
+    counted = torch.stack(list(present))
+    return (torch.stack(list(logits)) * counted).sum(0) / counted.sum(0).clamp(min=1)
+
+
+class Projections(nn.Module):
+    """A linear layer for each modality, to one width."""
+
+    def __init__(self, shapes: Sequence[ModalityShape], width: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(shape.features, width) for shape in shapes)
+
+    def forward(self, inputs: Modalities) -> list[Frames]:
+        return [one.holding(layer(one.values)) for layer, one in zip(self.layers, inputs.values(), strict=True)]
+
+
+class TimeConvolution(nn.Module):
+    """Keeps the number of frames. `kernel` is odd."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, groups: int = 1, bias: bool = True) -> None:
+        super().__init__()
+        start = nn.Conv1d(inputs, outputs, kernel, groups=groups, bias=bias)
+        self.weight, self.bias, self.groups = start.weight, start.bias, groups
+
+    def forward(self, frames: Frames) -> Tensor:
+        values, centre = frames.zeroed(), self.weight.shape[2] // 2
+        reach = min(centre, values.shape[1] - 1)  # further taps would meet nothing but zeros
+        weight = self.weight[:, :, None, centre - reach : centre + reach + 1]
+        # As an image one pixel high with its channels last, which saves copying the frames there and back.
+        image = functional.conv2d(values.mT.unsqueeze(2), weight, self.bias, padding=(0, reach), groups=self.groups)
+        return image.squeeze(2).mT
+
+
+class FrameBatchNorm(nn.Module):
+    """Batch normalization of the last dimension, with statistics from real frames alone.
+
+    A layer that several `modalities` share sees one at a time in training, so it keeps their running statistics apart.
+    """
+
+    means: Tensor
+    variances: Tensor
+
+    def __init__(self, channels: int, modalities: Sequence[str]) -> None:
+        super().__init__()
+        self.modalities = tuple(modalities)
+        self.weight, self.bias = nn.Parameter(torch.ones(channels)), nn.Parameter(torch.zeros(channels))
+        self.register_buffer("means", torch.zeros(len(modalities), channels))
+        self.register_buffer("variances", torch.ones(len(modalities), channels))
+
+    def forward(self, frames: Frames) -> Tensor:
+        index = self.modalities.index(frames.name)
+        if not (self.training and frames.padded):
+            return self._normalize(frames.values, index)
+        flat = frames.values.flatten(0, 1)
+        real = frames.mask.flatten().nonzero()[:, 0]
+        normalized = self._normalize(flat.index_select(0, real), index)
+        return torch.zeros_like(flat).index_copy_(0, real, normalized).view(frames.values.shape)
+
+    def _normalize(self, values: Tensor, index: int) -> Tensor:
+        rows = values.flatten(0, -2)
+        learning = self.training and len(rows) > 1  # a lone value has no variance
+        # Copies, because autograd keeps them while the next modality updates the buffers.
+        mean, variance = self.means[index].clone(), self.variances[index].clone()
+        normalized = functional.batch_norm(rows, mean, variance, self.weight, self.bias, learning)
+        if learning:
+            self.means[index], self.variances[index] = mean, variance
+        return normalized.view(values.shape)

@@ -1,0 +1,90 @@
+"""Multi-head attention for ordinary modules, and the way to see its weights."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from flocktune.trainer.batches.frames import Frames
+from flocktune.trainer.models.attention import MASKED
+from flocktune.trainer.models.layers import sinusoids
+
+# By the names of the modality that asks and the one that answers: weights [rows, heads, queries, keys].
+AttentionMaps = dict[tuple[str, str], Tensor]
+
+
+class Attending(nn.Module):
+    """A module that leaves its attention weights in `maps`, unless that is None."""
+
+    maps: AttentionMaps | None = None
+
+
+@contextmanager
+def watching_attention(model: nn.Module) -> Iterator[dict[str, AttentionMaps]]:
+    """The maps of each of the model's attending layers, by its name; a forward pass fills them."""
+    layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, Attending)}
+    maps: dict[str, AttentionMaps] = {name: {} for name in layers}
+    try:
+        for name, layer in layers.items():
+            layer.maps = maps[name]
+        yield maps
+    finally:
+        for layer in layers.values():
+            layer.maps = None
+
+
+class Attention(Attending):
+    """Each head has ceil(width / heads) units. Where the source is missing, the answer is zero."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads, self.head_size = heads, -(-width // heads)
+        self.query, self.key, self.value = (nn.Linear(width, heads * self.head_size) for _ in range(3))
+        self.output = nn.Linear(heads * self.head_size, width)
+
+    def forward(self, asker: Frames, source: Frames) -> Tensor:
+        values = self.value(source.values)
+        # With a single key the softmax is 1 whatever the query.
+        heads = values if values.shape[1] == 1 else self._attend(asker, source, values)
+        answer: Tensor = self.output(heads).expand_as(asker.values)
+        return answer * source.present.unsqueeze(2) if source.padded else answer
+
+    def _attend(self, asker: Frames, source: Frames, values: Tensor) -> Tensor:
+        queries, bias = self._queries_and_bias(self._by_head(self.query(asker.values)))
+        keys = self._by_head(self.key(source.values))
+        if source.padded:
+            penalty = ~source.mask[:, None, None] * MASKED
+            bias = penalty if bias is None else bias + penalty
+        if self.maps is not None:
+            scores = queries @ keys.mT * self.head_size**-0.5
+            self.maps[asker.name, source.name] = (scores if bias is None else scores + bias).softmax(-1)
+        heads = functional.scaled_dot_product_attention(queries, keys, self._by_head(values), attn_mask=bias)
+        return heads.transpose(1, 2).flatten(2)
+
+    def _queries_and_bias(self, queries: Tensor) -> tuple[Tensor, Tensor | None]:
+        """What meets the keys, and what is added to the scaled scores."""
+        return queries, None
+
+    def _by_head(self, values: Tensor) -> Tensor:
+        """[rows, frames, heads * size] to [rows, heads, frames, size]."""
+        return torch.unflatten(values, 2, (self.heads, self.head_size)).transpose(1, 2)
+
+
+class RelativeAttention(Attention):
+    """Self-attention that scores the distance between two frames as well as their content, as Transformer-XL does."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__(width, heads)
+        self.distance = nn.Linear(width, heads * self.head_size, bias=False)
+        self.content_bias, self.distance_bias = (nn.Parameter(torch.zeros(heads, 1, self.head_size)) for _ in range(2))
+
+    def _queries_and_bias(self, queries: Tensor) -> tuple[Tensor, Tensor | None]:
+        count = queries.shape[2]
+        distances = torch.arange(count - 1, -count - 1, -1, device=queries.device)
+        encoded = self._by_head(self.distance(sinusoids(distances, self.distance.in_features))[None])
+        scores = (queries + self.distance_bias) @ (encoded.mT * self.head_size**-0.5)  # [rows, heads, count, 2 * count]
+        # Query i finds key j in column count - 1 - i + j. Reading in rows one shorter lines those columns up.
+        shifted = scores.flatten(2)[..., count - 1 : -1].unflatten(2, (count, 2 * count - 1))
+        return queries + self.content_bias, shifted[..., :count]
