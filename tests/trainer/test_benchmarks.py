@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.cohort_speed import compare, sample_jobs, with_training
+from benchmarks.models import speed
 from benchmarks.plain_model import PlainTrainer
 from tests.trainer.helpers import make_job
 
@@ -39,3 +40,9 @@ def test_the_gpu_script_runs_on_a_cpu_with_only_the_packages_it_names(tmp_path):
     kinds = [next(iter(finding)) for finding in findings]
     assert [kinds.count(kind) for kind in ("agreement", "speed", "projection")] == [6, 4, 2]
     assert findings[-1]["warnings"] == []
+
+
+@pytest.mark.parametrize(("name", "stacked"), [("lmf", True), ("cnn", False)])
+def test_the_models_benchmark_runs_both_loops(name, stacked, ragged):
+    row = speed.compare(ragged, make_job(name=name, filters=4).model, rounds=1)
+    assert (row["members"] > 1) == stacked

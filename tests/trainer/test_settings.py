@@ -3,7 +3,16 @@ from functools import partial
 
 import pytest
 
-from flocktune.trainer.settings import DataSettings, ModelSettings, TrainingSettings
+from flocktune.trainer.data.table import ModalityShape
+from flocktune.trainer.settings import (
+    MODEL_NAMES,
+    DataSettings,
+    ModelSettings,
+    TrainingSettings,
+    check,
+    model_preset,
+    uses_weights,
+)
 
 OUT_OF_RANGE = {
     ModelSettings: {
@@ -48,3 +57,41 @@ def test_a_value_out_of_range_is_refused_by_name(settings, field, value):
 def test_fusion_weights_follow_the_modalities_and_sum_to_one():
     assert ModelSettings(weights={"b": 3.0, "a": 1.0}).fusion_weights(("a", "b")) == [0.25, 0.75]
     assert ModelSettings().fusion_weights(("a", "b")) == [0.5, 0.5]
+
+
+def sequences(*names):
+    return [ModalityShape(name, 4, True) for name in names]
+
+
+@pytest.mark.parametrize("name", [*MODEL_NAMES, "mine.py:Model"])
+def test_every_preset_is_valid_and_a_copy(name):
+    preset = model_preset(name)
+    check(ModelSettings(name, **preset["model"]), sequences("visual", "audio", "text"))
+    TrainingSettings(**preset["training"])
+    preset["training"]["batch_size"] = 0
+    assert model_preset(name) != preset
+    assert uses_weights(name) == (name in ("ecmaf", "branchformer", "conformer"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "modalities", "message"),
+    [
+        ({"name": "mult"}, ["audio"], "at least 2 modalities"),
+        ({"name": "bert"}, ["face", "words"], "one of face, words: bert reads one modality, by default text"),
+        ({"name": "cnn", "modality": "face"}, ["audio"], "modality is 'face'"),
+        ({"audio_encoder": "cnn-bilstm"}, ["face", "voice"], "the audio encoder reads one modality"),
+        ({"name": "tfn"}, "abcd", "use a smaller width, or lmf"),
+        ({"name": "conformer", "attention": False}, ["audio"], "only ecmaf"),
+        ({"name": "uavm", "learn_weights": True}, ["audio"], "no fusion weights"),
+        ({"weights": {"face": 1.0}}, ["audio"], "one weight for each of audio"),
+    ],
+)
+def test_what_a_model_cannot_take_is_refused(settings, modalities, message):
+    with pytest.raises(ValueError, match=message):
+        check(ModelSettings(**settings), sequences(*modalities))
+
+
+def test_leaving_out_a_modality_takes_its_weight_and_its_encoder_along():
+    settings = ModelSettings(weights={"audio": 0.5, "text": 0.5}, audio_encoder="cnn-bilstm")
+    assert settings.without("audio") == ModelSettings(weights={"text": 0.5})
+    assert settings.without("text") == ModelSettings(weights={"audio": 0.5}, audio_encoder="cnn-bilstm")

@@ -15,9 +15,9 @@ def categories(column, values):
     return Categories(column, tuple(map(str, names)), codes, 0)
 
 
-def split(labels, groups, folds=5, seed=0):
+def split(labels, groups, folds=5, seed=0, **shares):
     groups = None if groups is None else categories("speaker", groups)
-    return split_table(Path("table"), categories("label", labels), groups, None, folds, seed)
+    return split_table(Path("table"), categories("label", labels), groups, None, folds, seed, **shares)
 
 
 @settings(max_examples=80)
@@ -79,3 +79,15 @@ def test_the_seed_changes_the_split():
     assert (
         len({split(np.arange(480) // 24 % 4, np.arange(480) % 24, seed=seed).fingerprint() for seed in range(3)}) == 3
     )
+
+
+@pytest.mark.parametrize(("speakers", "sizes"), [(91, [(63, 65), (13, 15), (13, 15)]), (7, [(5, 5), (1, 1), (1, 1)])])
+def test_seventy_fifteen_fifteen_partitions_keep_actors_apart_and_differ_by_seed(speakers, sizes):
+    labels, groups, tested = np.arange(speakers * 12) % 6, np.arange(speakers * 12) // 12, set()
+    for seed in range(3):
+        found = split(labels, groups, seed=seed, shares=(0.7, 0.15, 0.15))
+        actors = [frozenset(groups[rows]) for rows in (found.train, found.validation, found.test)]
+        assert sum(map(len, actors)) == len(frozenset.union(*actors)) == speakers
+        assert all(fewest <= len(part) <= most for part, (fewest, most) in zip(actors, sizes, strict=True))
+        tested.add(actors[2])
+    assert len(tested) > 1

@@ -1,4 +1,4 @@
-"""UAVM: a Transformer for each modality, then a shared one and a shared classifier. Modalities meet only in the vote."""
+"""UAVM: a Transformer for each modality, then a shared one and a shared classifier. Modalities meet in a vote."""
 
 from collections.abc import Sequence
 
