@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from flocktune.orchestrator.errors import InputError
     from flocktune.orchestrator.execution.searcher import SwarmSearch
     from flocktune.orchestrator.experiments.api import resume_experiment, run_ablation, run_comparison
+    from flocktune.orchestrator.experiments.evaluation import evaluate_winner
+    from flocktune.orchestrator.experiments.explanation import explain_winner
     from flocktune.orchestrator.experiments.summary import experiment_status
     from flocktune.orchestrator.history import Evaluation, Job
     from flocktune.orchestrator.service.api import resume_search, run_search
@@ -24,7 +26,9 @@ __all__ = [
     "Study",
     "SwarmSearch",
     "SwarmSettings",
+    "evaluate_winner",
     "experiment_status",
+    "explain_winner",
     "export_folds",
     "resume_experiment",
     "resume_search",
@@ -43,7 +47,9 @@ _MODULES = {
     "Study": "study",
     "SwarmSearch": "execution.searcher",
     "SwarmSettings": "strategies.base",
+    "evaluate_winner": "experiments.evaluation",
     "experiment_status": "experiments.summary",
+    "explain_winner": "experiments.explanation",
     "export_folds": "storage.export",
     "resume_experiment": "experiments.api",
     "resume_search": "service.api",

@@ -14,4 +14,4 @@ space:
 search: {folds: 5, max_folds: 25, finalists: 1}
 experiment:
   repeats: 3
-  models: [ecmaf, tfn, lmf, cnn]
+  models: [ecmaf, tfn, lmf, cross-modal-transformer, cnn]

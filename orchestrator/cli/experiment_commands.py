@@ -1,6 +1,8 @@
 """`flocktune compare`, `ablate`, `evaluate` and `explain`."""
 
+import json
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -10,6 +12,8 @@ _PATH = click.Path(path_type=Path)
 _run_dir_option = click.option(
     "--run-dir", type=_PATH, help="A new or empty folder for the experiment. [default: a new one under runs/]"
 )
+_label_option = click.option("--label", metavar="COLUMN", help="TABLE's classes. [default: as in the search]")
+_group_option = click.option("--group", metavar="COLUMN", help="TABLE's speakers. [default: as in the search]")
 
 
 @click.command()
@@ -39,4 +43,45 @@ def ablate(config: Path, run_dir: Path | None, assignments: tuple[str, ...], as_
     run_in_foreground(config, run_dir, assignments, as_json, "ablate")
 
 
-COMMANDS = (compare, ablate)
+@click.command()
+@click.argument("run_dir", metavar="DIR", type=_PATH)
+@click.argument("table", type=_PATH)
+@click.option("--by", multiple=True, metavar="COLUMN", help="Also score by this column, such as sex or age.")
+@click.option("--noise", default=1.0, show_default=True, help="In deviations of each feature on the training rows.")
+@_label_option
+@_group_option
+@click.option("--out", type=_PATH, help="The folder for the results. [default: one under DIR/evaluations/]")
+@click.option("--mlflow/--no-mlflow", default=True, help="Log the scores under the search's run. [default: log]")
+@json_option
+def evaluate(run_dir: Path, table: Path, as_json: bool, **options: Any) -> None:
+    """Score the winner of the search in DIR on another feature TABLE, also with each modality missing or noised."""
+    from flocktune.orchestrator.experiments.evaluation import evaluate_winner
+    from flocktune.orchestrator.experiments.results import evaluation_table
+
+    summary = evaluate_winner(run_dir, table, **options)
+    lines = [evaluation_table(summary).text(), "", *(f"Saved: {path}" for path in summary["files"])]
+    if summary["mlflow"] and not summary["mlflow"]["up_to_date"]:
+        lines.append(f"Not logged to MLflow: {summary['mlflow']['error'] or 'it was too slow'}")
+    click.echo(json.dumps(summary, indent=2) if as_json else "\n".join(lines))
+
+
+@click.command()
+@click.argument("run_dir", metavar="DIR", type=_PATH)
+@click.argument("table", type=_PATH)
+@click.option("--row", "rows", multiple=True, type=int, help="Explain this row's prediction, counting from 0.")
+@_label_option
+@_group_option
+@json_option
+def explain(run_dir: Path, table: Path, as_json: bool, **options: Any) -> None:
+    """Show what the winner of the search in DIR draws on: each modality's permutation importance over TABLE.
+
+    With --row, show each modality's contribution to that prediction instead; --json adds its attention maps.
+    """
+    from flocktune.orchestrator.experiments.explanation import explain_winner
+    from flocktune.orchestrator.experiments.results import explanation_tables
+
+    summary = explain_winner(run_dir, table, **options)
+    click.echo(json.dumps(summary) if as_json else "\n\n".join(each.text() for each in explanation_tables(summary)))
+
+
+COMMANDS = (compare, ablate, evaluate, explain)

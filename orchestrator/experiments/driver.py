@@ -16,7 +16,7 @@ from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.errors import InputError, SearchError
 from flocktune.orchestrator.experiments.checks import check_rows
 from flocktune.orchestrator.experiments.configs import changed_config, new_config
-from flocktune.orchestrator.experiments.folder import ExperimentFolder, Plan, Row
+from flocktune.orchestrator.experiments.folder import FOLLOWER, ExperimentFolder, Plan, Row
 from flocktune.orchestrator.experiments.results import save_results
 from flocktune.orchestrator.experiments.summary import summarize_experiment
 from flocktune.orchestrator.history import Record
@@ -31,7 +31,6 @@ from flocktune.orchestrator.tracking.status import read_tracking_status
 
 _TICK = 0.1
 _SETTLING_SECONDS = 0.8  # after an interruption, for the running search to record it
-_GROUPING = "flocktune.orchestrator.experiments.grouping"
 
 logger = logging.getLogger(__name__)
 
@@ -150,7 +149,7 @@ class ExperimentDriver:
         self.folder.change_config(self._config)
         self.folder.write_plan(plan)
         self._began = True
-        self._mirror = MirrorProcess(self.folder, self._uri, _GROUPING)
+        self._mirror = MirrorProcess(self.folder, self._uri, FOLLOWER)
 
     def _run_searches(self, plan: Plan, mirror_all: bool) -> list[str]:
         """Returns the failures. One repeat of every row comes first, so that a table is whole early."""

@@ -10,6 +10,7 @@ from flocktune.orchestrator.history import Record
 from flocktune.orchestrator.storage.durable import write_durably
 from flocktune.orchestrator.storage.run_folder import FORMAT_VERSION, RunFolder
 
+FOLLOWER = "flocktune.orchestrator.experiments.follower"  # the module that mirrors these folders to MLflow
 _SEEDS = 2**32
 
 
@@ -45,18 +46,35 @@ class Plan:
     notes: list[str]
 
 
-class ExperimentFolder(RunFolder):
-    """Made, locked and versioned as a search's folder is. Its header's `config` holds:
+class ResultsFolder(RunFolder):
+    """Made, locked and versioned as a search's folder is, but it ends in a table."""
+
+    def __init__(self, path: Path, header: str) -> None:
+        super().__init__(path)
+        self.header = self.path / header
+        self.markdown = self.path / "results.md"
+        self.csv = self.path / "results.csv"
+
+    def write_header(self, id: str, created: float, config: Record) -> None:
+        _write(self.header, {"format": FORMAT_VERSION, "id": id, "created": created, "config": config})
+
+
+class EvaluationFolder(ResultsFolder):
+    """Its header's `config` holds the `summary`, and the `search_run` under which MLflow shows it."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, "evaluation.json")
+
+
+class ExperimentFolder(ResultsFolder):
+    """Its header's `config` holds:
 
     `kind` (compare or ablate), `shared` (the stored config that the rows start from), `experiment` (that section),
     and `given` (`model` and `training` as the user wrote them, before any model's preset filled them in).
     """
 
     def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self.header = self.path / "experiment.json"
-        self.markdown = self.path / "results.md"
-        self.csv = self.path / "results.csv"
+        super().__init__(path, "experiment.json")
         self._plan = self.path / "plan.json"
         self._ending = self.path / "ending.json"
 
@@ -64,7 +82,8 @@ class ExperimentFolder(RunFolder):
         return RunFolder(self.path / "rows" / f"{row.folder}-{repeat}")
 
     def change_config(self, config: Record) -> None:
-        _write(self.header, {"format": FORMAT_VERSION, **self.read_header(), "config": config})
+        header = self.read_header()
+        self.write_header(header["id"], header["created"], config)
 
     def read_plan(self) -> Plan | None:
         """None until the inputs have passed their checks."""

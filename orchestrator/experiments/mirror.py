@@ -1,8 +1,8 @@
-"""What MLflow shows of an experiment. Like a search's runs, it can be rebuilt from the folder at any time."""
+"""What MLflow shows of an experiment or an evaluation. It can be rebuilt from their folders at any time."""
 
 from flocktune.orchestrator.config.changes import flatten
-from flocktune.orchestrator.experiments.folder import ExperimentFolder, Plan
-from flocktune.orchestrator.experiments.results import results_table
+from flocktune.orchestrator.experiments.folder import EvaluationFolder, ExperimentFolder, Plan
+from flocktune.orchestrator.experiments.results import evaluation_table, results_table
 from flocktune.orchestrator.experiments.summary import METRICS, summarize_experiment
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.tracking.contents import RUN_STATUS, SEARCH_TAG, RunContents, as_texts
@@ -10,25 +10,50 @@ from flocktune.orchestrator.tracking.mirror import Mirror
 from flocktune.orchestrator.tracking.status import read_tracking_status, write_tracking_status
 
 
-class ExperimentMirror(Mirror):
-    """A search's mirror finds, creates and mends one parent run; this one has no evaluations under it, but searches."""
+class _OneRunMirror(Mirror):
+    """A search's mirror finds, creates and mends its parent run. These use that alone."""
+
+    def _write_run(self, contents: RunContents) -> str:
+        runs, self._runs = self._runs, None  # after a failure, MLflow is asked again what it holds
+        runs = runs or self._take_stock()
+        contents.tags[SEARCH_TAG] = self._state.id
+        self._write(runs, None, contents)
+        write_tracking_status(self._folder.tracking_status, experiment_id=self._experiment, run_id=runs[None].id)
+        self._runs = runs
+        return runs[None].id
+
+
+class EvaluationMirror(_OneRunMirror):
+    def __init__(self, uri: str, folder: EvaluationFolder) -> None:
+        header = folder.read_header()
+        self._summary, self._search_run = header["config"]["summary"], header["config"]["search_run"]
+        super().__init__(uri, SearchState(header["id"], header["created"], self._summary), folder, lambda: None)
+
+    def sync(self, final: bool) -> None:
+        time = self._state.created
+        run = RunContents(f"evaluate {self._folder.path.name}", time, time, "FINISHED")
+        tags = {"flocktune.experiment": "evaluate", "mlflow.note.content": evaluation_table(self._summary).markdown()}
+        run.tags = as_texts(tags | ({"mlflow.parentRunId": self._search_run} if self._search_run else {}))
+        for row in self._summary["rows"]:
+            run.add_metrics(f"{row['name'].replace(': ', '/')}/", {name: row[name] for name in METRICS}, time)
+        self._write_run(run)
+
+
+class ExperimentMirror(_OneRunMirror):
+    """The experiment's run holds the table, and the rows' searches are nested under it."""
 
     def __init__(self, uri: str, folder: ExperimentFolder) -> None:
         header = folder.read_header()
-        super().__init__(uri, SearchState(header["id"], header["created"], header["config"]["shared"]), folder, int)
+        super().__init__(
+            uri, SearchState(header["id"], header["created"], header["config"]["shared"]), folder, lambda: None
+        )
         self._experiment_folder = folder
         self._kind, self._repeats = header["config"]["kind"], header["config"]["experiment"]["repeats"]
         self._plan = folder.read_plan() or Plan([], [])
         self._nested: set[tuple[str, str]] = set()
 
     def sync(self, final: bool) -> None:
-        runs, self._runs = self._runs, None  # after a failure, MLflow is asked again what it holds
-        runs = runs or self._take_stock()
-        self._write(runs, None, self._contents(final))
-        parent = runs[None].id
-        write_tracking_status(self._folder.tracking_status, experiment_id=self._experiment, run_id=parent)
-        self._nest_searches(parent)
-        self._runs = runs
+        self._nest_searches(self._write_run(self._contents(final)))
 
     def _nest_searches(self, parent: str) -> None:
         store = read_tracking_status(self._folder.tracking_status)["tracking_uri"]
@@ -48,8 +73,7 @@ class ExperimentMirror(Mirror):
         ending = folder.read_ending()
         status = RUN_STATUS[ending["state"]] if ending else "RUNNING"
         run = RunContents(folder.path.name, self._state.created, ending.get("time"), status)
-        tags = {SEARCH_TAG: self._state.id, "flocktune.experiment": self._kind}
-        tags["flocktune.state"] = ending.get("state", "running")
+        tags = {"flocktune.experiment": self._kind, "flocktune.state": ending.get("state", "running")}
         if final and ending:
             summary = summarize_experiment(folder, running=False)
             tags["mlflow.note.content"] = results_table(summary, wide=True).markdown()

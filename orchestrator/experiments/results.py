@@ -1,4 +1,6 @@
-"""The table of a `compare` or an `ablate`."""
+"""The tables of `compare`, `ablate`, `evaluate` and `explain`."""
+
+from pathlib import Path
 
 from flocktune.orchestrator.experiments.folder import ExperimentFolder
 from flocktune.orchestrator.experiments.tables import Table, as_csv, difference, figure
@@ -24,14 +26,56 @@ def results_table(summary: Summary, wide: bool = False) -> Table:
         for row in summary["rows"]
     ]
     heads = ["", "Parameters", *metrics.values(), *(f"{head} difference" for head in compared.values())]
-    synthetic = " (synthetic data)" if summary["synthetic_data"] else ""
-    return Table(f"{summary['name']}, {summary['kind']}: {summary['state']}{synthetic}", heads, cells, _notes(summary))
+    return Table(
+        f"{summary['name']}, {summary['kind']}: {summary['state']}{_synthetic(summary)}", heads, cells, _notes(summary)
+    )
 
 
 def save_results(folder: ExperimentFolder, summary: Summary) -> None:
     write_durably(folder.markdown, results_table(summary, wide=True).markdown().encode())
     rows = [{key: value for key, value in row.items() if key != "searches"} for row in summary["rows"]]
-    write_durably(folder.csv, as_csv([row | {"synthetic_data": summary["synthetic_data"]} for row in rows]).encode())
+    write_durably(folder.csv, as_csv(rows, summary["synthetic_data"]).encode())
+
+
+def evaluation_table(summary: Summary) -> Table:
+    cells = [
+        [
+            row["name"],
+            str(row["clips"]),
+            *(figure(row[name]) for name in _HEADS),
+            difference(row["difference"], "accuracy"),
+        ]
+        for row in summary["rows"]
+    ]
+    notes = [
+        "Differences are from the first row, with paired 95% intervals over speakers.",
+        f"Noise is Gaussian, of {summary['noise']:g} times each feature's deviation in training.",
+    ]
+    title = f"The winner of {summary['name']} on {Path(summary['table']).name}{_synthetic(summary)}"
+    return Table(title, ["", "Clips", *_HEADS.values(), "Accuracy difference"], cells, notes + summary["notes"])
+
+
+def explanation_tables(summary: Summary) -> list[Table]:
+    if "importance" in summary:
+        cells = [[name, figure(each["mean"], each["deviation"])] for name, each in summary["importance"].items()]
+        title = f"Permutation importance{_synthetic(summary)}"
+        return [Table(title, ["Shuffled", "Fall in accuracy"], cells, summary["notes"])]
+    return [
+        Table(
+            f"Row {each['row']}: {each['class']}, with probability {each['probabilities'][each['class']]:.3f}",
+            ["", "Contribution"],
+            [
+                ["no modality", figure(each["baseline"])],
+                *([name, f"{share:+.3f}"] for name, share in each["contributions"].items()),
+            ],
+            [f"--json also gives its {len(each['attention'])} attention maps."] if each["attention"] else [],
+        )
+        for each in summary["predictions"]
+    ]
+
+
+def _synthetic(summary: Summary) -> str:
+    return " (synthetic data)" if summary["synthetic_data"] else ""
 
 
 def _name(row: Record, repeats: int) -> str:

@@ -37,9 +37,10 @@ class Table:
         return "\n\n".join([f"## {_escaped(self.title)}", table, *map(_escaped, self.notes)]) + "\n"
 
 
-def as_csv(records: Sequence[Record]) -> str:
+def as_csv(records: Sequence[Record], synthetic: bool) -> str:
     """Nested figures get dotted names, and keep all their digits."""
     rows = [{key: value for key, value in flatten(each).items() if value is not None} for each in records]
+    rows = [row | {"synthetic_data": True} for row in rows] if synthetic else rows
     names = list(dict.fromkeys(name for row in rows for name in row))
     content = io.StringIO()
     lines: list[Sequence[Any]] = [names, *([row.get(name) for name in names] for row in rows)]

@@ -11,7 +11,9 @@ def test_a_name_stays_text_in_markdown_and_on_a_terminal():
 
 
 def test_a_name_stays_text_in_csv_and_a_negative_figure_stays_a_number():
-    content = as_csv([{"name": '=1+1,"a"', "difference": None}, {"name": "b", "difference": {"mean": -0.25}}])
+    content = as_csv(
+        [{"name": '=1+1,"a"', "difference": None}, {"name": "b", "difference": {"mean": -0.25}}], synthetic=False
+    )
     assert list(csv.DictReader(io.StringIO(content))) == [
         {"name": '\'=1+1,"a"', "difference.mean": ""},
         {"name": "b", "difference.mean": "-0.25"},

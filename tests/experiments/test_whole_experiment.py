@@ -1,58 +1,20 @@
-"""One ablation through the command line, on real Ray and MLflow and a synthetic table: stopped, then resumed."""
+"""What became of the ablation in conftest's `story`. Its table is synthetic."""
 
 import csv
-import json
 import shutil
-import signal
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 
 from benchmarks.harness import (
-    FLOCKTUNE,
-    alive,
-    descendants,
-    flocktune,
     journal,
-    launch,
     mlflow_runs,
-    summary_of,
-    wait_until,
-    write_config,
 )
 from flocktune.orchestrator import InputError, experiment_status, resume_experiment
 from flocktune.orchestrator.experiments.folder import first_search_in
 from flocktune.orchestrator.tracking.location import store_of
 from flocktune.trainer.data.synthetic import write_synthetic_table
-
-
-@pytest.fixture(scope="module")
-def story(tmp_path_factory, table):
-    folder = tmp_path_factory.mktemp("project")
-    run = folder / "runs/ablation"
-    config = write_config(
-        folder,
-        data={"table": str(table)},
-        model={"width": 16},
-        training={"max_epochs": 8, "learning_rate": 0.01},
-        search={"max_evaluations": 2, "folds": 2, "finalists": 1},
-        cluster={"workers": 1},
-        experiment={"ablations": ["without visual"]},
-    )
-    with launch(FLOCKTUNE, "ablate", config, "--run-dir", run, "--json") as driver:
-        wait_until(lambda: journal(run / "rows/without-visual-0", "prepared"))
-        running, processes = experiment_status(run), descendants(driver)
-        driver.send_signal(signal.SIGSTOP)  # so that it is still at this row when the second driver has given up
-        second_driver = flocktune("resume", run)
-        driver.send_signal(signal.SIGTERM)
-        driver.send_signal(signal.SIGCONT)
-        stopped = json.loads(driver.communicate()[0])
-    wait_until(lambda: not alive(processes))
-    first_row = journal(run / "rows/full-0")
-    summary = summary_of("resume", run)
-    return SimpleNamespace(**locals())
 
 
 def test_a_signal_stops_it_and_a_resume_repeats_nothing(story):

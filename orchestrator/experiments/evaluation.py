@@ -1,0 +1,122 @@
+"""`flocktune evaluate`: a search's winner on another table, whole, impaired and by subgroup."""
+
+import math
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from flocktune.orchestrator.errors import InputError
+from flocktune.orchestrator.experiments.folder import FOLLOWER, EvaluationFolder, holds_experiment
+from flocktune.orchestrator.experiments.intervals import PairedComparison, Probabilities, ScoredRows
+from flocktune.orchestrator.experiments.results import evaluation_table
+from flocktune.orchestrator.experiments.subgroups import subgroups
+from flocktune.orchestrator.experiments.summary import METRICS
+from flocktune.orchestrator.experiments.tables import as_csv
+from flocktune.orchestrator.experiments.winner import LabelledRows, Winner
+from flocktune.orchestrator.history import Record
+from flocktune.orchestrator.storage.durable import write_durably
+from flocktune.orchestrator.storage.summary import Summary
+from flocktune.orchestrator.tracking.location import tracking_uri
+from flocktune.orchestrator.tracking.process import MirrorProcess
+from flocktune.orchestrator.tracking.status import read_tracking_status
+from flocktune.trainer.data.cache import file_fingerprint
+from flocktune.trainer.data.table import Rows
+from flocktune.trainer.errors import DataError
+from flocktune.trainer.metrics import score_probabilities
+
+
+def evaluate_winner(
+    run_dir: str | Path,
+    table: str | Path,
+    *,
+    by: Sequence[str] = (),
+    noise: float = 1.0,
+    label: str | None = None,
+    group: str | None = None,
+    out: str | Path | None = None,
+    mlflow: bool = True,
+) -> Summary:
+    """Score the winner without retraining, and save the table in `out`, by default a folder in the run folder.
+
+    `by` names columns to score by. `noise` is in deviations of each feature on the training rows.
+    """
+    if not 0 < noise < math.inf:
+        raise InputError(f"noise is {noise}; it must be finite and above 0")
+    winner, table = Winner(Path(run_dir)), Path(table).expanduser()
+    uri = tracking_uri(winner.config.tracking.uri, winner.folder.path.parent) if mlflow else None
+    try:
+        labelled = winner.labelled_rows(table, label, group)
+        groups = {name: members for column in by for name, members in subgroups(table, column, labelled.rows).items()}
+        rows = _score_rows(winner, table, labelled, groups, noise)
+        fingerprint = file_fingerprint(table)[:8]
+    except DataError as error:
+        raise InputError(str(error)) from None
+    summary = {
+        "state": "finished",
+        "name": winner.config.name,
+        **{name: rows[0][name] for name in ("accuracy", "macro_f1")},
+        "rows": rows,
+        **labelled.facts,
+        "noise": noise,
+        "notes": labelled.notes,
+    }
+    folder = EvaluationFolder(Path(out) if out else winner.folder.path / "evaluations" / f"{table.stem}-{fingerprint}")
+    if holds_experiment(folder.path):
+        raise InputError(f"{folder.path} holds an experiment, whose table would be overwritten; name another folder")
+    search = read_tracking_status(winner.folder.tracking_status)["run_id"]
+    try:
+        _save(folder, summary, f"{winner.state.id}-{fingerprint}", search, uri)
+    except OSError as error:
+        raise InputError(f"{folder.path}: {error.strerror}; name another folder with --out") from None
+    files = [str(folder.markdown), str(folder.csv)]
+    return summary | {"files": files, "mlflow": read_tracking_status(folder.tracking_status) if mlflow else None}
+
+
+def _score_rows(
+    winner: Winner, table: Path, labelled: LabelledRows, groups: dict[str, Rows], noise: float
+) -> list[Record]:
+    # Imported here so that bad input is refused before torch loads.
+    from flocktune.trainer.explain import probabilities
+    from flocktune.trainer.saved_model import SavedModel
+
+    model = SavedModel.load(winner.folder.winner)
+    features = tuple(modality.take(labelled.rows) for modality in model.read(table))
+    intact = probabilities(model, features)
+    everyone = np.arange(len(labelled.rows))
+
+    def scored(name: str, predicted: Probabilities, members: Rows) -> Record:
+        metrics = score_probabilities(labelled.labels[members], predicted[members], accuracy_weight=1).metrics
+        return {
+            "name": name,
+            "clips": len(members),
+            **{each: metrics.get(each) for each in METRICS},
+            "difference": None,
+        }
+
+    rows = [scored("all", intact, everyone)]
+    comparison = PairedComparison([ScoredRows(labelled.labels, labelled.speakers)], [intact])
+    for name in (shape.name for shape in model.shapes):
+        impaired = {
+            f"{name} missing": probabilities(model, features, missing=[name]),
+            f"{name} noised": probabilities(model, features, noise={name: noise}),
+        }
+        for title, predicted in impaired.items():
+            rows.append(scored(title, predicted, everyone) | {"difference": comparison.differences([predicted])})
+    if labelled.seen is not None and labelled.seen.any():
+        groups = {"unseen speakers": everyone[~labelled.seen], "training speakers": everyone[labelled.seen], **groups}
+    return rows + [scored(name, intact, members) for name, members in groups.items() if len(members)]
+
+
+def _save(folder: EvaluationFolder, summary: Summary, id: str, search_run: str | None, uri: str | None) -> None:
+    folder.path.mkdir(parents=True, exist_ok=True)
+    folder.lock()
+    try:
+        write_durably(folder.markdown, evaluation_table(summary).markdown().encode())
+        write_durably(folder.csv, as_csv(summary["rows"], summary["synthetic_data"]).encode())
+        folder.write_header(id, time.time(), {"summary": summary, "search_run": search_run})
+        if uri:
+            MirrorProcess(folder, uri, FOLLOWER).finish(lambda: math.inf, patient=False)
+    finally:
+        folder.unlock()

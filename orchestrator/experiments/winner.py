@@ -1,0 +1,128 @@
+"""A finished search's winner, and the rows of another table on which it can be scored."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flocktune.orchestrator.config.schema import Config
+from flocktune.orchestrator.errors import InputError
+from flocktune.orchestrator.experiments.folder import first_search_in
+from flocktune.orchestrator.history import Record
+from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.trainer.corpora.labels import emotion_name
+from flocktune.trainer.data.columns import Categories, open_parquet, plain, read_categories, shorten
+from flocktune.trainer.data.dataset import SYNTHETIC_KEY, prepare_dataset
+from flocktune.trainer.data.table import Rows
+from flocktune.trainer.errors import DataError
+from flocktune.trainer.settings import DataSettings
+
+
+@dataclass(frozen=True)
+class LabelledRows:
+    """The rows whose class the winner knows. Each array has one entry for each of them."""
+
+    rows: Rows
+    labels: Rows  # indices into the winner's classes
+    speakers: Rows  # the row numbers, where the table has no speakers
+    seen: NDArray[np.bool_] | None  # whether the winner learnt from that speaker; None where that can't be told
+    facts: Record  # for a summary: what was left out, and the overlap
+    notes: list[str]
+
+
+class Winner:
+    def __init__(self, run_dir: Path) -> None:
+        if first := first_search_in(run_dir):
+            raise InputError(f"{run_dir} holds an experiment; name one of its searches, such as {first}")
+        self.folder = RunFolder(run_dir)
+        self.state = self.folder.read()[0]
+        self.config = Config.from_stored(self.state.config)
+        if self.config.data is None:
+            raise InputError(f"{run_dir} tuned an objective of your own, so it holds no model")
+        if not (self.state.finished and self.state.prepared):
+            raise InputError(f"{run_dir} has no winner yet; finish it with `flocktune resume`")
+        self._data: DataSettings = self.config.data
+        self._dataset: Record = self.state.prepared["dataset"]
+
+    def labelled_rows(self, table: Path, label: str | None, group: str | None) -> LabelledRows:
+        """`label` and `group` name the table's columns, where they aren't called as in the search's table."""
+        with open_parquet(table) as file:
+            labels = read_categories(table, file, label or self._data.label)
+            names = set(map(plain, file.schema_arrow.names))
+            usual = next((name for name in (self._group(), "speaker") if plain(name) in names), None)
+            speakers = read_categories(table, file, column) if (column := group or usual) else None
+            synthetic = SYNTHETIC_KEY in (file.schema_arrow.metadata or {})
+        codes = self._match_classes(labels)[labels.codes]
+        if not len(rows := np.flatnonzero(codes >= 0)):
+            raise DataError(
+                f"{table}: column {labels.column!r} holds {shorten(list(labels.names))}, "
+                f"and none is among the winner's classes, {shorten(self._dataset['classes'])}"
+            )
+        left_out = Counter(labels.names[code] for code in labels.codes[codes < 0])
+        absent = [name for code, name in enumerate(self._dataset["classes"]) if code not in codes]
+        notes = []
+        if left_out:
+            counts = ", ".join(f"{count} of {name}" for name, count in left_out.items())
+            notes.append(f"Rows of classes that the winner doesn't know are left out: {counts}.")
+        if absent:
+            notes.append(f"The table has no {', '.join(absent)}; predicting one counts as an error, and in macro F1.")
+        seen, overlap, note = self._overlap(speakers, rows)
+        facts = {
+            "run_dir": str(self.folder.path),
+            "table": str(table.absolute()),
+            "synthetic_data": synthetic or self._dataset["synthetic"],
+            "rows_left_out": dict(left_out),
+            "absent_classes": absent,
+            "overlap": overlap,
+        }
+        return LabelledRows(rows, codes[rows], speakers.codes[rows] if speakers else rows, seen, facts, [note, *notes])
+
+    def _group(self) -> str:
+        return "speaker" if self._data.group in ("auto", None) else str(self._data.group)
+
+    def _match_classes(self, labels: Categories) -> Rows:
+        """For each of the table's classes, the winner's of the same name, else of the same emotion, else -1."""
+        classes = list(enumerate(map(plain, self._dataset["classes"])))
+        by_name, by_emotion = (
+            {name: code for code, name in classes},
+            {emotion_name(name): code for code, name in classes},
+        )
+        return np.array(
+            [by_name.get(name, by_emotion.get(emotion_name(name), -1)) for name in map(plain, labels.names)]
+        )
+
+    def _overlap(self, speakers: Categories | None, rows: Rows) -> tuple[NDArray[np.bool_] | None, Record | None, str]:
+        unknown = "Overlap with the winner's training speakers is unknown"
+        if speakers is None:
+            return None, None, f"{unknown}: the table has no speaker column, and --group names none."
+        try:
+            learnt_from = self._training_speakers()
+        except DataError as error:
+            return None, None, f"{unknown}: {error}."
+        # A merged table puts the corpus before each speaker, where a table of one corpus doesn't.
+        bare = {name.rpartition("/")[2] for name in learnt_from}
+        known = [
+            name in learnt_from | bare or name.rpartition("/")[2] in learnt_from for name in map(plain, speakers.names)
+        ]
+        seen = np.array(known)[speakers.codes[rows]]
+        shared = [speakers.names[code] for code in np.unique(speakers.codes[rows][seen])]
+        note = (
+            f"{len(shared)} speakers, with {seen.sum()} of the {len(rows)} rows, have the names of speakers that the "
+            "winner was trained or stopped on. If they are the same people, scores that include them flatter."
+            if shared
+            else "No speaker has the name of one that the winner was trained or stopped on."
+        )
+        return seen, {"speakers": shared, "rows": int(seen.sum())}, note
+
+    def _training_speakers(self) -> set[str]:
+        """Read from the search's table, since a run folder keeps no one's name."""
+        dataset = prepare_dataset(self._data, self.config.search.folds, self.config.seed)
+        described = dataset.describe()
+        if any(described[key] != self._dataset[key] for key in ("fingerprint", "split_fingerprint")):
+            raise DataError(f"{dataset.path} has changed since the search")
+        with open_parquet(dataset.path) as file:
+            speakers = read_categories(dataset.path, file, self._group())
+        codes = np.unique(np.delete(speakers.codes, dataset.split.test))
+        return {plain(speakers.names[code]) for code in codes}
