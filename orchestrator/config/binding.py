@@ -11,7 +11,7 @@ from flocktune.search_spaces import Choice, Params, Simplex, Space
 from flocktune.search_spaces.space import naming
 from flocktune.search_spaces.spec import ecmaf_spec
 from flocktune.trainer.data.table import ModalityShape
-from flocktune.trainer.settings import ModelSettings, TrainingSettings, check, uses_weights
+from flocktune.trainer.settings import ModelSettings, TrainingSettings, check, is_own_model, uses_weights
 
 # A setting goes by its own name, or by that name under its section.
 _SETTINGS = {
@@ -62,6 +62,10 @@ class TrainerSettings:
         """Raise ValueError unless every name is a setting, and every value in the space is one that it can take."""
         with naming("model"):
             check(self.model, shapes)
+        if is_own_model(self.model.name):
+            from flocktune.trainer.models.building import model_class  # only for this does the driver load torch
+
+            model_class(self.model.name)
         seen: dict[tuple[str, str], str] = {}
         for name in space.entries:
             with naming(f"space.{name}"):

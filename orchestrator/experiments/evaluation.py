@@ -16,6 +16,7 @@ from flocktune.orchestrator.experiments.summary import METRICS
 from flocktune.orchestrator.experiments.tables import as_csv
 from flocktune.orchestrator.experiments.winner import LabelledRows, Winner
 from flocktune.orchestrator.history import Record
+from flocktune.orchestrator.redaction import redact_uris
 from flocktune.orchestrator.storage.durable import write_durably
 from flocktune.orchestrator.storage.summary import Summary
 from flocktune.orchestrator.tracking.location import tracking_uri
@@ -65,7 +66,8 @@ def evaluate_winner(
     folder = EvaluationFolder(Path(out) if out else winner.folder.path / "evaluations" / f"{table.stem}-{fingerprint}")
     if holds_experiment(folder.path):
         raise InputError(f"{folder.path} holds an experiment, whose table would be overwritten; name another folder")
-    search = read_tracking_status(winner.folder.tracking_status)["run_id"]
+    mirrored = read_tracking_status(winner.folder.tracking_status)
+    search = mirrored["run_id"] if uri and mirrored["tracking_uri"] == redact_uris(uri) else None
     try:
         _save(folder, summary, f"{winner.state.id}-{fingerprint}", search, uri)
     except OSError as error:

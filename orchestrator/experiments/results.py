@@ -9,7 +9,7 @@ from flocktune.orchestrator.storage.durable import write_durably
 from flocktune.orchestrator.storage.summary import Summary
 
 _HEADS = {"accuracy": "Accuracy", "macro_f1": "Macro F1"}
-_FURTHER_HEADS = {"precision": "Precision", "recall": "Recall", "auc": "AUC"}
+_FURTHER_HEADS = {"precision": "Precision", "recall": "Recall", "harmonic_macro_f1": "Harmonic F1", "auc": "AUC"}
 
 
 def results_table(summary: Summary, wide: bool = False) -> Table:

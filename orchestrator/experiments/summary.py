@@ -10,7 +10,7 @@ from flocktune.orchestrator.storage.summary import Summary, summarize
 from flocktune.orchestrator.tracking.status import read_tracking_status
 
 # The columns of both papers' tables.
-METRICS = ("accuracy", "macro_f1", "precision", "recall", "weighted_f1", "micro_f1", "auc")
+METRICS = ("accuracy", "macro_f1", "precision", "recall", "weighted_f1", "micro_f1", "harmonic_macro_f1", "auc")
 _OF_A_SEARCH = ("state", "message", "run_dir", "evaluations", "folds_trained", "best", "test", "test_looks", "mlflow")
 
 

@@ -1,5 +1,7 @@
 """Which searches an experiment would run, and what it refuses, without starting any."""
 
+import shutil
+
 import pytest
 
 from benchmarks.harness import write_config
@@ -9,6 +11,7 @@ from flocktune.orchestrator.experiments.checks import check_rows
 from flocktune.orchestrator.experiments.configs import changed_config, new_config
 from flocktune.orchestrator.experiments.folder import ExperimentFolder
 from flocktune.orchestrator.experiments.rows import plan_rows
+from flocktune.orchestrator.service.driver import Driver
 from flocktune.search_spaces.spec import space_from_spec
 from flocktune.trainer.data.table import ModalityShape
 
@@ -83,6 +86,7 @@ def test_a_default_rival_that_the_table_does_not_suit_is_left_out_with_a_note(tm
 
 
 def test_own_models_start_at_the_config_and_folders_never_collide(tmp_path):
+    (tmp_path / "nets.py").write_text("from torch import nn\n\nclass Mine(nn.Module): ...\n")
     models = ["nets.py:Mine", {"name": "a b"}, {"name": "A/../b"}, {"name": "感情"}]
     rows = rows_of("compare", tmp_path, experiment={"models": models})
     assert rows["nets.py:Mine"].model["name"] == f"{tmp_path}/nets.py:Mine"
@@ -94,6 +98,14 @@ def test_a_search_takes_its_models_preset_and_passes_over_the_experiment(tmp_pat
     config = load_config(path, {"model.name": "conformer"})
     assert (config.model.dropout, config.training.learning_rate, config.training.patience) == (0.1, 5e-5, 9)
     assert "experiment" not in config.stored()
+
+
+def test_a_folder_stored_before_settings_gained_fields_still_resumes(tmp_path, pytestconfig):
+    run = shutil.copytree(pytestconfig.rootpath / "tests/fixtures/run-format-1", tmp_path / "run")
+    assert "shared_depth" not in (run / "run.json").read_text()
+    Driver.resume(run, {"search.max_evaluations": 99}).folder.unlock()
+    with pytest.raises(InputError, match=r"^model.shared_depth was 2 and would be 3"):
+        Driver.resume(run, {"model.shared_depth": 3})
 
 
 def test_every_shipped_config_plans_all_its_rows(pytestconfig):
@@ -128,6 +140,7 @@ def test_repeats_are_other_splits_in_the_shares_given(tmp_path, table):
         (run_comparison, {"experiment": {"models": [{"name": "a", "modle": {}}]}}, "did you mean model?"),
         (run_comparison, {"experiment": {"models": [{"name": "a", "model": {"widht": 8}}]}}, "did you mean width?"),
         (run_comparison, {"experiment": {"models": [{"name": "a", "modalities": ["pose"]}]}}, "'pose' is not one of"),
+        (run_comparison, {"experiment": {"models": ["tfn", "absent.py:Net"]}}, "absent.py:Net can't be imported"),
         (run_comparison, {"experiment": {"repeats": 0}}, "experiment.repeats"),
         (run_comparison, {"space": {"dropuot": {"uniform": [0, 0.5]}}}, "did you mean dropout?"),
         (run_ablation, {"experiment": {"ablations": ["without pose"]}}, "'without pose' is not one of no PSO"),

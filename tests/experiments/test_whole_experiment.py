@@ -1,4 +1,4 @@
-"""What became of the ablation in conftest's `story`. Its table is synthetic."""
+"""Whole experiments on real Ray and MLflow and a synthetic table. `story` is in conftest.py."""
 
 import csv
 import shutil
@@ -10,8 +10,9 @@ import pytest
 from benchmarks.harness import (
     journal,
     mlflow_runs,
+    write_config,
 )
-from flocktune.orchestrator import InputError, experiment_status, resume_experiment
+from flocktune.orchestrator import InputError, experiment_status, resume_experiment, run_comparison
 from flocktune.orchestrator.experiments.folder import first_search_in
 from flocktune.orchestrator.tracking.location import store_of
 from flocktune.trainer.data.synthetic import write_synthetic_table
@@ -67,3 +68,34 @@ def test_further_repeats_are_refused_on_a_changed_table(story, tmp_path):
     with pytest.raises(InputError, match="content has changed"):
         resume_experiment(moved, {"experiment.repeats": 2, "data.table": str(tmp_path / "other.parquet")})
     assert (experiment_status(moved)["state"], experiment_status(moved)["repeats"]) == ("finished", 1)
+
+
+BROKEN_MODEL = """
+from torch import nn
+
+class Broken(nn.Module):
+    def __init__(self, settings, shapes, classes):
+        raise RuntimeError("not written yet")
+"""
+
+
+def test_a_row_that_fails_is_named_and_the_others_go_on(story, table, tmp_path):
+    (tmp_path / "nets.py").write_text(BROKEN_MODEL)
+    config = write_config(
+        tmp_path,
+        name="with a broken row",
+        data={"table": str(table)},
+        model={"width": 8},
+        training={"max_epochs": 1},
+        search={"folds": 1},
+        cluster={"workers": 1},
+        tracking={"uri": story.summary["mlflow"]["tracking_uri"]},
+        experiment={"search": False, "models": ["nets.py:Broken", "lmf"]},
+    )
+    summary = run_comparison(config, tmp_path / "run")
+    broken, sound = summary["rows"]
+    assert (summary["state"], broken["accuracy"], sound["searches"][0]["evaluations"]) == ("failed", None, 1)
+    assert 0 < sound["accuracy"] < 1
+    assert "row 'nets.py:Broken'" in summary["message"]
+    assert "not written yet" in summary["message"]
+    assert "Broken (failed)" in (tmp_path / "run/results.md").read_text()
