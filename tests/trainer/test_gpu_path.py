@@ -63,6 +63,8 @@ def test_tf32_is_on_only_inside_a_job_that_asks_for_it():
     with replay.arithmetic("tf32"):
         assert torch.backends.cuda.matmul.allow_tf32
     assert not torch.backends.cuda.matmul.allow_tf32
+    with replay.arithmetic("float32"):
+        assert not torch.backends.cudnn.allow_tf32
 
 
 def test_a_gpu_stack_is_sized_to_its_memory():

@@ -46,12 +46,13 @@ class _CudaGraph:
 @contextmanager
 def arithmetic(precision: str) -> Iterator[None]:
     """Sets this thread's floating-point modes for training, and puts them back."""
-    allowed_tf32 = torch.backends.cuda.matmul.allow_tf32
-    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn  # the second runs convolutions and LSTMs
+    allowed_tf32 = matmul.allow_tf32, cudnn.allow_tf32
+    matmul.allow_tf32 = cudnn.allow_tf32 = precision == "tf32"
     torch.set_flush_denormal(True)  # Adam's moments decay into denormals, which are many times slower on a CPU
     try:
         with np.errstate(all="ignore"):  # a diverging member is caught by its loss
             yield
     finally:
         torch.set_flush_denormal(False)
-        torch.backends.cuda.matmul.allow_tf32 = allowed_tf32
+        matmul.allow_tf32, cudnn.allow_tf32 = allowed_tf32

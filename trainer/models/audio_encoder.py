@@ -61,10 +61,10 @@ class AudioEncoder(nn.Module):
         self.dropout = nn.Dropout(settings.dropout)
 
     def forward(self, frames: Frames) -> Frames:
-        frames = self.convolutions(frames.holding(frames.values.unsqueeze(3)))
+        hidden: Frames = self.convolutions(frames.holding(frames.values.unsqueeze(3)))
         for lstm in self.lstms:
-            frames = lstm(frames.holding(self.dropout(frames.values.flatten(2))))
-        return frames.holding(frames.zeroed())
+            hidden = lstm(hidden.holding(self.dropout(hidden.values.flatten(2))))
+        return hidden.holding(hidden.zeroed())
 
 
 class WithAudioEncoder(nn.Module):

@@ -44,8 +44,8 @@ def build_module(settings: ModelSettings, shapes: Sequence[ModalityShape], class
 def model_class(name: str) -> type[Network] | type[nn.Module]:
     """Raises ValueError if a user's own can't be imported, or is no module."""
     if not is_own_model(name):
-        built_in: type[Network] | type[nn.Module]
-        built_in = importlib.import_module(f"flocktune.trainer.models.{name.replace('-', '_')}").Model
+        module = importlib.import_module(f"flocktune.trainer.models.{name.replace('-', '_')}")
+        built_in: type[Network] | type[nn.Module] = module.Model
         return built_in
     source, _, attribute = name.rpartition(":")
     try:

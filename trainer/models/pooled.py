@@ -38,7 +38,7 @@ class EmbeddingNetwork(Network, ABC):
         self.size = embedding_size(settings)
 
     def embedding_layers(self) -> dict[str, tuple[int, int]]:
-        layers = {}
+        layers: dict[str, tuple[int, int]] = {}
         for index, shape in enumerate(self.shapes):
             sizes = (shape.features, self.width), (self.width, self.width), (self.width, self.size)
             layers |= {f"embedding.{index}.{depth}": size for depth, size in enumerate(sizes)}
