@@ -12,11 +12,11 @@ import json
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import yaml
 
 from flocktune.trainer.cohort.trainer import CohortTrainer
 from flocktune.trainer.data.dataset import prepare_dataset
@@ -32,13 +32,20 @@ def write_table(folder: Path, out: Path) -> None:
         samples = list(csv.DictReader(file))
     audio = pa.array(values.ravel())
     for size in reversed(values.shape[1:]):
-        audio = pa.ListArray.from_arrays(pa.array(np.arange(0, len(audio) + 1, size, np.int32)), audio)
+        audio = pa.ListArray.from_arrays(pa.array(np.arange(0, len(audio) + 1, size, dtype=np.int32)), audio)
     columns = {"speaker": [row["actor"] for row in samples], "label": [row["emotion"] for row in samples]}
     pq.write_table(pa.table(columns | {"audio": audio}), out)
 
 
+def _value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
 def settings_from(assignments: list[str]) -> tuple[ModelSettings, TrainingSettings]:
-    given = {name: yaml.safe_load(value) for name, value in (each.split("=") for each in assignments)}
+    given = {name: _value(value) for name, value in (each.split("=") for each in assignments)}
     preset = model_preset(given.get("name", ModelSettings.name))
     model_fields = {field.name for field in dataclasses.fields(ModelSettings)}
     for name, value in given.items():
@@ -51,11 +58,10 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("settings", nargs="*", help="model and training settings, as name=value")
     parser.add_argument("--folds", nargs="+", default=list(range(FOLDS)), help="fold numbers, or test")
-    parser.add_argument("--table", type=Path, default=Path(tempfile.gettempdir(), "crema_d_logmel.parquet"))
     options = parser.parse_args()
-    if not options.table.exists():
-        write_table(options.folder, options.table)
-    trainer = CohortTrainer(prepare_dataset(DataSettings(options.table), FOLDS, seed=0))
+    with tempfile.TemporaryDirectory() as scratch:
+        write_table(options.folder, table := Path(scratch, "table.parquet"))
+        trainer = CohortTrainer(prepare_dataset(DataSettings(table), FOLDS, seed=0))
     accuracies = []
     for fold in options.folds:
         started = time.process_time()
