@@ -1,13 +1,13 @@
 """Spaces as config files write them: `{loguniform: [1e-5, 1e-2]}`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
-from flocktune.search_spaces.parameters import Choice, Integer, LogUniform, Simplex, Uniform
+from flocktune.search_spaces.parameters import Choice, Integer, LogUniform, Parameter, Simplex, Uniform
 from flocktune.search_spaces.space import Space, naming
 
-_RANGES = {"uniform": Uniform, "loguniform": LogUniform, "integer": Integer}
+_RANGES: dict[str, Callable[..., Parameter]] = {"uniform": Uniform, "loguniform": LogUniform, "integer": Integer}
 _KINDS = [*_RANGES, "choice", "simplex"]
 
 

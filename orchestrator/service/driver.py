@@ -1,13 +1,10 @@
 """Drives one search: opens its run folder, runs it on Ray, and records how it ended."""
 
-import logging
 import math
-import os
 import platform
-import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
@@ -20,57 +17,44 @@ from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.errors import InputError, SearchError
 from flocktune.orchestrator.execution.dispatcher import Dispatcher, Limits
 from flocktune.orchestrator.history import Record
-from flocktune.orchestrator.redaction import redact
 from flocktune.orchestrator.service.ledger import Ledger
 from flocktune.orchestrator.service.plan import SearchPlan
 from flocktune.orchestrator.service.preparation import Preparation, build_study, prepare
 from flocktune.orchestrator.service.progress import Progress, ProgressMeter
-from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.service.threaded import ThreadedDriver
+from flocktune.orchestrator.storage.run_folder import RunFolder, new_run_path
 from flocktune.orchestrator.storage.summary import Summary, summarize
 from flocktune.orchestrator.tracking.location import tracking_uri
 from flocktune.orchestrator.tracking.process import MirrorProcess
 
 _PACKAGES = ("flocktune", "ray", "mlflow", "torch", "numpy", "scipy", "scikit-learn", "pyarrow")
-GRACE_SECONDS = 30.0  # to stop in, when no signal sets a shorter time
-_TICK = 0.1
-_SETTLING_SECONDS = 0.7  # after an interruption, for the scores in hand to reach the journal
 _IN_FLIGHT_SHARE = 0.1  # of the budget; more jobs in flight train faster, and each teaches the swarm less
 
-logger = logging.getLogger(__name__)
 
-
-class Driver:
-    """The search runs in a thread, which leaves the caller's free for signals and the progress display."""
-
-    def __init__(self, folder: RunFolder, source: str, configure: Callable[[Record], Config]) -> None:
+class Driver(ThreadedDriver):
+    def __init__(
+        self, folder: RunFolder, source: str, configure: Callable[[Record], Config], is_new: bool = False
+    ) -> None:
         """`folder` is locked, and `configure` turns the config that it holds into the one to run."""
-        self.folder, self._source, self._is_new = folder, source, False
+        self._source = source
         self._state, self._records = folder.read()
         self._config = config = configure(self._state.config)
-        changed = allowed_changes(Config.from_stored(self._state.config).stored(), config.stored())
-        self._has_work = not self._state.finished or any(key.startswith(("search.", "data.")) for key in changed)
+        changed = allowed_changes(self._state.config, config.stored())
+        has_work = not self._state.finished or any(key.startswith(("search.", "data.")) for key in changed)
+        super().__init__(folder, is_new, has_work)
         self._tracking_uri = tracking_uri(config.tracking.uri, folder)
         self._meter = ProgressMeter(self._state, config.search.budget())
         self._ledger: Ledger | None = None
         self._dispatcher: Dispatcher | None = None
-        self._mirror: MirrorProcess | None = None
-        self._error: BaseException | None = None
         self._finished = False
-        self._deadline = math.inf  # by when an interrupted driver must be gone
-        self._settled = threading.Event()  # no more results will come
-        self.thread = threading.Thread(target=self._work, name="flocktune-driver", daemon=True)
 
     @classmethod
     def start(cls, config_path: Path, run_dir: Path | None, overrides: Mapping[str, Any]) -> Self:
         config = load_config(config_path, overrides)
-        folder = RunFolder(
-            run_dir or Path("runs") / f"{config_path.stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
-        )
+        folder = RunFolder(run_dir or new_run_path(config_path.stem))
         tracking_uri(config.tracking.uri, folder)
         folder.create(config.stored())
-        driver = cls(folder, str(config_path), lambda _: config)
-        driver._is_new = True
-        return driver
+        return cls(folder, str(config_path), lambda _: config, is_new=True)
 
     @classmethod
     def resume(cls, run_dir: Path, overrides: Mapping[str, Any]) -> Self:
@@ -83,66 +67,24 @@ class Driver:
             folder.unlock()
             raise
 
-    def interrupt(self, grace: float) -> None:
-        """Ask `run` to return within `grace` seconds. Safe in a signal handler."""
-        self._deadline = min(self._deadline, time.monotonic() + grace)
+    def _work(self, resources: ExitStack) -> None:
+        preparation = prepare(self._config, self._source, self._state.prepared) if self._has_work else None
+        if self._interrupted():
+            return
+        self._ledger = ledger = self._open_ledger(preparation)
+        self._began = True
+        self._mirror = MirrorProcess(self.folder, self._tracking_uri)
+        if preparation:
+            self._search(ledger, preparation, resources)
 
-    def run(self, on_progress: Callable[[Progress], None]) -> Summary:
-        self.thread.start()
-        try:
-            while not self._settled.wait(_TICK) and not self._interrupted():
-                self._show(on_progress)
-            self._settled.wait(_SETTLING_SECONDS)
-            self._show(on_progress, "updating MLflow")
-        except BaseException:
-            self.interrupt(GRACE_SECONDS)
-            self._settled.wait(_SETTLING_SECONDS)
-            raise
-        finally:
-            self._close()
-        if self._error and (self._ledger is None or isinstance(self._error, InputError)):
-            raise self._error
-        summary = summarize(self.folder, self._state, running=False)
-        # Stopped before the journal heard of this driver, so it still holds the last one's ending.
-        return summary | {"state": "interrupted", "message": None} if self._has_work and not self._ledger else summary
-
-    def _close(self) -> None:
-        try:
-            self._end()
-            if self._mirror:
-                self._mirror.finish(lambda: self._deadline, patient=not self._has_work)
-            while self.thread.is_alive() and time.monotonic() < self._deadline:
-                self.thread.join(_TICK)
-            if self._is_new and self._ledger is None and isinstance(self._error, InputError):
-                self.folder.discard()
-        finally:
-            self.folder.unlock()
-
-    def _interrupted(self) -> bool:
-        return self._deadline < math.inf
-
-    def _show(self, on_progress: Callable[[Progress], None], stage: str | None = None) -> None:
+    def _progress(self) -> Progress | None:
         if self._ledger is None:
-            return  # the inputs are still being checked
+            return None
         with self._ledger.lock:
-            progress = self._meter.read(stage, self._dispatcher)
-        on_progress(progress)
+            return self._meter.read("updating MLflow" if self._settled.is_set() else None, self._dispatcher)
 
-    def _work(self) -> None:
-        try:
-            preparation = prepare(self._config, self._source, self._state.prepared) if self._has_work else None
-            if self._interrupted():
-                return
-            self._ledger = ledger = self._open_ledger(preparation)
-            self._mirror = MirrorProcess(self.folder, self._tracking_uri)
-            if preparation:
-                self._search(ledger, preparation)
-        except BaseException as error:
-            if not isinstance(error, InputError):
-                logger.exception("The search stopped")
-            self._error = error
-        finally:
-            self._settled.set()
+    def _summary(self) -> Summary:
+        return summarize(self.folder, self._state, running=False)
 
     def _open_ledger(self, preparation: Preparation | None) -> Ledger:
         versions = {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}}
@@ -157,32 +99,32 @@ class Driver:
             raise SearchError(self._explain(error)) from None
         return ledger
 
-    def _search(self, ledger: Ledger, preparation: Preparation) -> None:
+    def _search(self, ledger: Ledger, preparation: Preparation, resources: ExitStack) -> None:
         config, cluster, search = self._config, self._config.cluster, self._config.search
         study = build_study(
             config, preparation.record, records=self._records, on_record=ledger.append, clock=self._clock
         )
         plan = SearchPlan(ledger, study, config.objective.metric if config.objective else "score")
         try:
-            with connect(cluster.address, cluster.workers) as nodes:
-                from flocktune.orchestrator.execution.tuning import run_on_tune
-
-                shape = size_workers(nodes, cluster.workers, cluster.gpus_per_worker)
-                in_flight = search.max_in_flight or self._default_in_flight(shape.count)
-                limits = Limits(shape.count, in_flight, cluster.cohort, search.retries, search.job_timeout)
-                self._dispatcher = Dispatcher(plan, limits)
-
-                def should_stop() -> bool:
-                    # Settled before Ray shuts down, so that MLflow catches up meanwhile.
-                    if (plan.done or self._interrupted()) and not self._settled.is_set():
-                        plan.note_leader()
-                        self._finished = plan.done
-                        self._settled.set()
-                    return self._settled.is_set()
-
-                run_on_tune(self._dispatcher, preparation.runner_for(shape), shape, should_stop)
+            nodes = resources.enter_context(connect(cluster.address, cluster.workers))
+            shape = size_workers(nodes, cluster.workers, cluster.gpus_per_worker)
         except PlacementError as error:
             raise InputError(f"{self._source}: cluster: {error}") from None
+        from flocktune.orchestrator.execution.tuning import run_on_tune
+
+        in_flight = search.max_in_flight or self._default_in_flight(shape.count)
+        limits = Limits(shape.count, in_flight, cluster.cohort, search.retries, search.job_timeout)
+        self._dispatcher = Dispatcher(plan, limits)
+
+        def should_stop() -> bool:
+            # Settled before Tune clears up, so that MLflow catches up meanwhile.
+            if (plan.done or self._interrupted()) and not self._settled.is_set():
+                plan.note_leader()
+                self._finished = plan.done
+                self._settled.set()
+            return self._settled.is_set()
+
+        run_on_tune(self._dispatcher, preparation.runner_for(shape), shape, should_stop)
 
     def _clock(self) -> float:
         return self._state.seconds + time.time() - self._state.updated
@@ -196,8 +138,7 @@ class Driver:
         return max(workers, int(folds * _IN_FLIGHT_SHARE) if folds < math.inf else 64 * workers)
 
     def _end(self) -> None:
-        if self._ledger is None:
-            return
+        assert self._ledger
         ending: Record = {"kind": "ending", "state": "finished" if self._finished else "interrupted"}
         if self._error and not (self._finished or self._interrupted()):
             ending |= {"state": "failed", "message": self._explain(self._error)}
@@ -215,10 +156,3 @@ class Driver:
                     self._ledger.commit()
             finally:
                 self._ledger.close()
-
-    def _explain(self, error: BaseException) -> str:
-        if isinstance(error, OSError) and error.strerror:
-            return f"{error.filename or self.folder.path}: {error.strerror}. Mend that, then resume; no result is lost"
-        return redact(
-            str(error) if isinstance(error, SearchError | InputError) else f"{error!r}; see {self.folder.log}"
-        )

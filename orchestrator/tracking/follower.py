@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from flocktune.orchestrator.redaction import redact
@@ -16,24 +17,30 @@ _FINAL_ATTEMPTS = 3
 _STDIN, _STDOUT, _STDERR = 0, 1, 2
 
 
-def follow(folder: RunFolder, closing: threading.Event, ticks: int) -> None:
+def follow(path: Path, closing: threading.Event, on_run: Callable[[], object]) -> None:
     # Imported after the watch on the driver has begun, as it takes seconds.
     from flocktune.orchestrator.tracking.mirror import Mirror
 
+    folder = RunFolder(path)
     state, journal = SearchState(**folder.read_header()), JournalReader(folder.journal)
-    # One byte for each run written tells a closing driver that waiting pays.
-    mirror = Mirror(
-        os.environ["MLFLOW_TRACKING_URI"], state, folder, lambda: closing.is_set() and os.write(ticks, b".")
-    )
+    mirror = Mirror(os.environ["MLFLOW_TRACKING_URI"], state, folder, on_run)
+
+    def sync(final: bool) -> None:
+        for record in journal.read():
+            state.apply(record)
+            mirror.notice(record)
+        mirror.sync(final)
+
+    keep_in_step(sync, folder, closing)
+
+
+def keep_in_step(sync: Callable[[bool], None], folder: RunFolder, closing: threading.Event) -> None:
     wait, final_attempts = _INTERVAL, 0
     while final_attempts < _FINAL_ATTEMPTS:
         final = closing.is_set()
         final_attempts += final
-        for record in journal.read():
-            state.apply(record)
-            mirror.notice(record)
         try:
-            mirror.sync(final)
+            sync(final)
         except Exception as error:
             write_tracking_status(folder.tracking_status, error=redact(str(error))[:500])
             wait = min(2 * wait, _LONGEST_BACKOFF)
@@ -52,10 +59,15 @@ def _watch_driver(closing: threading.Event) -> None:
     os._exit(1)
 
 
-if __name__ == "__main__":
+def run_until_closed(work: Callable[[Path, threading.Event, Callable[[], object]], None]) -> None:
     driver_is_closing = threading.Event()
     threading.Thread(target=_watch_driver, args=(driver_is_closing,), daemon=True).start()
     to_driver = os.dup(_STDOUT)
     os.dup2(_STDERR, _STDOUT)  # what MLflow prints would fill that pipe, which is read only at the end
-    follow(RunFolder(Path(sys.argv[1])), driver_is_closing, to_driver)
+    # One byte for each run written tells a closing driver that waiting pays.
+    work(Path(sys.argv[1]), driver_is_closing, lambda: driver_is_closing.is_set() and os.write(to_driver, b"."))
     os._exit(0)  # unloading MLflow would keep the driver waiting
+
+
+if __name__ == "__main__":
+    run_until_closed(follow)

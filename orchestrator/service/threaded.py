@@ -1,0 +1,106 @@
+"""What the drivers of a search and of an experiment share: how they are run, interrupted and closed."""
+
+import logging
+import math
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from flocktune.orchestrator.errors import InputError, SearchError
+from flocktune.orchestrator.redaction import redact
+from flocktune.orchestrator.service.progress import Progress
+from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.storage.summary import Summary
+from flocktune.orchestrator.tracking.process import MirrorProcess
+
+GRACE_SECONDS = 30.0  # to stop in, when no signal sets a shorter time
+_TICK = 0.1
+_SETTLING_SECONDS = 0.7  # after an interruption, for the scores in hand to reach the journal
+
+logger = logging.getLogger(__name__)
+
+
+class ThreadedDriver(ABC):
+    """The work runs in a thread, which leaves the caller's free for signals and the progress display."""
+
+    def __init__(self, folder: RunFolder, is_new: bool, has_work: bool) -> None:
+        """`folder` is locked, and `run` unlocks it. Without `has_work`, there is only MLflow to update."""
+        self.folder, self._is_new, self._has_work = folder, is_new, has_work
+        self._began = False  # whether the inputs have passed their checks, and the folder has been written to
+        self._mirror: MirrorProcess | None = None
+        self._error: BaseException | None = None
+        self._deadline = math.inf  # by when an interrupted driver must be gone
+        self._settled = threading.Event()  # no more results will come
+        self._thread = threading.Thread(target=self._work_and_settle, name="flocktune-driver", daemon=True)
+
+    @abstractmethod
+    def _work(self, resources: ExitStack) -> None:
+        """What it enters in `resources`, such as Ray, is closed while MLflow catches up."""
+
+    @abstractmethod
+    def _progress(self) -> Progress | None: ...
+
+    @abstractmethod
+    def _end(self) -> None:
+        """Record how the work ended."""
+
+    @abstractmethod
+    def _summary(self) -> Summary: ...
+
+    def interrupt(self, grace: float) -> None:
+        """Ask `run` to return within `grace` seconds. Safe in a signal handler."""
+        self._deadline = min(self._deadline, time.monotonic() + grace)
+
+    def run(self, on_progress: Callable[[Progress], None]) -> Summary:
+        self._thread.start()
+        try:
+            while not (self._settled.is_set() or self._interrupted()):
+                self._settled.wait(_TICK)
+                if progress := self._progress():
+                    on_progress(progress)
+        except BaseException:
+            self.interrupt(GRACE_SECONDS)
+            raise
+        finally:
+            self._close()
+        if self._error and (not self._began or isinstance(self._error, InputError)):
+            raise self._error
+        # If it was stopped before it began, the folder still holds the last driver's ending.
+        unbegun = {"state": "interrupted", "message": None} if self._has_work and not self._began else {}
+        return self._summary() | unbegun
+
+    def _interrupted(self) -> bool:
+        return self._deadline < math.inf
+
+    def _explain(self, error: BaseException) -> str:
+        if isinstance(error, OSError) and error.strerror:
+            return f"{error.filename or self.folder.path}: {error.strerror}. Mend that, then resume; no result is lost"
+        known = isinstance(error, SearchError | InputError)
+        return redact(str(error) if known else f"{error!r}; see {self.folder.log}")
+
+    def _work_and_settle(self) -> None:
+        with ExitStack() as resources:
+            try:
+                self._work(resources)
+            except BaseException as error:
+                if not isinstance(error, InputError):
+                    logger.exception("The work stopped")
+                self._error = error
+            finally:
+                self._settled.set()
+
+    def _close(self) -> None:
+        try:
+            self._settled.wait(_SETTLING_SECONDS)
+            if self._began:
+                self._end()
+            if self._mirror:
+                self._mirror.finish(lambda: self._deadline, patient=not self._has_work)
+            while self._thread.is_alive() and time.monotonic() < self._deadline:
+                self._thread.join(_TICK)
+            if self._is_new and not self._began and isinstance(self._error, InputError):
+                self.folder.discard()
+        finally:
+            self.folder.unlock()
