@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test lint setup-media test-media
 
 setup: .venv/installed
 
@@ -17,7 +17,19 @@ demo: setup
 	$(BIN)/flocktune search examples/demo.yaml --run-dir $(DEMO)
 
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/media
+
+# The media extra needs torchvision and several GB, so it has an environment of its own.
+setup-media: .venv-media/installed
+
+.venv-media/installed: pyproject.toml requirements/media.txt
+	$(PYTHON) -m venv .venv-media
+	.venv-media/bin/pip install --quiet --constraint requirements/media.txt --editable '.[dev,media]'
+	.venv-media/bin/python -m tests.media.download_models
+	touch $@
+
+test-media: setup-media
+	.venv-media/bin/pytest tests/media
 
 # mypy can't follow package-dir, so it sees the four folders through a link named flocktune.
 lint: setup
