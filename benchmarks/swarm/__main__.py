@@ -22,7 +22,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.swarm", description=__doc__)
     parser.add_argument("--only", choices=PARTS, help="run one part")
     parser.add_argument("--lcbench", type=Path, default=DEFAULT_FOLDER, help="the lcbench folder of yahpo_data")
-    parser.add_argument("--first-seed", type=int, default=HELD_OUT, help="give 0 to tune, leaving the rest held out")
+    parser.add_argument(
+        "--first-seed", type=int, default=HELD_OUT, help="seeds from 12 up are held out: tune below that"
+    )
     parser.add_argument("--plot", type=Path, default=Path("docs/images/swarm.png"))
     options = parser.parse_args()
     parts = [options.only] if options.only else PARTS

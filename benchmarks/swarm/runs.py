@@ -22,7 +22,7 @@ BUDGETS = (150, 500, 1500)
 CHECKPOINTS = sorted({*np.geomspace(10, 1500, 56).round().astype(int).tolist(), *BUDGETS})
 # A seed fixes a task and a search's random streams. The strategy was tuned on seeds below HELD_OUT.
 HELD_OUT = 12
-SEEDS = {8: (10, 4), 32: (5, 2), 128: (5, 2)}  # by workers: how many, and how many of them for slow peers
+SEEDS = {8: (4, 3), 32: (2, 2), 128: (2, 2)}  # by workers: how many, and how many of them for slow peers
 REGRET_FLOOR = 1e-4  # a hundredth of a point of accuracy, below which no gain counts
 CACHE = Path(__file__).resolve().parents[2] / ".cache" / "swarm"
 
@@ -38,9 +38,12 @@ class Entrant:
 ENTRANTS = {
     "guided": Entrant(partial(Flocktune, strategy="guided")),
     "tpe-wilcoxon": Entrant(partial(optuna_peers.tpe, pruner="wilcoxon"), slow=True),
-    "tpe-median": Entrant(partial(optuna_peers.tpe, pruner="median"), slow=True),
-    "tpe-halving": Entrant(partial(optuna_peers.tpe, pruner="halving"), slow=True),
-    "tpe-multivariate": Entrant(partial(optuna_peers.tpe, pruner="median", multivariate=True), slow=True),
+    # With more workers, Wilcoxon's pruner was the best of these on the tuning tasks.
+    "tpe-median": Entrant(partial(optuna_peers.tpe, pruner="median"), max_workers=8, slow=True),
+    "tpe-halving": Entrant(partial(optuna_peers.tpe, pruner="halving"), max_workers=8, slow=True),
+    "tpe-multivariate": Entrant(
+        partial(optuna_peers.tpe, pruner="median", multivariate=True), max_workers=8, slow=True
+    ),
     # GPSampler takes a tenth of a second or more for each trial.
     "gp": Entrant(partial(optuna_peers.gp, pruner=None), max_folds=500, max_workers=8, slow=True),
     "gp-halving": Entrant(partial(optuna_peers.gp, pruner="halving"), max_folds=150, max_workers=8, slow=True),
