@@ -40,6 +40,7 @@ from flocktune.trainer.settings import PRECISIONS, DataSettings
 Finding = dict[str, Any]
 TOLERANCE = 2e-3  # on held-out losses; rounding differences grow from step to step
 EVALUATIONS = 3000
+RACED_FOLDS = 1.1  # what the guided swarm trains for an evaluation
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,9 @@ def check_agreement(folder: Path, device: str) -> Iterator[Finding]:
     tables: dict[str, Any] = {"vectors": {}, "ragged, some missing": {"frames": (6, 0, 9), "missing": 0.1}}
     # The bytes kept standardized, and the share of the GPU that the table may take.
     placements = {"standardized": (feed.PREPARED_BYTES, 0.4), "on the device": (0, 0.4), "streamed": (0, 0.0)}
-    jobs = with_training(sample_jobs(6, width=32), max_epochs=2, learning_rate=1e-3, weight_decay=0.1)
+    jobs = with_training(
+        sample_jobs(6, width=32), max_epochs=2, learning_rate=1e-3, weight_decay=0.1, precision="float32"
+    )
     for name, options in tables.items():
         dataset = synthetic(folder / f"{name}.parquet", 430, **options)
         expected = [result.curve for result in train_cohort(CohortTrainer(dataset, device="cpu"), jobs)]
@@ -166,7 +169,7 @@ def project_search(trainer: CohortTrainer, scale: Scale, precision: str, epochs_
         "sample_scores": [round(metrics["score"], 4) for metrics in results],
         "mean_epochs": epochs,
         "stopped_by_the_sample_limit": sum(metrics["epochs"] == scale.sample_epochs for metrics in results),
-        "hours_by_folds_per_evaluation": {folds: folds * hours for folds in (1, 2, FOLDS)},
+        "hours_by_folds_per_evaluation": {folds: folds * hours for folds in (RACED_FOLDS, FOLDS)},
     }
 
 

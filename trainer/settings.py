@@ -128,7 +128,7 @@ class TrainingSettings:
     max_epochs: int = 100
     patience: int = 10  # epochs without a lower held-out loss before a job stops
     accuracy_weight: float = 0.5  # α of J = α·accuracy + (1 - α)·macro F1
-    precision: str = "float32"  # tf32 lets a GPU's matrix products round their inputs to 10 bits
+    precision: str = "tf32"  # tf32 lets a GPU's matrix products round their inputs to 10 bits
     optimizer: str = "adamw"  # adam adds the weight decay to the gradient, as an L2 penalty
     beta1: float = 0.9
 

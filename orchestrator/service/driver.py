@@ -28,7 +28,7 @@ from flocktune.orchestrator.tracking.location import tracking_uri
 from flocktune.orchestrator.tracking.process import MirrorProcess
 
 _PACKAGES = ("flocktune", "ray", "mlflow", "torch", "numpy", "scipy", "scikit-learn", "pyarrow")
-_IN_FLIGHT_SHARE = 0.1  # of the budget; more jobs in flight train faster, and each teaches the swarm less
+_IN_FLIGHT_SHARE = 0.2  # of the budget; more jobs in flight train faster, and each teaches the swarm less
 
 
 class Driver(ThreadedDriver):
@@ -133,8 +133,8 @@ class Driver(ThreadedDriver):
         search, budget = self._config.search, self._config.search.budget()
         if search.strategy != "guided":
             return None  # the others propose the same jobs however many are in flight
-        # Racing gives an evaluation about two folds.
-        folds = min(budget.max_folds or math.inf, (budget.max_evaluations or math.inf) * min(2, search.folds))
+        # Racing gives most evaluations a single fold.
+        folds = min(budget.max_folds or math.inf, budget.max_evaluations or math.inf)
         return max(workers, int(folds * _IN_FLIGHT_SHARE) if folds < math.inf else 64 * workers)
 
     def _end(self) -> None:

@@ -22,6 +22,7 @@ def synthetic_dataset(folder, modalities=None, **options):
 
 def make_job(key="job", fold=0, seed=0, checkpoint=None, **settings):
     settings = {"width": 16, "heads": 2, "learning_rate": 3e-3, "max_epochs": 4, "batch_size": 16} | settings
+    settings.setdefault("precision", "float32")  # so that a GPU, where there is one, can be held to the CPU
     model = ModelSettings(**{name: value for name, value in settings.items() if name in MODEL_FIELDS})
     training = TrainingSettings(**{name: value for name, value in settings.items() if name not in MODEL_FIELDS})
     return TrainingJob(key, model, training, fold, seed, checkpoint)

@@ -16,6 +16,7 @@ JOBS = [
     make_job("long fold", fold=4, seed=2, learning_rate=1e-2, max_epochs=2),
     make_job("final", fold=None, seed=3),
     make_job("late", fold=1, seed=4),
+    make_job("penalized", fold=2, seed=5, optimizer="adam", weight_decay=0.5, beta1=0.95),
 ]
 
 
@@ -33,6 +34,13 @@ def test_the_gpu_schedule_and_kernels_give_the_cpu_results(table, request, monke
     monkeypatch.setattr(products, "_SMALL", 0)
     monkeypatch.setattr(products, "_ONEDNN_PAYS", False)
     assert_same_curves(train(dataset, JOBS, stack_size=3), expected, 1e-5)
+
+
+@pytest.mark.parametrize(("rows", "inner"), [(8, 9), (9, 8), (8, 8)])
+def test_a_product_with_its_bias_done_apart_is_the_same_product(rows, inner):
+    left, right, out = torch.randn(3, rows, inner), torch.randn(3, inner, 12), torch.full((3, rows, 13), torch.nan)
+    products.without_odd_sizes(left, right, out[..., :12])()
+    torch.testing.assert_close(out[..., :12], left @ right)
 
 
 def test_a_failed_graph_capture_falls_back_to_the_plain_loop(monkeypatch, caplog):

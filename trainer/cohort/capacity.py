@@ -14,7 +14,7 @@ from flocktune.trainer.models.building import build_module
 from flocktune.trainer.models.network import Network
 from flocktune.trainer.settings import ModelSettings, is_own_model
 
-# Parameters, gradients, two moments, and room for a joint update or a growing stack.
+# Parameters, gradients, two moments, and room for a growing stack.
 _COPIES_OF_PARAMETERS = 6
 _COPIES_IN_A_MODULE = 4
 # On a CPU a step's calls cost about a tenth as much as working through this many bytes, which a last-level cache holds.

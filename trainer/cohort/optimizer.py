@@ -1,8 +1,9 @@
 """Adam and AdamW, over a stack's flat buffers or a module's parameters. Each member has its own rate and decay."""
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -13,11 +14,14 @@ from flocktune.trainer.compute.products import Operation
 from flocktune.trainer.compute.tape import LateGradients
 from flocktune.trainer.settings import TrainingSettings
 
+_BETA2, _EPSILON = 0.999, 1e-8
 # torch.optim calls these kernels too, with fused=True. Importing it would add seconds to a worker's start.
 _KERNELS = {
-    name: partial(kernel, beta2=0.999, eps=1e-8, amsgrad=False, maximize=False)
+    name: partial(kernel, beta2=_BETA2, eps=_EPSILON, amsgrad=False, maximize=False)
     for name, kernel in (("adamw", torch._fused_adamw_), ("adam", torch._fused_adam_))
 }
+
+logger = logging.getLogger(__name__)
 
 
 def _update_of(member: TrainingSettings) -> Callable[..., None]:
@@ -118,28 +122,36 @@ def _update_late(
     adamw([parameters], [gradient().view(-1)], [first], [second], [], [step])
 
 
-def joint_update(
-    state: StackState, gradients: Tensor, members: Sequence[TrainingSettings], directions: Tensor
-) -> list[Operation]:
-    """The same step in a few calls for all. Suits a GPU, which one member's row can't fill.
+def joint_update(state: StackState, gradients: Tensor, members: Sequence[TrainingSettings]) -> list[Operation] | None:
+    """The same step in one kernel for all, which suits a GPU; None where that kernel can't run.
 
     The members agree in their optimizer and its β1.
-
-    The kernel takes one rate for all. With a rate and a decay of 1 it wipes its "parameters", here the finite scratch
-    `directions`, and leaves in them the bare Adam direction, which each member then follows at its own rate.
     """
+    if (step_stack := _stack_kernel(gradients.device)) is None:
+        return None
     count = len(members)
-    parameters, directions, steps = state.parameters[:count], directions[:count], state.steps[:count, 0]
-    rows = [list(buffer[:count]) for buffer in (directions, gradients, state.first_moments, state.second_moments)]
-    settings = [[one.learning_rate, 1 - one.learning_rate * one.weight_decay, one.weight_decay] for one in members]
-    learning_rates, decays, penalties = send(torch.tensor(settings), parameters.device).split(1, dim=1)
-    operations: list[Operation] = [
-        partial(steps.add_, 1),
-        partial(_KERNELS["adamw"], *rows, [], list(steps), lr=1.0, weight_decay=1.0, beta1=members[0].beta1),
+    buffers = [each[:count] for each in (state.parameters, gradients, state.first_moments, state.second_moments)]
+    rates = [
+        [one.learning_rate, 1.0, one.weight_decay]
+        if one.optimizer == "adam"
+        else [one.learning_rate, 1 - one.learning_rate * one.weight_decay, 0.0]
+        for one in members
     ]
-    if any(member.weight_decay for member in members):
-        if members[0].optimizer == "adam":
-            operations.insert(0, partial(gradients[:count].addcmul_, parameters, penalties))
-        else:
-            operations.append(partial(parameters.mul_, decays))
-    return [*operations, partial(parameters.addcmul_, directions, learning_rates)]
+    steps, on_device = state.steps[:count], send(torch.tensor(rates), gradients.device)
+    return [
+        partial(steps.add_, 1),
+        partial(step_stack, buffers, steps, on_device, (members[0].beta1, _BETA2), _EPSILON),
+    ]
+
+
+@cache
+def _stack_kernel(device: torch.device) -> Callable[..., None] | None:
+    try:
+        from flocktune.trainer.cohort.adam_kernel import step_stack
+
+        *buffers, steps, rates = torch.ones(6, 1, 16, device=device)
+        step_stack(buffers, steps, rates, (0.9, _BETA2), _EPSILON)
+    except Exception as error:  # no Triton, say, or no C compiler for it
+        logger.warning("The optimizer's GPU kernel can't be compiled, so members are updated one by one: %s", error)
+        return None
+    return step_stack

@@ -39,7 +39,7 @@ class Stack:
         self.state = StackState.zeros(0, network.layout.size, feed.device)
         self._feed, self._batch_rows, self._prediction_rows = feed, batch_rows, prediction_rows
         self._launch_bound = launch_bound
-        self._gradients = self._directions = self._constants = torch.zeros(0, 0)
+        self._gradients = self._constants = torch.zeros(0, 0)
         self._steps: list[_Step] = []  # empty after a change of members
         self._updates: dict[tuple[int, TrainingPass], list[Operation]] = {}  # by active members
         self._passes: dict[tuple[int, int], TrainingPass] = {}  # by members and level of padding
@@ -49,14 +49,12 @@ class Stack:
         if slots <= len(self.state.parameters):
             return
         self._steps, self._updates, self._passes, self._predictors = [], {}, {}, {}
-        self._gradients = self._directions = self._constants = torch.zeros(0, 0)
+        self._gradients = self._constants = torch.zeros(0, 0)
         grown = StackState.zeros(slots, self.network.layout.size, self._feed.device)
         for slot in range(len(self.members)):
             grown.write(slot, self.state.row(slot))
         self.state = grown
         self._gradients = torch.zeros_like(grown.parameters)
-        if self._launch_bound:
-            self._directions = torch.zeros_like(grown.parameters)
 
     def seat(self, member: Member, saved: dict[str, Tensor] | None) -> None:
         """`saved` is a row of StackState from a checkpoint; None starts the member from its seed."""
@@ -119,7 +117,6 @@ class Stack:
         """Brings everything that depends on who the members are up to date."""
         self._put_longest_first()
         self._updates = {}
-        self._directions.zero_()  # a diverged member leaves NaN here
         count = len(self.members)
         constants = torch.tensor([self.network.constants(member.job.model) for member in self.members])
         if not len(self._constants):
@@ -159,10 +156,8 @@ class Stack:
 
     def _plan_update(self, active: int, training: TrainingPass) -> list[Operation]:
         buffers, settings = (self.state, self._gradients), [member.job.training for member in self.members[:active]]
-        if self._launch_bound:
-            operations = joint_update(*buffers, settings, self._directions)
-        else:
-            operations = updates_by_member(*buffers, settings, self.network.layout, training.late_gradients)
+        joint = joint_update(*buffers, settings) if self._launch_bound else None
+        operations = joint or updates_by_member(*buffers, settings, self.network.layout, training.late_gradients)
         self._updates[active, training] = operations
         return operations
 

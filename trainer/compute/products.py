@@ -19,6 +19,7 @@ _SMALL = 1 << 18
 _LARGE = 1 << 21
 # A product of few rows costs what reading its large matrix does, which is about this many rows of arithmetic.
 _FEWEST_ROWS = 8
+_FEWEST_FOR_TENSOR_CORES = 128
 _ONEDNN_PAYS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
@@ -27,10 +28,27 @@ def product(left: Tensor, right: Tensor, out: Tensor) -> Operation:
     if members := member_products(left, right):
         return partial(_copy_each, list(zip(members, out, strict=True)))
     rows, inner, columns = *left.shape[1:], right.shape[2]
+    if left.is_cuda and torch.backends.cuda.matmul.allow_tf32 and min(rows, inner, columns) >= _FEWEST_FOR_TENSOR_CORES:
+        return without_odd_sizes(left, right, out)
     # NumPy's BLAS first repacks a transposed operand, which a few rows don't repay.
     if left.is_cpu and rows * inner * columns <= _SMALL and (rows >= 16 or right.stride(2) == 1):
         return partial(np.matmul, left.numpy(), right.numpy(), out.numpy())
     return partial(torch.bmm, left, right, out=out)
+
+
+def without_odd_sizes(left: Tensor, right: Tensor, out: Tensor) -> Operation:
+    """The product with its bias row or column done apart. The fast TF32 kernels need sizes that four divides."""
+    rows, inner = left.shape[1:]
+    if inner % 4 == 1:
+        bias = partial(torch.mul, left[..., -1:], right[:, -1:], out=out)
+        return partial(run_each, [bias, partial(out.baddbmm_, left[..., :-1], right[:, :-1])])
+    parts = [slice(0, rows - 1), slice(rows - 1, rows)] if rows % 4 == 1 else [slice(0, rows)]
+    return partial(run_each, [partial(torch.bmm, left[:, part], right, out=out[:, part]) for part in parts])
+
+
+def run_each(operations: list[Operation]) -> None:
+    for operation in operations:
+        operation()
 
 
 def member_products(left: Tensor, right: Tensor) -> list[Callable[[], Tensor]]:

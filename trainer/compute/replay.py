@@ -3,22 +3,19 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import torch
 
-from flocktune.trainer.compute.products import Operation
+from flocktune.trainer.compute.products import Operation, run_each
 
 logger = logging.getLogger(__name__)
 
 
 def replayer(operations: list[Operation], as_graph: bool) -> Operation:
     """The operations must be safe to run an extra time, as capturing a graph does."""
-
-    def run() -> None:
-        for operation in operations:
-            operation()
-
+    run = partial(run_each, operations)
     if as_graph:
         try:
             return _CudaGraph(run)
