@@ -87,7 +87,7 @@ def main():
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--table", type=Path, default=RAVDESS, help="a real table with visual, audio and text vectors")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=90, help="of searching, at width 512")
+    parser.add_argument("--seconds", type=float, default=60, help="of searching, at width 512")
     parser.add_argument("--keep", type=Path, help="work in this folder, and leave it")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
