@@ -1,4 +1,4 @@
-"""The guided swarm against two peers, with real trainings: python -m benchmarks.real_training [TASK ...]
+"""The guided swarm against its best peers, with real trainings: python -m benchmarks.real_training [TASK ...]
 
 Eight jobs are in flight on a simulated clock, on which a job lasts as many ticks as it trained epochs. Each pick is
 judged by training it again on all folds with fresh seeds. Finished runs are kept in .cache/real-training.
@@ -27,7 +27,7 @@ from flocktune.trainer.settings import DataSettings, ModelSettings, TrainingSett
 
 ROOT = Path(__file__).resolve().parents[1]
 CACHE = ROOT / ".cache/real-training"
-METHODS = ("guided", "gp-halving", "tpe-wilcoxon")
+METHODS = ("guided", "cma-es-1-fold", "gp-halving", "tpe-wilcoxon")
 CHECKPOINTS = (20, 35, 50, 75, 110, 150)
 SEEDS, FOLDS, WORKERS = range(5), 5, 8
 MODEL = ModelSettings(width=32)

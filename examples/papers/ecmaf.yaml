@@ -1,6 +1,7 @@
 # ECMAF (Dhruva and Sunitha, 2026) with the paper's settings, on CMU-MOSEI or IEMOCAP:
-#   flocktune prepare iemocap ROOT --labels six --out clips.csv
-#   flocktune extract clips.csv --preset ecmaf --out features.parquet
+#   flocktune prepare mosei ROOT --labels six --out clips.csv
+#   flocktune prepare iemocap ROOT --labels iemocap6 --out clips.csv     (it has too little disgust for the paper's six)
+#   flocktune extract clips.csv --preset ecmaf --set frames=all --out features.parquet
 #   flocktune compare ecmaf.yaml     Tables 3 and 4
 #   flocktune ablate ecmaf.yaml      Table 5
 # The paper's swarm makes 15,000 trainings a row. With --set search.strategy=guided, far fewer evaluations will do.

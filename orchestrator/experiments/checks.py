@@ -12,6 +12,8 @@ from flocktune.trainer.errors import DataError
 if TYPE_CHECKING:
     from flocktune.trainer.data.dataset import Dataset
 
+_SHARED_TEST_PART = "Some repeats have the same test part, so their deviation understates that between splits."
+
 
 def check_rows(
     folder: ExperimentFolder, config: Record, plan: Plan | None, source: str
@@ -30,7 +32,11 @@ def check_rows(
             search = folder.search(row, repeat)
             earlier = search.read()[0].prepared if search.header.exists() else None
             prepare(Config.from_stored(row.config(shared, repeat)), f"{source}: row {row.name!r}", earlier)
-    return plan, [_dataset(plan.rows[0].config(shared, repeat)) for repeat in repeats]
+    datasets = [_dataset(plan.rows[0].config(shared, repeat)) for repeat in repeats]
+    test_parts = {each.split.test.tobytes() for each in datasets}
+    if len(test_parts) < len(datasets) and _SHARED_TEST_PART not in plan.notes:
+        plan = Plan(plan.rows, [*plan.notes, _SHARED_TEST_PART])
+    return plan, datasets
 
 
 def _dataset(stored: Record) -> "Dataset":

@@ -3,12 +3,13 @@
 import math
 import time
 from collections.abc import Sequence
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
 
 from flocktune.orchestrator.errors import InputError
-from flocktune.orchestrator.experiments.folder import FOLLOWER, EvaluationFolder, holds_experiment
+from flocktune.orchestrator.experiments.folder import FOLLOWER, EvaluationFolder
 from flocktune.orchestrator.experiments.intervals import PairedComparison, Probabilities, ScoredRows
 from flocktune.orchestrator.experiments.results import evaluation_table
 from flocktune.orchestrator.experiments.subgroups import subgroups
@@ -51,7 +52,8 @@ def evaluate_winner(
         labelled = winner.labelled_rows(table, label, group)
         groups = {name: members for column in by for name, members in subgroups(table, column, labelled.rows).items()}
         rows = _score_rows(winner, table, labelled, groups, noise)
-        fingerprint = file_fingerprint(table)[:8]
+        # Other options make another table, which must not replace this one.
+        fingerprint = sha256(repr((file_fingerprint(table), list(by), noise, label, group)).encode()).hexdigest()[:8]
     except DataError as error:
         raise InputError(str(error)) from None
     summary = {
@@ -64,8 +66,8 @@ def evaluate_winner(
         "notes": labelled.notes,
     }
     folder = EvaluationFolder(Path(out) if out else winner.folder.path / "evaluations" / f"{table.stem}-{fingerprint}")
-    if holds_experiment(folder.path):
-        raise InputError(f"{folder.path} holds an experiment, whose table would be overwritten; name another folder")
+    if not folder.header.exists() and (theirs := [path for path in (folder.markdown, folder.csv) if path.exists()]):
+        raise InputError(f"{theirs[0]} would be overwritten; name another folder with --out")
     mirrored = read_tracking_status(winner.folder.tracking_status)
     search = mirrored["run_id"] if uri and mirrored["tracking_uri"] == redact_uris(uri) else None
     try:
@@ -115,9 +117,9 @@ def _save(folder: EvaluationFolder, summary: Summary, id: str, search_run: str |
     folder.path.mkdir(parents=True, exist_ok=True)
     folder.lock()
     try:
+        folder.write_header(id, time.time(), {"summary": summary, "search_run": search_run})
         write_durably(folder.markdown, evaluation_table(summary).markdown().encode())
         write_durably(folder.csv, as_csv(summary["rows"], summary["synthetic_data"]).encode())
-        folder.write_header(id, time.time(), {"summary": summary, "search_run": search_run})
         if uri:
             MirrorProcess(folder, uri, FOLLOWER).finish(lambda: math.inf, patient=False)
     finally:

@@ -1,12 +1,13 @@
 """A finished search's winner, and the rows of another table on which it can be scored."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from flocktune.orchestrator.config.changes import flatten
 from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.errors import InputError
 from flocktune.orchestrator.experiments.folder import first_search_in
@@ -17,6 +18,7 @@ from flocktune.trainer.data.columns import Categories, open_parquet, plain, read
 from flocktune.trainer.data.dataset import SYNTHETIC_KEY, prepare_dataset
 from flocktune.trainer.data.table import Rows
 from flocktune.trainer.errors import DataError
+from flocktune.trainer.extraction.recipe import read_recipe
 from flocktune.trainer.settings import DataSettings
 
 
@@ -62,7 +64,7 @@ class Winner:
             )
         left_out = Counter(labels.names[code] for code in labels.codes[codes < 0])
         absent = [name for code, name in enumerate(self._dataset["classes"]) if code not in codes]
-        notes = []
+        notes = self._extraction_differences(table)
         if left_out:
             counts = ", ".join(f"{count} of {name}" for name, count in left_out.items())
             notes.append(f"Rows of classes that the winner doesn't know are left out: {counts}.")
@@ -78,6 +80,19 @@ class Winner:
             "overlap": overlap,
         }
         return LabelledRows(rows, codes[rows], speakers.codes[rows] if speakers else rows, seen, facts, [note, *notes])
+
+    def _extraction_differences(self, table: Path) -> list[str]:
+        """Features of one width from another encoder, layer or pooling would pass for a harder corpus."""
+        ours, theirs = read_recipe(self._data.table) if self._data.table.exists() else None, read_recipe(table)
+        if not (ours and theirs):
+            return []
+        used = self._data.modalities or ours.steps
+        before, after = (
+            flatten({name: asdict(step) for name, step in recipe.media_steps.items() if name in used})
+            for recipe in (ours, theirs)
+        )
+        changes = [f"{key} is {after[key]}, not {old}" for key, old in before.items() if after.get(key, old) != old]
+        return [f"The table was not extracted as the winner's was: {'; '.join(changes)}."] if changes else []
 
     def _group(self) -> str:
         return "speaker" if self._data.group in ("auto", None) else str(self._data.group)

@@ -1,6 +1,5 @@
 """Spreads clips over Ray workers. They send features back, so only the media must be on shared storage."""
 
-import ctypes
 import math
 import os
 import time
@@ -39,10 +38,6 @@ class ExtractionWorker:
             return self._extractor.extract(requests)
         except DataError as error:  # raised, it would reach the user inside Ray's traceback
             return DataError(str(error))
-        finally:
-            # Pictures of many sizes fragment glibc's heap, which else grows by tens of megabytes a batch.
-            if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-                trim(0)
 
 
 @dataclass(frozen=True)

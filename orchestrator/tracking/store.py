@@ -8,6 +8,8 @@ from mlflow import MlflowClient
 
 from flocktune.orchestrator.tracking.location import sqlite_path, sqlite_uri
 
+_SHOWN_AS_MODEL_TRAINING = {"mlflow.experimentKind": "custom_model_development"}  # else the UI opens its GenAI views
+
 
 def open_client(uri: str) -> MlflowClient:
     if path := sqlite_path(uri):
@@ -25,7 +27,8 @@ def find_experiment(client: MlflowClient, uri: str, name: str) -> str:
         experiment = client.get_experiment_by_name(candidate)
         if experiment is None:
             path = sqlite_path(uri)
-            return client.create_experiment(candidate, (path.parent / "mlartifacts").as_uri() if path else None)
+            artifacts = (path.parent / "mlartifacts").as_uri() if path else None
+            return client.create_experiment(candidate, artifacts, _SHOWN_AS_MODEL_TRAINING)
         if experiment.lifecycle_stage == "active":
             return str(experiment.experiment_id)
     raise AssertionError("unreachable")

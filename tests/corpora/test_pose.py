@@ -12,7 +12,7 @@ from flocktune.trainer.extraction import Replay, build_recipe, clip_from_files, 
 from flocktune.trainer.extraction.collection import run_here
 from flocktune.trainer.extraction.faults import Fault, FaultError
 from flocktune.trainer.extraction.pipeline import build_table
-from flocktune.trainer.extraction.pose import pose_matrix
+from flocktune.trainer.extraction.pose import pose_files, pose_matrix
 from flocktune.trainer.extraction.recipe import PoseStep
 from tests.corpora.helpers import person, shared, touch, write_poses
 
@@ -119,3 +119,10 @@ def test_replaying_the_recipe_gives_the_tables_row(tmp_path, extract):
     row = pq.read_table(table)["pose"][5].as_py()
     np.testing.assert_array_equal(replay.features(clip_from_files(folder)).features["pose"], row)
     assert replay.features(clip_from_files(text="hello")).missing == {"pose": Fault("not given")}
+
+
+def test_a_missing_frame_does_not_end_the_clip(tmp_path):
+    for frame in (1, 2, 5):
+        (tmp_path / f"clip_{frame:012d}_keypoints.json").touch()
+    (tmp_path / f"clip_2_{0:012d}_keypoints.json").touch()
+    assert [int(path.name.split("_")[1]) for path in pose_files(Clip(pose=tmp_path / "clip"))] == [1, 2, 5]

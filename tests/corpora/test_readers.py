@@ -140,12 +140,13 @@ def test_mosei_real_labels(root):
     assert Counter(clip.label for clip in reading.clips) == expected
 
 
-def test_merging_keeps_speakers_apart_and_copies_together(tmp_path):
+@pytest.mark.parametrize("labels", ["six", "own"])
+def test_merging_keeps_speakers_apart_and_copies_together(tmp_path, labels):
     touch(tmp_path, "a/03-01-05-01-01-01-12.wav", "b/03-01-05-01-01-01-12.wav", "b/03-01-04-01-01-01-12.wav")
     touch(tmp_path, "e/subject 12/anger/sentence 1/x.avi")
     own = touch(tmp_path, "mine.csv", text="id,speaker,label\n1,12,Anger\n")
     sources = [("ravdess", tmp_path / "a"), ("ravdess", tmp_path / "b"), ("enterface", tmp_path / "e")]
-    prepare_manifest([*sources, ("manifest", own)], tmp_path / "all.csv", labels="six")
+    prepare_manifest([*sources, ("manifest", own)], tmp_path / "all.csv", labels=labels)
     assert [(clip.speaker, clip.label) for clip in read_manifest(tmp_path / "all.csv")] == [
         ("ravdess/12", "angry"),
         ("ravdess/12", "sad"),

@@ -16,6 +16,7 @@ from safetensors.numpy import load_file
 from flocktune.orchestrator import evaluate_winner, explain_winner, search_status
 from flocktune.orchestrator.cli.main import main
 from flocktune.orchestrator.experiments.subgroups import subgroups
+from flocktune.trainer.extraction import build_recipe
 
 
 @pytest.fixture
@@ -117,3 +118,19 @@ def test_bad_input_exits_2_and_saves_nothing(search, tested, tmp_path, change, a
 
 def test_an_experiments_folder_points_to_its_searches(story, table):
     assert "rows/full-0" in command("evaluate", story.run, table).stderr
+
+
+def test_a_users_own_results_are_not_overwritten(search, tested, tmp_path):
+    (tmp_path / "results.csv").write_text("mine")
+    result = command("evaluate", search, written(tmp_path, tested), "--out", tmp_path, "--no-mlflow")
+    assert (result.exit_code, (tmp_path / "results.csv").read_text()) == (2, "mine")
+
+
+def test_a_table_that_was_extracted_otherwise_is_noted(search, tested, tmp_path, monkeypatch):
+    other = written(tmp_path, tested)
+
+    def recipe_of(table):
+        return build_recipe("ecmaf", settings={"text.layer": 6 if table == other else 9})
+
+    monkeypatch.setattr("flocktune.orchestrator.experiments.winner.read_recipe", recipe_of)
+    assert "text.layer is 6, not 9" in evaluate_winner(search, other, mlflow=False)["notes"][1]

@@ -91,3 +91,14 @@ def test_seventy_fifteen_fifteen_partitions_keep_actors_apart_and_differ_by_seed
         assert all(fewest <= len(part) <= most for part, (fewest, most) in zip(actors, sizes, strict=True))
         tested.add(actors[2])
     assert len(tested) > 1
+
+
+@pytest.mark.parametrize("speakers", [10, 40])
+def test_speakers_of_unequal_size_get_another_test_part_for_each_seed(speakers):
+    rng = np.random.default_rng(0)
+    groups = np.repeat(np.arange(speakers), rng.integers(90, 130, speakers))
+    labels = rng.integers(4, size=len(groups))
+    parts = [split(labels, groups, seed=seed).test for seed in range(5)]
+    # Where ties change the piles too, two seeds may meet by chance.
+    assert len({part.tobytes() for part in parts}) >= (5 if speakers == 10 else 4)
+    assert all(0.17 < len(part) / len(groups) < 0.23 for part in parts)

@@ -60,6 +60,8 @@ class Solo:
         module.train()
         with torch_stream(source, feed.device):
             order = source.permutation(rows.fitted)
+            if len(order) % self._batch_rows == 1:
+                order = order[:-1]  # torch's batch normalization refuses a batch of one row
             for inputs, labels in batches_of_frames(feed, order, self._batch_rows, rows.scaling):
                 training_loss(module, inputs, labels).backward()
                 optimizer.step()

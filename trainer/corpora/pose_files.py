@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import replace
-from itertools import count, takewhile
+from functools import lru_cache
 from pathlib import Path
 
 from flocktune.trainer.corpora.clip import Clip
@@ -15,15 +15,19 @@ _FRAME_FILE = re.compile(r"(.*?)_?(\d+)_keypoints\.json")
 
 def frame_files(pose: Path) -> dict[str, dict[int, Path]]:
     """The files of a manifest's `pose`, by video and frame number."""
-    if not pose.is_dir():
-        # One folder can hold a whole corpus, too many files to list again for each clip.
-        names = (pose.with_name(f"{pose.name}_{frame:012d}_keypoints.json") for frame in count())
-        frames = dict(enumerate(takewhile(Path.is_file, names)))
-        return {pose.name: frames} if frames else {}
-    videos: dict[str, dict[int, Path]] = {}
-    for path in pose.iterdir():
+    folder, only = (pose, None) if pose.is_dir() else (pose.parent, pose.name)
+    videos = _list_frames(folder, folder.stat().st_mtime_ns) if folder.is_dir() else {}
+    chosen = videos.keys() if only is None else videos.keys() & {only}
+    return {video: {frame: folder / name for frame, name in videos[video].items()} for video in chosen}
+
+
+@lru_cache(maxsize=16)
+def _list_frames(folder: Path, modified: int) -> dict[str, dict[int, str]]:
+    """One folder can hold a whole corpus, too many files to list again for each clip."""
+    videos: dict[str, dict[int, str]] = {}
+    for path in folder.iterdir():
         if not path.name.startswith(".") and (match := _FRAME_FILE.fullmatch(path.name)):
-            videos.setdefault(match[1], {})[int(match[2])] = path
+            videos.setdefault(match[1], {})[int(match[2])] = path.name
     return videos
 
 

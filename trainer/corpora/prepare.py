@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from flocktune.trainer.corpora.clip import FILE_FIELDS, Clip
-from flocktune.trainer.corpora.labels import LABEL_MAPS, map_label
+from flocktune.trainer.corpora.labels import LABEL_MAPS, emotion_name, map_label
 from flocktune.trainer.corpora.manifest import SUFFIXES, is_our_manifest, write_manifest
 from flocktune.trainer.corpora.output import check_output
 from flocktune.trainer.corpora.pose_files import attach_poses
@@ -126,6 +126,8 @@ def _merge(readings: list[Reading]) -> list[Clip]:
             if clip_id in merged:
                 reading.dropped[Dropped(clip.label, "a second copy")] += 1
                 continue
-            merged[clip_id] = replace(clip, id=clip_id, speaker=speaker, extra=clip.extra | {"corpus": corpus})
+            # Were your `anger` kept beside a corpus's `angry`, a model would learn to tell the corpora apart.
+            label, extra = emotion_name(clip.label), clip.extra | {"corpus": corpus}
+            merged[clip_id] = replace(clip, id=clip_id, speaker=speaker, label=label, extra=extra)
             reading.clips.append(merged[clip_id])
     return list(merged.values())

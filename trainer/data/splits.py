@@ -13,6 +13,9 @@ from flocktune.trainer.settings import DEFAULT_PARTS, SMALLEST_PART
 
 Shares = tuple[float, float, float]
 _Choice = tuple[tuple[int, ...], tuple[int, ...]]  # the piles of the validation part, and of the test part
+_Flaws = tuple[bool, int, int, float]  # the last is the squared distance from the shares asked for
+_NEAR_ENOUGH = 0.001  # about two points of share moved from one part to another
+_MOST_TEST_PARTS = 10
 
 # scikit-learn's group splitter takes a Python step for each group, so beyond this many they are dealt in bundles.
 _MOST_GROUPS = 1000
@@ -61,7 +64,7 @@ def split_parts(
     class_counts = np.array([np.bincount(labels[rows], minlength=labels.max() + 1) for rows in piles])
     unit_counts = np.array([len(rows if groups is None else np.unique(groups[rows])) for rows in piles])
 
-    def flaws(choice: _Choice) -> tuple[bool, int, int, float]:
+    def flaws(choice: _Choice) -> _Flaws:
         rest = [index for index in range(len(piles)) if index not in choice[0] + choice[1]]
         parts = np.array([class_counts[list(part)].sum(axis=0) for part in (rest, *choice)])
         too_few_groups = bool(unit_counts[rest].sum() < fewest_in_train)
@@ -69,9 +72,20 @@ def split_parts(
         distance = np.square(parts.sum(axis=1) / len(labels) - shares).sum()
         return too_few_groups, int(rare_classes), int((parts[2] == 0).sum()), round(float(distance), 9)
 
-    best = min(_every_choice(len(piles)) if in_tenths else _runs_of_piles(len(piles)), key=flaws)
+    choices = _every_choice(len(piles)) if in_tenths else _runs_of_piles(len(piles))
+    best = _one_of_the_nearest({choice: flaws(choice) for choice in choices}, seed)
     validation, test = (np.sort(np.concatenate([piles[index] for index in part])) for part in best)
     return np.setdiff1d(np.arange(len(labels)), np.concatenate([validation, test])), validation, test
+
+
+def _one_of_the_nearest(flaws: dict[_Choice, _Flaws], seed: int) -> _Choice:
+    """Groups of unequal size fall into the same piles under any seed, so the seed must also choose the test part."""
+    *fewest, nearest = min(flaws.values())
+    by_test_part: dict[frozenset[int], _Choice] = {}
+    for choice in sorted(flaws, key=flaws.__getitem__):
+        if flaws[choice] <= (*fewest, nearest + _NEAR_ENOUGH):
+            by_test_part.setdefault(frozenset(choice[1]), choice)
+    return list(by_test_part.values())[seed % min(len(by_test_part), _MOST_TEST_PARTS)]
 
 
 def _every_choice(piles: int) -> Iterator[_Choice]:

@@ -15,6 +15,7 @@ from flocktune.trainer.data.columns import shorten
 from flocktune.trainer.errors import DataError
 
 _BOOKKEEPING = ("fold", "split", "target", "y", "index", "unnamed:_0")
+_TELLING_WORDS = {"label", "labels", "emotion", "class", "target", "sentiment", "speaker", "actor"}
 
 
 class SheetColumns:
@@ -46,7 +47,7 @@ def _choose_columns(row: Row, key: str, patterns: str | None) -> list[str]:
     names = [name for name in row.cells if name != key]
     if patterns is None:
         # Taken for a feature, a numbered label would give the answer away.
-        if risky := [name for name in names if is_manifest_column(name) or name in _BOOKKEEPING]:
+        if risky := [name for name in names if _is_no_feature(name)]:
             raise DataError(
                 f"{row.path}: column {risky[0]!r} doesn't look like a feature; "
                 "name those that are, as in --set NAME.columns='mfcc_*'"
@@ -58,6 +59,10 @@ def _choose_columns(row: Row, key: str, patterns: str | None) -> list[str]:
             raise DataError(f"{row.path}: no column matches {pattern!r}; beside {key!r} it has {shorten(names)}")
         chosen += matching
     return list(dict.fromkeys(chosen))
+
+
+def _is_no_feature(name: str) -> bool:
+    return is_manifest_column(name) or name in _BOOKKEEPING or not _TELLING_WORDS.isdisjoint(name.split("_"))
 
 
 def _read_values(row: Row, columns: list[str]) -> NDArray[np.float64]:
