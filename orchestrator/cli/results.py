@@ -2,7 +2,10 @@
 
 import json
 import shlex
+import shutil
+import sys
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 from flocktune.orchestrator.config.changes import flatten
@@ -69,16 +72,20 @@ def _cell(value: Any) -> str:
 
 
 def _next_steps(summary: Summary) -> list[str]:
+    # From an environment that isn't activated, as in `make demo`, the bare name would not be found.
+    command = (
+        "flocktune" if shutil.which("flocktune") else shlex.quote(str(Path(sys.executable).with_name("flocktune")))
+    )
     folder, mlflow = shlex.quote(summary["run_dir"]), summary["mlflow"]
     lines = [f"Model: {summary['model_dir']}"] if summary.get("model_dir") else []
     lines += [f"Saved: {path}" for path in summary.get("files", ())]
     if summary["state"] in ("interrupted", "failed"):
-        lines.append(f"Continue: flocktune resume {folder}")
+        lines.append(f"Continue: {command} resume {folder}")
     if mlflow["error"] or (summary["state"] == "finished" and not mlflow["up_to_date"]):
-        remedy = "It catches up by itself." if summary["state"] == "running" else f"Fill it: flocktune resume {folder}"
+        remedy = "It catches up by itself." if summary["state"] == "running" else f"Fill it: {command} resume {folder}"
         lines += [f"MLflow is behind: {mlflow['error'] or 'it was too slow'}", remedy]
         if "***" in (mlflow["tracking_uri"] or ""):
             lines.append("The URI's credentials aren't stored: give it whole in MLFLOW_TRACKING_URI.")
     if mlflow["run_id"]:
-        lines.append(f"Open MLflow: flocktune ui {folder}")
+        lines.append(f"Open MLflow: {command} ui {folder}")
     return lines

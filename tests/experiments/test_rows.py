@@ -12,6 +12,8 @@ from flocktune.orchestrator.experiments.configs import changed_config, new_confi
 from flocktune.orchestrator.experiments.folder import ExperimentFolder
 from flocktune.orchestrator.experiments.rows import plan_rows
 from flocktune.orchestrator.service.driver import Driver
+from flocktune.orchestrator.storage.journal import JournalWriter
+from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.search_spaces.spec import space_from_spec
 from flocktune.trainer.data.table import ModalityShape
 
@@ -102,7 +104,16 @@ def test_a_search_takes_its_models_preset_and_passes_over_the_experiment(tmp_pat
 
 def test_a_folder_stored_before_settings_gained_fields_still_resumes(tmp_path, pytestconfig):
     run = shutil.copytree(pytestconfig.rootpath / "tests/fixtures/run-format-1", tmp_path / "run")
-    assert "shared_depth" not in (run / "run.json").read_text()
+    folder = RunFolder(run)
+    records = folder.read()[1]
+    del records[0]["config"]["model"]["shared_depth"]
+    shutil.rmtree(folder.journal)
+    journal = JournalWriter(folder.journal, 0)
+    for record in records:
+        journal.append(record)
+    journal.commit()
+    journal.close()
+    assert "shared_depth" not in folder.read()[0].config["model"]
     Driver.resume(run, {"search.max_evaluations": 99}).folder.unlock()
     with pytest.raises(InputError, match=r"^model.shared_depth was 2 and would be 3"):
         Driver.resume(run, {"model.shared_depth": 3})
