@@ -8,5 +8,4 @@ model: {name: ecmaf, width: 64}
 training: {max_epochs: 40, patience: 5, batch_size: 32}
 search:
   folds: 5
-  max_folds: 30
-  finalists: 1
+  max_folds: 300
