@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -94,8 +95,10 @@ def mlflow_runs(uri, experiment):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """Below the range that the kernel hands out, so that nothing takes it while its server is down."""
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", random.randrange(20_000, 32_000))) as server:
+            return server.getsockname()[1]
 
 
 def answers(url):
@@ -122,6 +125,11 @@ class MlflowServer:
             os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
             self.process = None
+            wait_until(self._port_is_free)  # the server's own child holds it a moment longer
+
+    def _port_is_free(self):
+        with suppress(OSError), socket.create_server(("127.0.0.1", self.port)):
+            return True
 
 
 def read_lines(path):
