@@ -20,7 +20,9 @@ FAILURES = {
 
 def test_each_fault_fails_its_evaluation_alone(tmp_path):
     space = {"fault": {"choice": [*FAILURES, "dies once", "odd", "penalty", "=none"]}}
-    config = objective_project(tmp_path, "faulty", space, folds=1, retries=1, job_timeout=5, max_evaluations=100)
+    # `random` ranks by the scores themselves. On one fold `guided` follows its model, whatever the faults.
+    search = {"strategy": "random", "folds": 1, "retries": 1, "job_timeout": 5, "max_evaluations": 100}
+    config = objective_project(tmp_path, "faulty", space, **search)
     meddling = {
         "MLFLOW_RUN_ID": "0" * 32,
         "MLFLOW_EXPERIMENT_NAME": "other",
