@@ -14,6 +14,7 @@ from flocktune.search_spaces.parameters import Array
 FIT_ROWS = 200
 KNEE = 0.3  # the share of scores that are compressed
 FAILURE = -2.0  # the value of a failed fold
+PENALTY = 1e12  # a score this many times the best's size below it stands for a failure, as -1e30 does
 MISFIT = 0.2
 FEW_SCORES = 10
 
@@ -29,6 +30,9 @@ class Scale:
     @classmethod
     def of(cls, scores: Array, folds: Indices, offsets: Array, least_unit: float) -> Self:
         levelled = scores - offsets[folds]
+        # Were the knee among such penalties, rounding would make all the real scores alike.
+        best = levelled.max()
+        levelled = levelled[levelled >= best - PENALTY * max(abs(best), 1)]
         knee, top = np.quantile(levelled, [KNEE, 0.95])
         unit = top - knee or np.abs(levelled - knee).mean() or 1.0
         return cls(offsets, knee, max(unit, least_unit, 1 / LARGEST_SCORE))
