@@ -15,6 +15,7 @@ _QUIET = {
     # Ray's own handler would turn SIGTERM into a stack dump.
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
 }
+JOB_SETTINGS = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 _PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
 _OBJECT_STORE_BYTES = 1 << 30  # only jobs, checkpoints and models pass through it; the table is memory-mapped
 
@@ -30,6 +31,11 @@ def connect(address: str | None, workers: int | None = None) -> Iterator[list[di
             return
         with _joined(address) if address else _embedded(workers):
             yield _node_resources()
+
+
+def in_ray_job() -> bool:
+    """Whether Ray's Jobs API started this process."""
+    return JOB_SETTINGS in os.environ
 
 
 def _node_resources() -> list[dict[str, float]]:

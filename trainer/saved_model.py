@@ -4,7 +4,6 @@ import dataclasses
 import json
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -18,9 +17,11 @@ from flocktune.trainer.batches.feed import Feed
 from flocktune.trainer.cohort.passes import Predictor, prediction_rows
 from flocktune.trainer.cohort.solo import module_log_probabilities
 from flocktune.trainer.compute.replay import arithmetic
-from flocktune.trainer.data.cache import file_fingerprint, open_table
+from flocktune.trainer.data.cache import open_table
 from flocktune.trainer.data.table import FeatureTable, Modality, ModalityShape, Rows
 from flocktune.trainer.errors import DataError
+from flocktune.trainer.files.locations import Location, local_path, location
+from flocktune.trainer.files.node_cache import file_fingerprint
 from flocktune.trainer.jobs import MODEL_DESCRIPTION_FILE, MODEL_WEIGHTS_FILE
 from flocktune.trainer.models.building import build_module, build_network, is_stacked
 from flocktune.trainer.models.unstacked import Unstacked
@@ -39,9 +40,9 @@ class SavedModel:
     scaling: Scaling
 
     @classmethod
-    def load(cls, folder: Path | str) -> "SavedModel":
+    def load(cls, folder: Location | str) -> "SavedModel":
         """Runs no stored code. If the model is a user's own, the module that `model.name` names is imported."""
-        folder = Path(folder)
+        folder = location(folder)
         try:
             description = json.loads((folder / MODEL_DESCRIPTION_FILE).read_bytes())
             if description["format_version"] != FORMAT_VERSION:
@@ -92,15 +93,15 @@ class SavedModel:
         arrays = {name: tensor.contiguous().cpu().numpy() for name, tensor in self.tensors().items()}
         return {MODEL_DESCRIPTION_FILE: json.dumps(description, indent=2).encode(), MODEL_WEIGHTS_FILE: save(arrays)}
 
-    def predict(self, table: Path | str, device: str = "cpu") -> NDArray[np.float32]:
+    def predict(self, table: Location | str, device: str = "cpu") -> NDArray[np.float32]:
         """[rows, classes]: the probability of each of `classes` for every row. The table needs no labels."""
         return self.probabilities(self.read(table), device)
 
-    def read(self, table: Path | str) -> FeatureTable:
+    def read(self, table: Location | str) -> FeatureTable:
         """The model's modalities from a Parquet file. Raises DataError if one is absent or of another shape."""
         from flocktune.trainer.data.columns import find_modalities, open_parquet  # workers have no use for pyarrow
 
-        path = Path(table)
+        path = local_path(table)
         with open_parquet(path) as file:
             columns = find_modalities(path, file.schema_arrow, tuple(shape.name for shape in self.shapes))
         modalities = []

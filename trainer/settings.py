@@ -30,7 +30,7 @@ MAX_EPOCHS = 100_000
 class DataSettings:
     """The feature table and the meaning of its columns."""
 
-    table: Path
+    table: str | Path  # a path, or an s3:// URI
     modalities: tuple[str, ...] | None = None  # None: every column of float lists
     label: str = "label"
     group: str | None = "auto"  # auto: `speaker` where that column exists; None: no groups

@@ -4,14 +4,15 @@ import shutil
 
 from benchmarks.faults.systems import SPACE
 from flocktune.orchestrator import Budget, Study
-from flocktune.orchestrator.storage.journal import JournalReader, JournalWriter
+from flocktune.orchestrator.storage.journal import JournalReader
 from flocktune.search_spaces.spec import space_from_spec
 
 
 def run_study(directory):
     """Returns the jobs that it had to train, and all the scores that the journal then holds."""
-    records = list(JournalReader(directory).read())
-    writer, trained = JournalWriter(directory, len(records)), set()
+    reader = JournalReader(directory)
+    records = list(reader.read())
+    writer, trained = reader.writer(), set()
     study = Study(space_from_spec(SPACE), folds=2, budget=Budget(12), records=records, on_record=writer.append)
     while job := study.ask():
         trained.add((job.evaluation, job.fold))

@@ -22,7 +22,7 @@ METRICS = ("score", "accuracy", "precision", "recall", "macro_f1", "micro_f1", "
 def write_journal(system):
     config, folder, rng = load_config(system.config, {"search.folds": 5}), RunFolder(system.run), random.Random(0)
     folder.create(config.stored())
-    ledger = Ledger(folder, folder.read()[0], 0)
+    ledger = Ledger(folder, folder.read()[0])
     ledger.append(prepared := prepare(config, "", None).record)
     study = build_study(config, prepared, on_record=ledger.append)
     for _ in range(FOLDS):

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from pathlib import Path
 from typing import TextIO
 
 from rich.console import Console, Group
@@ -18,7 +17,7 @@ _LIVE_INTERVAL, _PLAIN_INTERVAL = 0.25, 10.0
 
 
 @contextmanager
-def progress_display(stream: TextIO, run_dir: Path) -> Iterator[Callable[[Progress], None]]:
+def progress_display(stream: TextIO, run_dir: str) -> Iterator[Callable[[Progress], None]]:
     console = Console(file=stream, markup=False, highlight=False, emoji=False, soft_wrap=not stream.isatty())
     live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False)
     shown_stage, shown_at = "", 0.0

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -11,9 +12,11 @@ from typing import TYPE_CHECKING, NoReturn, TextIO
 
 if TYPE_CHECKING:
     from flocktune.orchestrator.service.threaded import ThreadedDriver
+    from flocktune.trainer.files.locations import Location
 
 # SIGTERM is followed by SIGKILL after as little as three seconds.
 _GRACE_SECONDS = {signal.SIGINT: 5.0, signal.SIGTERM: 1.8, signal.SIGHUP: 1.8}
+_LOG_SECONDS = 0.4
 _STDOUT, _STDERR = 1, 2
 
 
@@ -62,23 +65,27 @@ def run_in_foreground(
         driver = Driver.start(config, run_dir, overrides)
     signals.attach(driver)
     with _output_to(driver.folder.log) as (stdout, stderr):
-        with progress_display(stderr, driver.folder.path) as show:
+        with progress_display(stderr, str(driver.folder.path)) as show:
             summary = driver.run(show)
         with suppress(OSError):  # the terminal may be gone
             if summary["message"]:
                 print(f"flocktune: {summary['message']}", file=stderr, flush=True)
             print(format_summary(summary | ({} if as_json else {"message": None}), as_json), file=stdout, flush=True)
-        _end_descendants()
-        # Not sys.exit: the driver's thread may still be inside Ray, and there is no time to wait for it.
-        os._exit({"finished": 0, "failed": 1}.get(summary["state"], 128 + (signals.received or signal.SIGINT)))
+    # Not sys.exit: the driver's thread may still be inside Ray, and there is no time to wait for it.
+    os._exit({"finished": 0, "failed": 1}.get(summary["state"], 128 + (signals.received or signal.SIGINT)))
 
 
 @contextmanager
-def _output_to(log: Path) -> Iterator[tuple[TextIO, TextIO]]:
+def _output_to(log: "Location") -> Iterator[tuple[TextIO, TextIO]]:
     """Send all that Ray, its processes and the user's code print to the log, and yield the real streams."""
-    with os.fdopen(os.dup(_STDOUT), "w") as stdout, os.fdopen(os.dup(_STDERR), "w") as stderr, log.open("ab") as file:
+    from flocktune.cluster.connection import in_ray_job
+    from flocktune.orchestrator.storage.log_file import start_log_writer
+
+    writer = start_log_writer(log, echo=in_ray_job())
+    assert writer.stdin
+    with os.fdopen(os.dup(_STDOUT), "w") as stdout, os.fdopen(os.dup(_STDERR), "w") as stderr:
         for descriptor in (_STDOUT, _STDERR):
-            os.dup2(file.fileno(), descriptor)
+            os.dup2(writer.stdin.fileno(), descriptor)
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
         try:
             yield stdout, stderr
@@ -86,6 +93,10 @@ def _output_to(log: Path) -> Iterator[tuple[TextIO, TextIO]]:
             sys.stdout.flush()
             os.dup2(stdout.fileno(), _STDOUT)
             os.dup2(stderr.fileno(), _STDERR)
+            writer.stdin.close()
+            _end_descendants()
+            with suppress(subprocess.TimeoutExpired):
+                writer.wait(_LOG_SECONDS)
 
 
 def _end_descendants() -> None:

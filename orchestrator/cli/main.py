@@ -7,10 +7,19 @@ from typing import Any
 
 import click
 
-from flocktune.orchestrator.cli import experiment_commands, media_commands, options
+from flocktune.orchestrator.cli import (
+    cluster_commands,
+    experiment_commands,
+    media_commands,
+    options,
+    report_commands,
+    setup_commands,
+    winner_commands,
+)
 from flocktune.orchestrator.errors import InputError, SearchError
 from flocktune.trainer.errors import DataError
 
+_MODULES = (cluster_commands, experiment_commands, media_commands, report_commands, setup_commands, winner_commands)
 _PATH = click.Path(path_type=Path)
 
 
@@ -21,13 +30,18 @@ class _Commands(click.Group):
         except (InputError, DataError, SearchError) as error:
             click.echo(f"flocktune: {error}", err=True)
             sys.exit(1 if isinstance(error, SearchError) else 2)
+        except OSError as error:
+            if error.filename is None:
+                raise
+            click.echo(f"flocktune: {error.filename}: {error.strerror}", err=True)
+            sys.exit(2)
         except KeyboardInterrupt:
             sys.exit(130)
 
 
 @click.group(
     cls=_Commands,
-    commands=[*media_commands.COMMANDS, *experiment_commands.COMMANDS],
+    commands=[command for module in _MODULES for command in module.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="flocktune")

@@ -15,6 +15,8 @@ from flocktune.orchestrator.config.schema import Config, RowSettings
 from flocktune.orchestrator.errors import InputError
 from flocktune.orchestrator.redaction import redact
 from flocktune.orchestrator.tracking.location import anchored
+from flocktune.trainer.errors import DataError
+from flocktune.trainer.files.locations import absolute
 from flocktune.trainer.settings import is_own_model, model_preset
 
 MAX_BYTES = 256 * 1024
@@ -131,7 +133,10 @@ def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
     for name, key in _PATHS:
         section = values.get(name)
         if isinstance(section, dict) and isinstance(section.get(key), str | Path):
-            section[key] = str(folder / Path(section[key]).expanduser())
+            try:
+                section[key] = str(absolute(section[key], folder))
+            except DataError as error:
+                raise InputError(f"{name}.{key}: {error}") from None
     tracking = values.get("tracking")
     if isinstance(tracking, dict) and isinstance(tracking.get("uri"), str):
         tracking["uri"] = anchored(tracking["uri"], folder)

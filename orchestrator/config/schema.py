@@ -69,7 +69,7 @@ class SearchSettings(Section):
     max_time: Seconds | None = None
     patience: Count | None = None
     points: list[dict[str, Any]] = []
-    warm_start: Path | None = None
+    warm_start: str | None = None
     finalists: int = Field(default=3, ge=1, le=100)
     max_in_flight: Annotated[Count | None, Auto] = None
     retries: int = Field(default=3, ge=0, le=100)

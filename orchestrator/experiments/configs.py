@@ -26,7 +26,7 @@ def changed_config(folder: ExperimentFolder, overrides: Mapping[str, Any]) -> tu
     """As `new_config`, for a resume. Besides what a search's resume may change, it may add repeats."""
     stored = folder.read_header()["config"]
     values = stored["shared"] | {"experiment": stored["experiment"]}
-    before, after = (build_config(values, each, str(folder.path), folder.path) for each in ({}, overrides))
+    before, after = (build_config(values, each, str(folder.path), Path.cwd()) for each in ({}, overrides))
     allowed_changes(stored["shared"], after.stored())
     # Fewer repeats would let a user drop the splits whose results they didn't like.
     repeats = after.experiment.repeats

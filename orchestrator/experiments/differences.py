@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from safetensors.numpy import load_file
+from safetensors.numpy import load
 
 from flocktune.orchestrator.errors import SearchError
 from flocktune.orchestrator.experiments.folder import ExperimentFolder, Row
@@ -38,5 +38,5 @@ def _predictions(folder: ExperimentFolder, row: Row, datasets: Sequence[Dataset]
         described = dataset.describe()
         if any(state.prepared["dataset"][key] != described[key] for key in ("fingerprint", "split_fingerprint")):
             raise SearchError(f"{dataset.path} changed while the experiment ran: {search.path} saw other rows")
-        predictions.append(load_file(search.winner / TEST_PROBABILITIES_FILE)["probabilities"])
+        predictions.append(load((search.winner / TEST_PROBABILITIES_FILE).read_bytes())["probabilities"])
     return predictions

@@ -18,14 +18,15 @@ from flocktune.orchestrator.experiments.tables import as_csv
 from flocktune.orchestrator.experiments.winner import LabelledRows, Winner
 from flocktune.orchestrator.history import Record
 from flocktune.orchestrator.redaction import redact_uris
-from flocktune.orchestrator.storage.durable import write_durably
 from flocktune.orchestrator.storage.summary import Summary
 from flocktune.orchestrator.tracking.location import tracking_uri
 from flocktune.orchestrator.tracking.process import MirrorProcess
 from flocktune.orchestrator.tracking.status import read_tracking_status
-from flocktune.trainer.data.cache import file_fingerprint
 from flocktune.trainer.data.table import Rows
 from flocktune.trainer.errors import DataError
+from flocktune.trainer.files.durable import write_durably
+from flocktune.trainer.files.locations import local_path
+from flocktune.trainer.files.node_cache import file_fingerprint
 from flocktune.trainer.metrics import score_probabilities
 
 
@@ -46,9 +47,10 @@ def evaluate_winner(
     """
     if not 0 < noise < math.inf:
         raise InputError(f"noise is {noise}; it must be finite and above 0")
-    winner, table = Winner(Path(run_dir)), Path(table).expanduser()
+    winner = Winner(run_dir)
     uri = tracking_uri(winner.config.tracking.uri, winner.folder) if mlflow else None
     try:
+        table = local_path(table)
         labelled = winner.labelled_rows(table, label, group)
         groups = {name: members for column in by for name, members in subgroups(table, column, labelled.rows).items()}
         rows = _score_rows(winner, table, labelled, groups, noise)
@@ -65,7 +67,7 @@ def evaluate_winner(
         "noise": noise,
         "notes": labelled.notes,
     }
-    folder = EvaluationFolder(Path(out) if out else winner.folder.path / "evaluations" / f"{table.stem}-{fingerprint}")
+    folder = EvaluationFolder(out or winner.folder.path / "evaluations" / f"{table.stem}-{fingerprint}")
     if not folder.header.exists() and (theirs := [path for path in (folder.markdown, folder.csv) if path.exists()]):
         raise InputError(f"{theirs[0]} would be overwritten; name another folder with --out")
     mirrored = read_tracking_status(winner.folder.tracking_status)
@@ -114,7 +116,6 @@ def _score_rows(
 
 
 def _save(folder: EvaluationFolder, summary: Summary, id: str, search_run: str | None, uri: str | None) -> None:
-    folder.path.mkdir(parents=True, exist_ok=True)
     folder.lock()
     try:
         folder.write_header(id, time.time(), {"summary": summary, "search_run": search_run})

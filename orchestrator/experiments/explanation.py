@@ -13,6 +13,7 @@ from flocktune.orchestrator.storage.summary import Summary
 from flocktune.trainer import explain
 from flocktune.trainer.data.table import FeatureTable
 from flocktune.trainer.errors import DataError
+from flocktune.trainer.files.locations import local_path
 from flocktune.trainer.saved_model import SavedModel
 
 
@@ -25,8 +26,9 @@ def explain_winner(
     group: str | None = None,
 ) -> Summary:
     """Each modality's permutation `importance`; or, for row numbers from 0, `predictions` with their causes."""
-    winner, table = Winner(Path(run_dir)), Path(table).expanduser()
+    winner = Winner(run_dir)
     try:
+        table = local_path(table)
         model = SavedModel.load(winner.folder.winner)
         features = model.read(table)
         if rows:

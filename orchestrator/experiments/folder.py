@@ -2,13 +2,13 @@
 
 import json
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 from flocktune.orchestrator.errors import InputError
 from flocktune.orchestrator.history import Record
-from flocktune.orchestrator.storage.durable import write_durably
-from flocktune.orchestrator.storage.run_folder import FORMAT_VERSION, RunFolder
+from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.trainer.files.durable import write_durably
+from flocktune.trainer.files.locations import Location
 
 FOLLOWER = "flocktune.orchestrator.experiments.follower"  # the module that mirrors these folders to MLflow
 _SEEDS = 2**32
@@ -49,20 +49,17 @@ class Plan:
 class ResultsFolder(RunFolder):
     """Made, locked and versioned as a search's folder is, but it ends in a table."""
 
-    def __init__(self, path: Path, header: str) -> None:
+    def __init__(self, path: str | Location, header: str) -> None:
         super().__init__(path)
         self.header = self.path / header
         self.markdown = self.path / "results.md"
         self.csv = self.path / "results.csv"
 
-    def write_header(self, id: str, created: float, config: Record) -> None:
-        _write(self.header, {"format": FORMAT_VERSION, "id": id, "created": created, "config": config})
-
 
 class EvaluationFolder(ResultsFolder):
     """Its header's `config` holds the `summary`, and the `search_run` under which MLflow shows it."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: str | Location) -> None:
         super().__init__(path, "evaluation.json")
 
 
@@ -73,7 +70,7 @@ class ExperimentFolder(ResultsFolder):
     and `given` (`model` and `training` as the user wrote them, before any model's preset filled them in).
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: str | Location) -> None:
         super().__init__(path, "experiment.json")
         self._plan = self.path / "plan.json"
         self._ending = self.path / "ending.json"
@@ -109,22 +106,22 @@ class ExperimentFolder(ResultsFolder):
             path.unlink(missing_ok=True)
 
 
-def holds_experiment(path: Path) -> bool:
+def holds_experiment(path: str | Location) -> bool:
     return ExperimentFolder(path).header.exists()
 
 
-def first_search_in(path: Path) -> Path | None:
+def first_search_in(path: str | Location) -> Location | None:
     """Of an experiment's folder; all its searches log to one store."""
     folder = ExperimentFolder(path)
     plan = folder.read_plan() if folder.header.exists() else None
     return folder.search(plan.rows[0], 0).path if plan else None
 
 
-def _write(path: Path, content: Record) -> None:
+def _write(path: Location, content: Record) -> None:
     write_durably(path, json.dumps(content, indent=2).encode())
 
 
-def _read(path: Path) -> Any:
+def _read(path: Location) -> Any:
     try:
         return json.loads(path.read_bytes())
     except FileNotFoundError:

@@ -2,13 +2,12 @@
 
 import os
 import threading
-from pathlib import Path
 
 from flocktune.orchestrator.experiments.folder import EvaluationFolder, ExperimentFolder, holds_experiment
 from flocktune.orchestrator.tracking.follower import keep_in_step, run_until_closed
 
 
-def follow(path: Path, closing: threading.Event) -> None:
+def follow(path: str, closing: threading.Event) -> None:
     # Imported after the watch on the driver has begun, as it takes seconds.
     from flocktune.orchestrator.experiments.mirror import EvaluationMirror, ExperimentMirror
 

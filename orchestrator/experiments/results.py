@@ -5,8 +5,8 @@ from pathlib import Path
 from flocktune.orchestrator.experiments.folder import ExperimentFolder
 from flocktune.orchestrator.experiments.tables import Table, as_csv, difference, figure
 from flocktune.orchestrator.history import Record
-from flocktune.orchestrator.storage.durable import write_durably
 from flocktune.orchestrator.storage.summary import Summary
+from flocktune.trainer.files.durable import write_durably
 
 _HEADS = {"accuracy": "Accuracy", "macro_f1": "Macro F1"}
 _FURTHER_HEADS = {"precision": "Precision", "recall": "Recall", "harmonic_macro_f1": "Harmonic F1", "auc": "AUC"}

@@ -16,7 +16,7 @@ _OF_A_SEARCH = ("state", "message", "run_dir", "evaluations", "folds_trained", "
 
 def experiment_status(run_dir: str | Path) -> Summary:
     """The summary of the experiment in a folder, running or not."""
-    folder = ExperimentFolder(Path(run_dir))
+    folder = ExperimentFolder(run_dir)
     return summarize_experiment(folder, folder.has_driver())
 
 

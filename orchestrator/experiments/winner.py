@@ -19,6 +19,7 @@ from flocktune.trainer.data.dataset import SYNTHETIC_KEY, prepare_dataset
 from flocktune.trainer.data.table import Rows
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction.recipe import read_recipe
+from flocktune.trainer.files.locations import local_path, location
 from flocktune.trainer.settings import DataSettings
 
 
@@ -35,7 +36,7 @@ class LabelledRows:
 
 
 class Winner:
-    def __init__(self, run_dir: Path) -> None:
+    def __init__(self, run_dir: str | Path) -> None:
         if first := first_search_in(run_dir):
             raise InputError(f"{run_dir} holds an experiment; name one of its searches, such as {first}")
         self.folder = RunFolder(run_dir)
@@ -83,7 +84,8 @@ class Winner:
 
     def _extraction_differences(self, table: Path) -> list[str]:
         """Features of one width from another encoder, layer or pooling would pass for a harder corpus."""
-        ours, theirs = read_recipe(self._data.table) if self._data.table.exists() else None, read_recipe(table)
+        own_table = location(self._data.table)
+        ours, theirs = read_recipe(local_path(own_table)) if own_table.exists() else None, read_recipe(table)
         if not (ours and theirs):
             return []
         used = self._data.modalities or ours.steps

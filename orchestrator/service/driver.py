@@ -62,7 +62,7 @@ class Driver(ThreadedDriver):
         folder.read_header()
         folder.lock()
         try:
-            return cls(folder, str(run_dir), lambda stored: build_config(stored, overrides, str(run_dir), folder.path))
+            return cls(folder, str(run_dir), lambda stored: build_config(stored, overrides, str(run_dir), Path.cwd()))
         except BaseException:
             folder.unlock()
             raise
@@ -89,7 +89,7 @@ class Driver(ThreadedDriver):
     def _open_ledger(self, preparation: Preparation | None) -> Ledger:
         versions = {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}}
         try:
-            ledger = Ledger(self.folder, self._state, len(self._records))
+            ledger = Ledger(self.folder, self._state)
             config = self._config.stored()
             ledger.append({"kind": "driver", "config": config, "versions": versions, "works": self._has_work})
             if preparation and self._state.prepared is None:

@@ -6,9 +6,10 @@ from flocktune.orchestrator.errors import SearchError
 from flocktune.orchestrator.execution.messages import Assignment
 from flocktune.orchestrator.history import Record
 from flocktune.orchestrator.service.ledger import Ledger
-from flocktune.orchestrator.storage.durable import write_durably
 from flocktune.orchestrator.storage.state import Candidate
 from flocktune.orchestrator.study import Study, derive_seed
+from flocktune.trainer.files.durable import PARTIAL_SUFFIX, write_durably
+from flocktune.trainer.files.locations import Location
 from flocktune.trainer.jobs import Failed, Trained
 
 _CONFIRM_STREAM, _TEST_STREAM = 1, 2
@@ -41,8 +42,7 @@ class Finishing:
         if isinstance(outcome, Failed):
             record["error"] = outcome.error
         else:
-            for name, content in outcome.files.items():
-                write_durably(self._ledger.folder.model(candidate) / name, content)
+            self._write(self._ledger.folder.model(candidate), outcome.files)
             record |= {"score": outcome.metrics["score"], "metrics": outcome.metrics}
             record |= {"curve": outcome.curve, "confusion": outcome.confusion}
         self._ledger.append(record)
@@ -74,9 +74,15 @@ class Finishing:
         if untested := [each for each in dict.fromkeys([winner, baseline]) if each not in state.tests]:
             yield from ((each, None) for each in untested)
             return
-        for path in self._ledger.folder.model(winner).iterdir():
-            write_durably(self._ledger.folder.winner / path.name, path.read_bytes())
+        folder = self._ledger.folder
+        files = [path for path in folder.model(winner).iterdir() if not path.name.endswith(PARTIAL_SUFFIX)]
+        self._write(folder.winner, {path.name: path.read_bytes() for path in files})
         self.done = True
+
+    def _write(self, destination: Location, files: dict[str, bytes]) -> None:
+        for name, content in files.items():
+            self._ledger.folder.require_lock()
+            write_durably(destination / name, content)
 
     def _choose_finalists(self) -> None:
         finalists = self._study.ranking(self._state.config["search"]["finalists"])

@@ -10,11 +10,11 @@ from flocktune.orchestrator.storage.state import SearchState
 
 
 class Ledger:
-    def __init__(self, folder: RunFolder, state: SearchState, count: int) -> None:
+    def __init__(self, folder: RunFolder, state: SearchState) -> None:
         self.folder = folder
         self.state = state
         self.lock = threading.RLock()  # the progress display reads the state from another thread
-        self._journal: JournalWriter | None = JournalWriter(folder.journal, count)
+        self._journal: JournalWriter | None = folder.journal_writer()
 
     def append(self, record: Record) -> None:
         with self.lock:

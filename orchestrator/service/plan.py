@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import replace
-from pathlib import Path
 
 from flocktune.orchestrator.errors import SearchError
 from flocktune.orchestrator.execution.messages import Assignment, Outcome
@@ -10,8 +9,9 @@ from flocktune.orchestrator.history import Job
 from flocktune.orchestrator.redaction import redact
 from flocktune.orchestrator.service.finishing import Finishing
 from flocktune.orchestrator.service.ledger import Ledger
-from flocktune.orchestrator.storage.durable import write_durably
 from flocktune.orchestrator.study import Study
+from flocktune.trainer.files.durable import write_durably
+from flocktune.trainer.files.locations import Location, children
 from flocktune.trainer.jobs import Checkpoint, Failed, Trained
 
 _FAILURES_BEFORE_GIVING_UP = 10
@@ -26,6 +26,7 @@ class SearchPlan:
         self._open: dict[str, Job] = {}
         self._first_evaluation = len(study.history.evaluations)
         self._ranked_at, self._ranked_folds = 0.0, 0
+        self._checkpoints = set(children(ledger.folder.checkpoints))  # on S3, asking for each job would be slow
 
     @property
     def done(self) -> bool:
@@ -42,7 +43,7 @@ class SearchPlan:
 
     def with_checkpoint(self, assignment: Assignment) -> Assignment:
         path = self._checkpoint_path(assignment.key)
-        return replace(assignment, checkpoint=path.read_bytes()) if path.exists() else assignment
+        return replace(assignment, checkpoint=path.read_bytes()) if path in self._checkpoints else assignment
 
     def record(self, outcomes: list[Outcome]) -> None:
         ended = [each for each in outcomes if not isinstance(each, Checkpoint)]
@@ -52,10 +53,13 @@ class SearchPlan:
         finally:
             self._ledger.commit()
         for each in outcomes:
+            path = self._checkpoint_path(each.key)
             if isinstance(each, Checkpoint):
-                write_durably(self._checkpoint_path(each.key), each.state)
-            else:
-                self._checkpoint_path(each.key).unlink(missing_ok=True)
+                write_durably(path, each.state)
+                self._checkpoints.add(path)
+            elif path in self._checkpoints:
+                path.unlink(missing_ok=True)
+                self._checkpoints.remove(path)
         self._give_up_if_nothing_works()
         if time.monotonic() - self._ranked_at > _LEADER_INTERVAL:
             self.note_leader()
@@ -94,5 +98,5 @@ class SearchPlan:
             cause = next(iter(first[0].errors.values()))
             raise SearchError(f"the first {len(first)} evaluations all failed, the first with:\n{cause}")
 
-    def _checkpoint_path(self, key: str) -> Path:
+    def _checkpoint_path(self, key: str) -> Location:
         return self._ledger.folder.checkpoints / f"{key}.safetensors"

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from flocktune.cluster.workers import WorkerShape
@@ -124,7 +123,7 @@ def _add_points(config: Config, record: Record) -> None:
     record["points"] = [point for index, point in enumerate(searched) if point not in searched[:index]]
 
 
-def _best_points_of(run_dir: Path, space: Space, defaults: Params) -> list[Params]:
+def _best_points_of(run_dir: str, space: Space, defaults: Params) -> list[Params]:
     """Only positions carry over. Scores don't, because the data or the model may differ."""
     state, records = RunFolder(run_dir).read()
     if state.prepared is None or not state.history.ended:

@@ -11,21 +11,22 @@ import pyarrow.parquet
 
 from flocktune.orchestrator.config.changes import flatten
 from flocktune.orchestrator.errors import InputError
-from flocktune.orchestrator.storage.durable import write_durably
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.spreadsheets import as_text_cell
 from flocktune.orchestrator.storage.state import SearchState
+from flocktune.trainer.files.durable import write_durably
+from flocktune.trainer.files.locations import location
 
 _COLUMNS = ("stage", "evaluation", "particle", "iteration", "progress", "fold", "score", "error")
 
 
 def export_folds(run_dir: str | Path, destination: str | Path) -> int:
     """Write a row for each training to a .csv or .parquet file, and return how many there are."""
-    path = Path(destination)
-    suffix = path.suffix.lower()
+    path = location(destination)
+    suffix = Path(path.name).suffix.lower()
     if suffix not in (".csv", ".parquet"):
         raise InputError(f"{path}: the name must end in .csv or .parquet")
-    rows = list(_rows(RunFolder(Path(run_dir)).read()[0]))
+    rows = list(_rows(RunFolder(run_dir).read()[0]))
     names = dict.fromkeys([*_COLUMNS, *(name for row in rows for name in row)])
     table = pa.table({name: _column([row.get(name) for row in rows], suffix == ".csv") for name in names})
     content = pa.BufferOutputStream()

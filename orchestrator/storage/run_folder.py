@@ -1,61 +1,72 @@
 """The folder that holds one search. Nothing in it names its own location, so it can be moved."""
 
-import fcntl
 import json
 import os
-import shutil
 import time
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-from flocktune.orchestrator.errors import InputError
+from flocktune.orchestrator.errors import InputError, SearchError
 from flocktune.orchestrator.history import Record
-from flocktune.orchestrator.storage.durable import PARTIAL_SUFFIX, write_durably
-from flocktune.orchestrator.storage.journal import JournalReader
+from flocktune.orchestrator.storage.journal import JournalReader, JournalWriter
+from flocktune.orchestrator.storage.locks import lock_at
 from flocktune.orchestrator.storage.state import SearchState
+from flocktune.trainer.files.durable import PARTIAL_SUFFIX, write_durably
+from flocktune.trainer.files.locations import Location, children, location
 
 FORMAT_VERSION = 1
-_LOCK_PATIENCE = 1.0  # seconds; `status` holds the lock for an instant to see whether it is free
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path.expanduser().resolve()
+    """Its paths may lie on S3, so read them with `read_bytes`, `exists` and `children`; write with `write_durably`."""
+
+    def __init__(self, named: str | Location) -> None:
+        path = location(named)
+        self.path: Location = path.resolve() if isinstance(path, Path) else path
         self.header = self.path / "run.json"
         self.journal = self.path / "journal"
         self.checkpoints = self.path / "checkpoints"
         self.winner = self.path / "winner"
+        self.shipped = self.path / "shipped"
         self.tracking_status = self.path / "mlflow.json"
         self.log = self.path / "ray.log"
-        self._lock_path = self.path / "driver.lock"
-        self._lock: BinaryIO | None = None
+        self._lock = lock_at(self.path / "driver.lock")
+        self._reader = JournalReader(self.journal)
         self._made_here = False
 
-    def model(self, evaluation: int | None) -> Path:
+    def model(self, evaluation: int | None) -> Location:
         """Where a final training's files go. None stands for defaults that lie outside the space."""
         return self.path / "models" / ("defaults" if evaluation is None else f"evaluation-{evaluation}")
 
     def create(self, config: dict[str, Any]) -> None:
         """Make and lock the folder. From here on the search can be resumed."""
-        self._require_unused()
         try:
-            self._made_here = not self.path.exists()
-            self.path.mkdir(parents=True, exist_ok=True)
-            self.lock()
             self._require_unused()
-            header = {"format": FORMAT_VERSION, "id": uuid.uuid4().hex, "created": time.time(), "config": config}
-            write_durably(self.header, json.dumps(header, indent=2).encode())
+            self._made_here = isinstance(self.path, Path) and not self.path.exists()
+            self.lock()
+            with self.unlocking_on_error():
+                self._require_unused()
+                self.write_header(uuid.uuid4().hex, time.time(), config)
         except OSError as error:
             raise InputError(f"{self.path}: can't make the run folder: {error.strerror}") from None
 
+    def write_header(self, id: str, created: float, config: Record) -> None:
+        header = {"format": FORMAT_VERSION, "id": id, "created": created, "config": config}
+        write_durably(self.header, json.dumps(header, indent=2).encode())
+
     def discard(self) -> None:
         """Undo `create`, for a search that was refused before it had any results."""
-        shutil.rmtree(self.journal, ignore_errors=True)
-        for path in (self.header, self.log, self._lock_path):
+        files = [*children(self.journal), *children(self.shipped), self.header, self.log, self._lock.path]
+        self._lock.release()
+        for path in files:
             path.unlink(missing_ok=True)
-        if self._made_here:
-            self.path.rmdir()
+        for folder in (self.journal, self.shipped, *([self.path] if self._made_here else [])):
+            if isinstance(folder, Path):
+                with suppress(OSError):
+                    folder.rmdir()
 
     def read_header(self) -> dict[str, Any]:
         try:
@@ -73,57 +84,64 @@ class RunFolder:
 
     def read(self) -> tuple[SearchState, list[Record]]:
         state = SearchState(**self.read_header())
-        records = list(JournalReader(self.journal).read())
-        if not records and (self.tracking_status.exists() or self.winner.exists()):
+        self._reader = JournalReader(self.journal)
+        records = list(self._reader.read())
+        if not records and (self.tracking_status.exists() or children(self.winner)):
             raise InputError(f"{self.journal}: the journal is missing or empty, though this search has run")
         for record in records:
             state.apply(record)
         return state, records
 
+    def journal_writer(self) -> JournalWriter:
+        """Goes on from what `read` last returned."""
+        return self._reader.writer()
+
     def lock(self) -> None:
-        """Become the folder's one driver. The kernel frees the lock when the process ends, however it ends."""
+        """Become the folder's one driver."""
         try:
-            file = self._lock_path.open("ab")
+            if isinstance(self.path, Path):
+                self.path.mkdir(parents=True, exist_ok=True)
+            acquired = self._lock.acquire()
         except OSError as error:
-            raise InputError(f"{self._lock_path}: {error.strerror}") from None
-        deadline = time.monotonic() + _LOCK_PATIENCE
-        while not _try_lock(file, fcntl.LOCK_EX):
-            if time.monotonic() > deadline:
-                file.close()
-                raise InputError(f"{self.path}: another driver is running this search")
-            time.sleep(0.05)
-        self._lock = file
+            raise InputError(f"{self.path}: can't be written to: {error.strerror}") from None
+        if not acquired:
+            raise InputError(f"{self.path}: another driver is running this search")
 
     def unlock(self) -> None:
-        if self._lock:
-            # Closing alone would leave it held by any process forked from this one.
-            fcntl.flock(self._lock, fcntl.LOCK_UN)
-            self._lock.close()
-            self._lock = None
+        self._lock.release()
+
+    @contextmanager
+    def unlocking_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.unlock()
+            raise
+
+    @property
+    def taken_over(self) -> bool:
+        """Whether another driver took the lock while this one was cut off from the store."""
+        return self._lock.lost
+
+    def require_lock(self) -> None:
+        """Call before replacing a file that a later driver may have written."""
+        self._lock.renew()
+        if self.taken_over:
+            raise SearchError(f"{self.path}: another driver has taken over this search")
 
     def has_driver(self) -> bool:
-        if not self._lock_path.exists():
-            return False
-        with self._lock_path.open("rb") as file:
-            return not _try_lock(file, fcntl.LOCK_SH)
+        return self._lock.is_held()
 
     def _require_unused(self) -> None:
         if self.header.exists():
             raise InputError(
                 f"{self.path} already holds a search: continue it with `flocktune resume`, or name another"
             )
-        leftovers = {self._lock_path.name, self.header.name + PARTIAL_SUFFIX}
-        if self.path.exists() and (self.path.is_file() or {each.name for each in self.path.iterdir()} - leftovers):
+        is_file = isinstance(self.path, Path) and self.path.is_file()
+        leftovers = (self._lock.path.name, self.log.name, PARTIAL_SUFFIX)
+        if is_file or not all(each.name.endswith(leftovers) for each in children(self.path)):
             raise InputError(f"{self.path} exists and is not an empty folder; name another run folder")
 
 
 def new_run_path(name: str) -> Path:
     return Path("runs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
-
-
-def _try_lock(file: BinaryIO, kind: int) -> bool:
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -13,7 +13,7 @@ Summary = dict[str, Any]
 
 def search_status(run_dir: str | Path) -> Summary:
     """The summary of the search in a run folder, running or not."""
-    folder = RunFolder(Path(run_dir))
+    folder = RunFolder(run_dir)
     running = folder.has_driver()
     return summarize(folder, folder.read()[0], running)
 

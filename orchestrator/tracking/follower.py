@@ -4,7 +4,6 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from pathlib import Path
 
 from flocktune.orchestrator.redaction import redact
 from flocktune.orchestrator.storage.journal import JournalReader
@@ -17,7 +16,7 @@ _FINAL_ATTEMPTS = 3
 _STDIN, _STDOUT, _STDERR = 0, 1, 2
 
 
-def follow(path: Path, closing: threading.Event, on_run: Callable[[], object]) -> None:
+def follow(path: str, closing: threading.Event, on_run: Callable[[], object]) -> None:
     # Imported after the watch on the driver has begun, as it takes seconds.
     from flocktune.orchestrator.tracking.mirror import Mirror
 
@@ -42,7 +41,7 @@ def keep_in_step(sync: Callable[[bool], None], folder: RunFolder, closing: threa
         try:
             sync(final)
         except Exception as error:
-            write_tracking_status(folder.tracking_status, error=redact(str(error))[:500])
+            _note_failure(folder, error)
             wait = min(2 * wait, _LONGEST_BACKOFF)
         else:
             write_tracking_status(folder.tracking_status, error=None, up_to_date=final)
@@ -52,6 +51,10 @@ def keep_in_step(sync: Callable[[bool], None], folder: RunFolder, closing: threa
         closing.wait(wait)
 
 
+def _note_failure(folder: RunFolder, error: Exception) -> None:
+    write_tracking_status(folder.tracking_status, error=redact(str(error))[:500])
+
+
 def _watch_driver(closing: threading.Event) -> None:
     while os.read(_STDIN, 1):
         closing.set()
@@ -59,13 +62,16 @@ def _watch_driver(closing: threading.Event) -> None:
     os._exit(1)
 
 
-def run_until_closed(work: Callable[[Path, threading.Event, Callable[[], object]], None]) -> None:
+def run_until_closed(work: Callable[[str, threading.Event, Callable[[], object]], None]) -> None:
     driver_is_closing = threading.Event()
     threading.Thread(target=_watch_driver, args=(driver_is_closing,), daemon=True).start()
     to_driver = os.dup(_STDOUT)
     os.dup2(_STDERR, _STDOUT)  # what MLflow prints would fill that pipe, which is read only at the end
     # One byte for each run written tells a closing driver that waiting pays.
-    work(Path(sys.argv[1]), driver_is_closing, lambda: driver_is_closing.is_set() and os.write(to_driver, b"."))
+    try:
+        work(sys.argv[1], driver_is_closing, lambda: driver_is_closing.is_set() and os.write(to_driver, b"."))
+    except Exception as error:
+        _note_failure(RunFolder(sys.argv[1]), error)
     os._exit(0)  # unloading MLflow would keep the driver waiting
 
 

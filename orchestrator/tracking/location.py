@@ -8,6 +8,7 @@ from flocktune.orchestrator.errors import InputError
 from flocktune.orchestrator.redaction import redact_uris
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.tracking.status import read_tracking_status
+from flocktune.trainer.files.locations import Location
 
 _SQLITE = "sqlite:///"
 _STORE_NAME = "mlflow.db"
@@ -20,7 +21,7 @@ def tracking_uri(configured: str | None, folder: RunFolder) -> str:
     status = read_tracking_status(folder.tracking_status)
     # The default store is found from the folder each time, since the folder may have moved.
     last_used = None if status["default_store"] else status["tracking_uri"]
-    uri = configured or from_environment or last_used or default_uri(folder.path.parent)
+    uri = configured or from_environment or last_used or default_uri(folder)
     # A run folder keeps its URI without the credentials, so on a resume they must be given again.
     if from_environment and redact_uris(from_environment) == uri:
         uri = from_environment
@@ -30,8 +31,13 @@ def tracking_uri(configured: str | None, folder: RunFolder) -> str:
     return anchored(uri, Path.cwd())
 
 
-def default_uri(runs_folder: Path) -> str:
-    return sqlite_uri(runs_folder / _STORE_NAME)
+def default_uri(folder: RunFolder) -> str:
+    return _store_among(folder.path.parent)
+
+
+def _store_among(runs_folder: Location) -> str:
+    """SQLite needs a disk, so runs on S3 share the store of the working directory's runs/."""
+    return sqlite_uri((runs_folder if isinstance(runs_folder, Path) else Path.cwd() / "runs") / _STORE_NAME)
 
 
 def anchored(uri: str, folder: Path) -> str:
@@ -40,13 +46,13 @@ def anchored(uri: str, folder: Path) -> str:
     return f"{sqlite_uri(folder)}/{uri.removeprefix(_SQLITE)}" if relative else uri
 
 
-def store_of(path: Path) -> str:
+def store_of(path: str | Location) -> str:
     """The store that a run folder, or a folder of run folders, logs to."""
     folder = RunFolder(path)
     if folder.header.exists():
         uri = tracking_uri(folder.read()[0].config["tracking"]["uri"], folder)
     else:
-        uri = os.environ.get("MLFLOW_TRACKING_URI") or default_uri(folder.path)
+        uri = os.environ.get("MLFLOW_TRACKING_URI") or _store_among(folder.path)
     if (store := sqlite_path(uri)) and not store.exists():
         raise InputError(f"{store}: no MLflow store there; name a run folder, or fill one with `flocktune resume`")
     return uri

@@ -35,19 +35,18 @@ class MirrorProcess:
         self._status_path = folder.tracking_status
         moved = read_tracking_status(self._status_path)["tracking_uri"] != redact_uris(uri)
         ids = {"run_id": None, "experiment_id": None} if moved else {}
-        store = {"tracking_uri": redact_uris(uri), "default_store": uri == default_uri(folder.path.parent)}
+        store = {"tracking_uri": redact_uris(uri), "default_store": uri == default_uri(folder)}
         write_tracking_status(self._status_path, up_to_date=False, error=None, **store, **ids)
-        with folder.log.open("ab") as log:
-            self._process = subprocess.Popen(
-                # -P: a user's own mlflow.py or random.py in the working directory must not be imported.
-                [sys.executable, "-P", "-m", follower, str(folder.path)],
-                env={**os.environ, **_SETTINGS, "MLFLOW_TRACKING_URI": uri.replace("://***@", "://")},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                bufsize=0,
-                start_new_session=True,  # out of Ctrl-C's reach; it ends when its standard input does
-            )
+        self._process = subprocess.Popen(
+            # -P: a user's own mlflow.py or random.py in the working directory must not be imported.
+            [sys.executable, "-P", "-m", follower, str(folder.path)],
+            env={**os.environ, **_SETTINGS, "MLFLOW_TRACKING_URI": uri.replace("://***@", "://")},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,  # its failures go into the status, without their credentials
+            bufsize=0,
+            start_new_session=True,  # out of Ctrl-C's reach; it ends when its standard input does
+        )
 
     def finish(self, deadline: Callable[[], float], patient: bool) -> None:
         """Let it catch up, within bounds, and end it. If `patient`, wait for as long as it makes any progress."""

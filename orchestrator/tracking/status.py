@@ -2,10 +2,10 @@
 
 import json
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
-from flocktune.orchestrator.storage.durable import write_durably
+from flocktune.trainer.files.durable import write_durably
+from flocktune.trainer.files.locations import Location
 
 _UNKNOWN = {
     "tracking_uri": None,
@@ -17,15 +17,15 @@ _UNKNOWN = {
 }
 
 
-def read_tracking_status(path: Path) -> dict[str, Any]:
+def read_tracking_status(path: Location) -> dict[str, Any]:
     try:
         return _UNKNOWN | json.loads(path.read_bytes())  # type: ignore[no-any-return]
-    except (OSError, ValueError):
+    except (FileNotFoundError, NotADirectoryError, ValueError):
         return dict(_UNKNOWN)  # only a cache: the next mirror writes it again
 
 
-def write_tracking_status(path: Path, **changes: Any) -> None:
-    before = read_tracking_status(path)
-    if (status := before | changes) != before:
-        with suppress(OSError):  # a full disk is the journal's to report
+def write_tracking_status(path: Location, **changes: Any) -> None:
+    with suppress(OSError):  # a full disk, or an outage of S3, is the journal's to report
+        before = read_tracking_status(path)
+        if (status := before | changes) != before:
             write_durably(path, json.dumps(status, indent=2).encode())

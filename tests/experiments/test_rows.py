@@ -12,7 +12,7 @@ from flocktune.orchestrator.experiments.configs import changed_config, new_confi
 from flocktune.orchestrator.experiments.folder import ExperimentFolder
 from flocktune.orchestrator.experiments.rows import plan_rows
 from flocktune.orchestrator.service.driver import Driver
-from flocktune.orchestrator.storage.journal import JournalWriter
+from flocktune.orchestrator.storage.journal import JournalReader
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.search_spaces.spec import space_from_spec
 from flocktune.trainer.data.table import ModalityShape
@@ -108,7 +108,7 @@ def test_a_folder_stored_before_settings_gained_fields_still_resumes(tmp_path, p
     records = folder.read()[1]
     del records[0]["config"]["model"]["shared_depth"]
     shutil.rmtree(folder.journal)
-    journal = JournalWriter(folder.journal, 0)
+    journal = JournalReader(folder.journal).writer()
     for record in records:
         journal.append(record)
     journal.commit()

@@ -21,7 +21,7 @@ def load(tmp_path, content, *assignments):
 def test_numbers_times_paths_and_the_default_name(tmp_path):
     config = load(tmp_path, CLEAN)
     assert (config.training.learning_rate, config.search.max_time, config.search.particles) == (1e-4, 5400, None)
-    assert (config.data.table, config.name) == (tmp_path / "features.parquet", "émotions")
+    assert (config.data.table, config.name) == (str(tmp_path / "features.parquet"), "émotions")
     assert Config.from_stored(config.stored()).stored() == config.stored()
 
 

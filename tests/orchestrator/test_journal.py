@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from benchmarks.harness import summary_of
 from flocktune.orchestrator import InputError, search_status
-from flocktune.orchestrator.storage.journal import JournalReader, JournalWriter
+from flocktune.orchestrator.storage.journal import JournalReader
 from flocktune.trainer.saved_model import SavedModel
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/run-format-1"
@@ -17,7 +17,9 @@ payloads = st.lists(st.one_of(st.text(), st.floats(allow_nan=False), st.lists(st
 
 
 def write(directory, values):
-    writer = JournalWriter(directory, len(read(directory)))
+    reader = JournalReader(directory)
+    list(reader.read())
+    writer = reader.writer()
     for value in values:
         writer.append({"value": value})
     writer.commit()

@@ -6,6 +6,7 @@ import pytest
 
 from flocktune.trainer.data import cache, convert
 from flocktune.trainer.errors import DataError
+from flocktune.trainer.files import node_cache
 from tests.trainer.helpers import dataset_from, table_columns
 
 
@@ -56,7 +57,7 @@ def test_a_table_that_changed_is_not_converted_under_its_old_name(conversions, t
 
 
 def test_the_least_recently_used_tables_are_dropped(conversions, tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "TABLES_KEPT", 2)
+    monkeypatch.setattr(node_cache, "ENTRIES_KEPT", 2)
     first, _ = (dataset_from(tmp_path / str(rows), table_columns(rows)) for rows in (120, 130))
     first.open_table()
     third = dataset_from(tmp_path, table_columns(140))

@@ -3,12 +3,12 @@
 import csv
 import os
 import re
-import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from flocktune.trainer.errors import DataError
+from flocktune.trainer.files.durable import drafted
 
 # A cell that already starts with the apostrophe gets another, so that reading it back is exact.
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
@@ -17,17 +17,10 @@ _NUMBER = re.compile(r"-\d+(\.\d+)?")
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write, which then takes the place of `path`."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
+    """`drafted`, for an output that the user named."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
+        with drafted(path) as draft:
             yield draft
-            with draft.open("rb") as file:
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
     except OSError as error:
         raise DataError(f"{path}: can't be written: {error.strerror or error}") from error
 

@@ -1,56 +1,35 @@
 """Keeps converted tables on the node's disk, named by their content."""
 
 import hashlib
-import os
 import shutil
-import time
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from flocktune.trainer.data.table import FeatureTable, Modality
 from flocktune.trainer.errors import DataError
+from flocktune.trainer.files.node_cache import cache_root, file_fingerprint, locked_entry
 
 FORMAT_VERSION = 1
-TABLES_KEPT = 8
+
+Fetch = Callable[[], Path]  # brings a table's file to a node that doesn't see it, and says where it is
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "flocktune" / "tables"
+    return cache_root() / "tables"
 
 
-def file_fingerprint(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
-    except OSError as error:
-        raise DataError(f"{path}: can't be read: {error.strerror}") from error
-
-
-def open_table(path: Path, fingerprint: str, columns: dict[str, str]) -> FeatureTable:
+def open_table(path: Path, fingerprint: str, columns: dict[str, str], fetch: Fetch | None = None) -> FeatureTable:
     """Maps the given modalities (name to column), first converting from `path` any that this node lacks."""
-    folder = cache_folder() / fingerprint
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with _lock(folder):
-            folder.mkdir(exist_ok=True)
-            os.utime(folder, ns=(time.time_ns(),) * 2)
+        with locked_entry(cache_folder().name, fingerprint) as folder:
             if absent := [column for column in columns.values() if not _is_whole(folder, column)]:
-                _convert(path, fingerprint, absent, folder)
-            table = tuple(Modality.open(name, _column_folder(folder, column)) for name, column in columns.items())
+                _convert(_source(path, fingerprint, fetch), absent, folder)
+            return tuple(Modality.open(name, _column_folder(folder, column)) for name, column in columns.items())
     except OSError as error:
         raise DataError(
-            f"{path}: can't keep its converted copy in {folder.parent}: {error.strerror}. "
+            f"{path}: can't keep its converted copy in {cache_folder()}: {error.strerror}. "
             "Set XDG_CACHE_HOME to a writable folder with room for it"
         ) from error
-    _drop_least_used(folder.parent)
-    return table
-
-
-def _lock(folder: Path) -> FileLock:
-    # A lock file can't safely be deleted, so tables share 256 of them.
-    return FileLock(folder.with_name(f"{folder.name[:2]}.lock"))
 
 
 def _column_folder(folder: Path, column: str) -> Path:
@@ -65,11 +44,20 @@ def _is_whole(folder: Path, column: str) -> bool:
     return True
 
 
-def _convert(path: Path, fingerprint: str, columns: list[str], folder: Path) -> None:
+def _source(path: Path, fingerprint: str, fetch: Fetch | None) -> Path:
+    try:
+        if file_fingerprint(path) != fingerprint:
+            raise DataError(f"{path}: the file has changed since the search started")
+    except DataError:
+        if fetch is None:
+            raise
+        return _source(fetch(), fingerprint, None)
+    return path
+
+
+def _convert(path: Path, columns: list[str], folder: Path) -> None:
     from flocktune.trainer.data.convert import convert_column  # a worker that finds the cache never loads pyarrow
 
-    if file_fingerprint(path) != fingerprint:
-        raise DataError(f"{path}: the file has changed since the search started")
     draft = folder / "draft"
     for column in columns:
         for leftover in (draft, _column_folder(folder, column)):
@@ -80,12 +68,3 @@ def _convert(path: Path, fingerprint: str, columns: list[str], folder: Path) -> 
             draft.rename(_column_folder(folder, column))
         finally:
             shutil.rmtree(draft, ignore_errors=True)
-
-
-def _drop_least_used(root: Path) -> None:
-    """A process that has mapped a dropped table keeps its pages; the next one converts it again."""
-    with suppress(FileNotFoundError, Timeout):  # another process is tidying or converting; the next call catches up
-        folders = sorted((path for path in root.iterdir() if path.is_dir()), key=lambda path: path.stat().st_mtime_ns)
-        for folder in folders[:-TABLES_KEPT]:
-            with _lock(folder).acquire(blocking=False):
-                shutil.rmtree(folder, ignore_errors=True)

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flocktune.trainer.data.cache import file_fingerprint, open_table
+from flocktune.trainer.data.cache import Fetch, open_table
 from flocktune.trainer.data.splits import Split
 from flocktune.trainer.data.table import FeatureTable, ModalityShape, Rows
 from flocktune.trainer.errors import DataError
+from flocktune.trainer.files.locations import absolute, local_path
+from flocktune.trainer.files.node_cache import file_fingerprint
 from flocktune.trainer.metrics import score_probabilities
 from flocktune.trainer.settings import DataSettings
 
@@ -25,7 +27,8 @@ SYNTHETIC_KEY = b"flocktune.synthetic"
 class Dataset:
     """Holds labels and row numbers. The features stay on disk until `open_table`."""
 
-    path: Path
+    source: str  # the table as the user named it
+    path: Path  # where the machine that prepared it has it
     fingerprint: str  # of the file's bytes
     columns: dict[str, str]  # each modality's column
     shapes: tuple[ModalityShape, ...]
@@ -35,13 +38,14 @@ class Dataset:
     split: Split
     synthetic: bool
     notes: list[str]  # things that the user should be told
+    fetch: Fetch | None = None
 
     @property
     def modalities(self) -> tuple[str, ...]:
         return tuple(self.columns)
 
     def open_table(self) -> FeatureTable:
-        return open_table(self.path, self.fingerprint, self.columns)
+        return open_table(self.path, self.fingerprint, self.columns, self.fetch)
 
     def describe(self) -> dict[str, Any]:
         def size(rows: Rows) -> dict[str, int | None]:
@@ -49,7 +53,7 @@ class Dataset:
 
         split = self.split
         return {
-            "table": str(self.path),
+            "table": self.source,
             "fingerprint": self.fingerprint,
             "synthetic": self.synthetic,
             "rows": len(self.labels),
@@ -85,7 +89,7 @@ def prepare_dataset(settings: DataSettings, folds: int, seed: int, splitter: Spl
     from flocktune.trainer.data.columns import find_modalities, open_parquet, plain, read_categories
     from flocktune.trainer.data.protocol import split_table
 
-    path = Path(settings.table).expanduser().absolute()
+    path = local_path(settings.table)
     notes = []
     with open_parquet(path) as file:
         schema = file.schema_arrow
@@ -105,6 +109,7 @@ def prepare_dataset(settings: DataSettings, folds: int, seed: int, splitter: Spl
         if not modality.lengths()[split.train].any():
             raise DataError(f"{path}: column {columns[modality.shape.name]!r} is missing in every training row")
     return Dataset(
+        source=str(absolute(settings.table)),
         path=path,
         fingerprint=fingerprint,
         columns=columns,

@@ -10,17 +10,17 @@ import numpy as np
 
 from flocktune.trainer.corpora.clip import Clip
 from flocktune.trainer.corpora.output import replacing
-from flocktune.trainer.data import cache as table_cache
 from flocktune.trainer.extraction.faults import Fault, Outcome, check_file, unreadable
 from flocktune.trainer.extraction.pose import pose_files
 from flocktune.trainer.extraction.recipe import FORMAT_VERSION as RECIPE_VERSION
 from flocktune.trainer.extraction.recipe import MediaStep, Recipe, SpeechStep
+from flocktune.trainer.files.node_cache import cache_root
 
 FORMAT_VERSION = 1
 
 
 def default_folder() -> Path:
-    return table_cache.cache_folder().with_name("features")
+    return cache_root() / "features"
 
 
 class FeatureCache:

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from flocktune.trainer.corpora.optional import require_media
-from flocktune.trainer.data.cache import file_fingerprint
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction.recipe import Recipe
+from flocktune.trainer.files.node_cache import file_fingerprint
 
 _DESCRIPTIONS = ["*.json", "*.txt", "*.model"]
 # Some hub models have only the second kind, of which torch reads the tensors and runs nothing.

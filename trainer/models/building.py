@@ -12,6 +12,7 @@ from types import ModuleType
 from torch import nn
 
 from flocktune.trainer.data.table import ModalityShape
+from flocktune.trainer.files.locations import local_path
 from flocktune.trainer.models.audio_encoder import WithAudioEncoder
 from flocktune.trainer.models.network import Network
 from flocktune.trainer.models.unstacked import Unstacked
@@ -49,7 +50,7 @@ def model_class(name: str) -> type[Network] | type[nn.Module]:
         return built_in
     source, _, attribute = name.rpartition(":")
     try:
-        module = _import_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
+        module = _import_file(local_path(source)) if source.endswith(".py") else importlib.import_module(source)
         own = getattr(module, attribute)
     except Exception as error:
         raise ValueError(f"model {name} can't be imported: {type(error).__name__}: {error}") from error
@@ -60,7 +61,7 @@ def model_class(name: str) -> type[Network] | type[nn.Module]:
 
 def _import_file(path: Path) -> ModuleType:
     """Under a name of its own, since many projects have a model.py. It may import the files beside it."""
-    path = path.expanduser().resolve(strict=True)
+    path = path.resolve(strict=True)
     name = f"flocktune_model_{hashlib.sha256(bytes(path)).hexdigest()[:16]}"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader

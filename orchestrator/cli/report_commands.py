@@ -1,0 +1,5 @@
+"""`flocktune report`."""
+
+import click
+
+COMMANDS: list[click.Command] = []

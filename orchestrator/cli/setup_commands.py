@@ -1,0 +1,5 @@
+"""`flocktune init`, `schema` and `completion`."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,5 @@
+"""`flocktune predict`."""
+
+import click
+
+COMMANDS: list[click.Command] = []

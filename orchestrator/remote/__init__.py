@@ -1,0 +1,1 @@
+"""Work on a cluster: submitting it, watching it, and checking the nodes."""

@@ -1,0 +1,1 @@
+"""Using the winner: predictions, and the MLflow model."""

@@ -1,0 +1,67 @@
+"""Copies that all processes of a node share: each is made once, and the least used are dropped."""
+
+import hashlib
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from flocktune.trainer.errors import DataError
+
+ENTRIES_KEPT = 8  # of each kind
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "flocktune"
+
+
+def file_fingerprint(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    except OSError as error:
+        raise DataError(f"{path}: can't be read: {error.strerror}") from error
+
+
+@contextmanager
+def locked_entry(kind: str, key: str, kept: int | None = None) -> Iterator[Path]:
+    """The folder of one entry, which no other process enters meanwhile."""
+    folder = cache_root() / kind / key
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with _locked(folder):
+        folder.mkdir(exist_ok=True)
+        os.utime(folder, ns=(time.time_ns(),) * 2)
+        yield folder
+    _drop_least_used(folder.parent, kept or ENTRIES_KEPT)
+
+
+def cached(kind: str, key: str, name: str, make: Callable[[Path], object], kept: int | None = None) -> Path:
+    """The file or folder `name`, which `make` writes at the path it is given unless this node has it already."""
+    with locked_entry(kind, key, kept) as folder:
+        if not (copy := folder / "whole" / name).exists():
+            shutil.rmtree(draft := folder / "draft", ignore_errors=True)
+            draft.mkdir()
+            make(draft / name)
+            copy.parent.mkdir(exist_ok=True)
+            (draft / name).rename(copy)
+        return copy
+
+
+@contextmanager
+def _locked(folder: Path, wait: bool = True) -> Iterator[None]:
+    from filelock import FileLock  # it loads asyncio, which `status` has no time for
+
+    # A lock file can't safely be deleted, so entries share 256 of them.
+    with FileLock(folder.with_name(f"{folder.name[:2]}.lock")).acquire(blocking=wait):
+        yield
+
+
+def _drop_least_used(root: Path, kept: int) -> None:
+    """A process that has mapped a dropped table keeps its pages; the next one makes it again."""
+    with suppress(FileNotFoundError, TimeoutError):  # another process is tidying or filling; the next call catches up
+        folders = sorted((path for path in root.iterdir() if path.is_dir()), key=lambda path: path.stat().st_mtime_ns)
+        for folder in folders[:-kept]:
+            with _locked(folder, wait=False):
+                shutil.rmtree(folder, ignore_errors=True)
