@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from flocktune.trainer.batches.gpu_memory import available_bytes, keep_to_share
 from flocktune.trainer.cohort import trainer as trainer_module
 from flocktune.trainer.cohort.capacity import stack_capacity
 from flocktune.trainer.cohort.stack import Stack
@@ -79,6 +80,32 @@ def test_a_gpu_stack_is_sized_to_its_memory():
     sizes = [stack_capacity(100 << 20, torch.device("cuda"), free) for free in (50 << 20, 4 << 30, 80 << 30)]
     assert sizes[0] == 1 < sizes[1] < sizes[2]
     assert sizes[1] * (100 << 20) <= 2 << 30
+
+
+@pytest.mark.parametrize(
+    ("share", "free", "expected"),
+    [(1.0, 70, 68 + 3), (0.25, 70, 20 - 1 - 2), (0.25, 30, 20 - 1 - 2), (0.25, 4, 2 + 3)],
+)
+def test_a_worker_gets_its_share_whatever_its_neighbours_took_but_no_more_than_is_free(
+    share, free, expected, monkeypatch
+):
+    """A mock of a card of 80 GiB, on which this process holds 3 and uses 2."""
+    fractions, gpu = [1.0], torch.device("cuda")
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free << 30, 80 << 30))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 3 << 30)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 2 << 30)
+    monkeypatch.setattr(torch.cuda, "set_per_process_memory_fraction", lambda part, device: fractions.append(part))
+    monkeypatch.setattr(torch.cuda, "get_per_process_memory_fraction", lambda device: fractions[-1])
+    keep_to_share(gpu, share)
+    assert available_bytes(gpu) / 2**30 == pytest.approx(expected)
+    with pytest.raises(ValueError, match=r"0\.8 GiB of this GPU"):
+        keep_to_share(gpu, 0.01)
+
+
+@pytest.mark.parametrize("share", [0, -1, 1.5, float("nan")])
+def test_a_share_that_is_no_part_of_one_gpu_is_refused(share, vectors):
+    with pytest.raises(ValueError, match="gpu_share"):
+        trainer_module.CohortTrainer(vectors, gpu_share=share)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

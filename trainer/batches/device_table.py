@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from flocktune.trainer.batches.batch import Batch
+from flocktune.trainer.batches.gpu_memory import available_bytes
 from flocktune.trainer.data.table import BLANK_FRAME, FeatureTable, Rows
 
 # Standardized values are clipped here, so that one wild value in a held-out row can't overflow a loss.
@@ -46,7 +47,7 @@ class DeviceTable:
         self.shapes = tuple(modality.shape for modality in table)
         self.lengths = np.array([modality.lengths() for modality in table])  # [modalities, rows]
         size = sum(modality.values.nbytes for modality in table)
-        resident = device.type == "cuda" and size <= GPU_SHARE * torch.cuda.mem_get_info(device)[0]
+        resident = device.type == "cuda" and size <= GPU_SHARE * available_bytes(device)
         self.home = device if resident else torch.device("cpu")  # where rows are looked up
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # and is never written

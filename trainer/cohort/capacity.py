@@ -10,6 +10,7 @@ import torch
 
 from flocktune.trainer.batches.batch import floats_per_row
 from flocktune.trainer.batches.feed import Feed
+from flocktune.trainer.batches.gpu_memory import available_bytes
 from flocktune.trainer.models.building import build_module
 from flocktune.trainer.models.network import Network
 from flocktune.trainer.settings import ModelSettings, is_own_model
@@ -43,9 +44,9 @@ def module_bytes(settings: ModelSettings, feed: Feed) -> int:
 
 
 def device_bytes(device: torch.device) -> int:
-    """The memory that stacks may draw on; on a GPU, what is free now."""
+    """The memory that stacks may draw on."""
     if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
+        return available_bytes(device)
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 

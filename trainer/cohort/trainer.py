@@ -13,6 +13,7 @@ import torch
 
 from flocktune.trainer.batches.device_table import DeviceTable
 from flocktune.trainer.batches.feed import Feed
+from flocktune.trainer.batches.gpu_memory import keep_to_share
 from flocktune.trainer.cohort.capacity import device_bytes, is_out_of_memory, member_bytes, module_bytes, stack_capacity
 from flocktune.trainer.cohort.checkpoint import restore_member, save_member
 from flocktune.trainer.cohort.member import FoldRows, Member
@@ -54,9 +55,14 @@ class CohortTrainer:
         device: str | None = None,
         checkpoint_seconds: float = 120,
         stack_size: int | None = None,
+        gpu_share: float = 1.0,
     ) -> None:
-        """`device` None means CUDA where there is one; `stack_size` None sizes each stack to the device."""
+        """`device` None means CUDA where there is one; `stack_size` None sizes each stack to the device.
+
+        A `gpu_share` below 1 limits the whole process to that part of the GPU's total memory.
+        """
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        keep_to_share(self.device, gpu_share)
         self._dataset, self._threads = dataset, threads
         self._checkpoint_seconds, self._stack_size = checkpoint_seconds, stack_size
         split = dataset.split

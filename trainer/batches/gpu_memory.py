@@ -1,0 +1,27 @@
+"""How much of a GPU's memory this process may use."""
+
+import torch
+
+# What CUDA and its libraries take in each process, which torch's limit doesn't count.
+_CONTEXT_BYTES = 1 << 30
+
+
+def keep_to_share(device: torch.device, share: float) -> None:
+    """From now on this process runs out of memory at the end of its share, and leaves the rest to its neighbours."""
+    if not 0 < share <= 1:
+        raise ValueError(f"gpu_share is {share}; it must be above 0 and at most 1")
+    if device.type == "cuda" and share < 1:
+        total = torch.cuda.mem_get_info(device)[1]
+        if share * total <= _CONTEXT_BYTES:
+            raise ValueError(
+                f"a share of {share} is {share * total / 2**30:.1f} GiB of this GPU, and CUDA itself needs"
+                f" about {_CONTEXT_BYTES >> 30} GiB in each worker; give each worker more of the GPU"
+            )
+        torch.cuda.set_per_process_memory_fraction(share - _CONTEXT_BYTES / total, device.index)
+
+
+def available_bytes(device: torch.device) -> int:
+    """What is left of this process's share, and no more than is free."""
+    free, total = torch.cuda.mem_get_info(device)
+    limit = int(total * torch.cuda.get_per_process_memory_fraction(device.index))
+    return min(free + torch.cuda.memory_reserved(device), limit) - torch.cuda.memory_allocated(device)
