@@ -1,14 +1,12 @@
 """A trained model as two files, `model.json` and `model.safetensors`, and its predictions on any feature table."""
 
-import dataclasses
-import json
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from safetensors import SafetensorError
 from safetensors.numpy import load, save
 from torch import Tensor, nn
 
@@ -23,42 +21,36 @@ from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.locations import Location, local_path, location
 from flocktune.trainer.files.node_cache import file_fingerprint
 from flocktune.trainer.jobs import MODEL_DESCRIPTION_FILE, MODEL_WEIGHTS_FILE
+from flocktune.trainer.model_description import ModelDescription, loading, read_description
 from flocktune.trainer.models.building import build_module, build_network, is_stacked
 from flocktune.trainer.models.unstacked import Unstacked
-from flocktune.trainer.settings import ModelSettings, TrainingSettings
-
-FORMAT_VERSION = 1
+from flocktune.trainer.settings import ModelSettings
 
 
 @dataclass(frozen=True, eq=False)
-class SavedModel:
-    model: ModelSettings
-    training: TrainingSettings
-    shapes: tuple[ModalityShape, ...]
-    classes: tuple[str, ...]
+class SavedModel(ModelDescription):
     weights: dict[str, Tensor]  # named as in a module's state_dict
     scaling: Scaling
 
     @classmethod
-    def load(cls, folder: Location | str) -> "SavedModel":
-        """Runs no stored code. If the model is a user's own, the module that `model.name` names is imported."""
+    def load(cls, folder: Location | str, name: str | None = None) -> "SavedModel":
+        """Runs no stored code. If the model is a user's own, the module that `model.name` names is imported.
+
+        `name` takes the place of `model.name`, for such a module that has moved.
+        """
         folder = location(folder)
-        try:
-            description = json.loads((folder / MODEL_DESCRIPTION_FILE).read_bytes())
-            if description["format_version"] != FORMAT_VERSION:
-                raise ValueError(f"its format is version {description['format_version']}, not {FORMAT_VERSION}")
-            model, training = ModelSettings(**description["model"]), TrainingSettings(**description["training"])
-            shapes = tuple(ModalityShape(**shape) for shape in description["modalities"])
-            classes = tuple(description["classes"])
+        described = read_description(folder)
+        with loading(folder):
+            model = replace(described.model, name=name or described.model.name)
+            shapes, classes = described.shapes, described.classes
             scaling = Scaling(*([torch.zeros(shape.features) for shape in shapes] for _ in range(2)))
-            saved = cls(model, training, shapes, classes, _blank_weights(model, shapes, len(classes)), scaling)
+            weights = _blank_weights(model, shapes, len(classes))
+            saved = cls(model, described.training, shapes, classes, weights, scaling)
             arrays = load((folder / MODEL_WEIGHTS_FILE).read_bytes())
-            for name, tensor in saved.tensors().items():
-                if name not in arrays or arrays[name].shape != tensor.shape:
-                    raise ValueError(f"{MODEL_WEIGHTS_FILE} has no {name} of shape {tuple(tensor.shape)}")
-                tensor.copy_(torch.tensor(arrays[name]))
-        except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
-            raise DataError(f"{folder}: can't be loaded as a model: {error}") from error
+            for key, tensor in saved.tensors().items():
+                if key not in arrays or arrays[key].shape != tensor.shape:
+                    raise ValueError(f"{MODEL_WEIGHTS_FILE} has no {key} of shape {tuple(tensor.shape)}")
+                tensor.copy_(torch.tensor(arrays[key]))
         return saved
 
     @cached_property
@@ -83,36 +75,35 @@ class SavedModel:
         return tensors
 
     def files(self) -> dict[str, bytes]:
-        description = {
-            "format_version": FORMAT_VERSION,
-            "model": dataclasses.asdict(self.model),
-            "training": dataclasses.asdict(self.training),
-            "modalities": [dataclasses.asdict(shape) for shape in self.shapes],
-            "classes": self.classes,
-        }
         arrays = {name: tensor.contiguous().cpu().numpy() for name, tensor in self.tensors().items()}
-        return {MODEL_DESCRIPTION_FILE: json.dumps(description, indent=2).encode(), MODEL_WEIGHTS_FILE: save(arrays)}
+        return {MODEL_DESCRIPTION_FILE: self.to_json(), MODEL_WEIGHTS_FILE: save(arrays)}
 
     def predict(self, table: Location | str, device: str = "cpu") -> NDArray[np.float32]:
         """[rows, classes]: the probability of each of `classes` for every row. The table needs no labels."""
         return self.probabilities(self.read(table), device)
 
-    def read(self, table: Location | str) -> FeatureTable:
-        """The model's modalities from a Parquet file. Raises DataError if one is absent or of another shape."""
-        from flocktune.trainer.data.columns import find_modalities, open_parquet  # workers have no use for pyarrow
+    def read(self, table: Location | str, without: Collection[str] = ()) -> FeatureTable:
+        """The model's modalities from a Parquet file. Raises DataError if one is absent or of another shape.
+
+        Those in `without` are not read, and count as missing in every row.
+        """
+        # Workers have no use for pyarrow.
+        from flocktune.trainer.data.cells import in_words
+        from flocktune.trainer.data.columns import find_modalities, open_parquet
 
         path = local_path(table)
         with open_parquet(path) as file:
-            columns = find_modalities(path, file.schema_arrow, tuple(shape.name for shape in self.shapes))
-        modalities = []
-        for found, wanted in zip(open_table(path, file_fingerprint(path), columns), self.shapes, strict=True):
-            if found.shape.features and found.shape != wanted:
+            names = tuple(shape.name for shape in self.shapes if shape.name not in without)
+            columns, rows = find_modalities(path, file.schema_arrow, names), file.metadata.num_rows
+        opened = open_table(path, file_fingerprint(path), columns)
+        found = {modality.shape.name: modality for modality in opened if modality.shape.features}
+        for wanted in self.shapes:
+            if wanted.name in found and found[wanted.name].shape != wanted:
                 raise DataError(
-                    f"{path}: column {columns[wanted.name]!r} holds {_in_words(found.shape)}; "
-                    f"the model was trained on {_in_words(wanted)}"
+                    f"{path}: column {columns[wanted.name]!r} holds {in_words(found[wanted.name].shape)}; "
+                    f"the model was trained on {in_words(wanted)}"
                 )
-            modalities.append(found if found.shape.features else Modality.absent(wanted, len(found.lengths())))
-        return tuple(modalities)
+        return tuple(found.get(shape.name) or Modality.absent(shape, rows) for shape in self.shapes)
 
     def probabilities(self, table: FeatureTable, device: str = "cpu") -> NDArray[np.float32]:
         features = DeviceTable(table, torch.device(device))
@@ -147,7 +138,3 @@ def _blank_weights(model: ModelSettings, shapes: tuple[ModalityShape, ...], clas
         return dict(_fresh_module(model, shapes, classes).state_dict())
     layout = build_network(model, shapes, classes).layout
     return layout.named(torch.zeros(layout.size))
-
-
-def _in_words(shape: ModalityShape) -> str:
-    return f"{'sequences of vectors' if shape.sequence else 'vectors'} of {shape.features} values"

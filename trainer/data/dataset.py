@@ -39,6 +39,7 @@ class Dataset:
     synthetic: bool
     notes: list[str]  # things that the user should be told
     fetch: Fetch | None = None
+    recipe: str | None = None  # how `flocktune extract` made the table, as JSON; None if it didn't
 
     @property
     def modalities(self) -> tuple[str, ...]:
@@ -64,6 +65,7 @@ class Dataset:
             "parts": {"train": size(split.train), "validation": size(split.validation), "test": size(split.test)},
             "folds": [size(rows) for rows in split.folds],
             "split_fingerprint": split.fingerprint(),
+            "recipe": self.recipe,
         }
 
     def majority_baseline(self, accuracy_weight: float) -> dict[str, float]:
@@ -88,11 +90,12 @@ def prepare_dataset(settings: DataSettings, folds: int, seed: int, splitter: Spl
     # Workers import this module to load a Dataset, and don't need pyarrow for that.
     from flocktune.trainer.data.columns import find_modalities, open_parquet, plain, read_categories
     from flocktune.trainer.data.protocol import split_table
+    from flocktune.trainer.extraction.recipe import stored_recipe
 
     path = local_path(settings.table)
     notes = []
     with open_parquet(path) as file:
-        schema = file.schema_arrow
+        schema, recipe = file.schema_arrow, stored_recipe(file)
         columns = find_modalities(path, schema, settings.modalities)
         group = settings.group
         if group == "auto":
@@ -120,6 +123,7 @@ def prepare_dataset(settings: DataSettings, folds: int, seed: int, splitter: Spl
         split=split,
         synthetic=SYNTHETIC_KEY in (schema.metadata or {}),
         notes=notes + _notes_on_names(labels, groups, split) + _notes_on_features(table),
+        recipe=recipe,
     )
 
 

@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self, get_args
 
+import pyarrow.parquet as pq
+
 from flocktune.trainer.corpora.clip import Clip
 from flocktune.trainer.data.columns import open_parquet
 from flocktune.trainer.data.convert import MAX_FRAMES
@@ -151,5 +153,11 @@ def _stored_step(kind: str, **options: object) -> Any:
 def read_recipe(table: str | Path) -> Recipe | None:
     """None for a table that `flocktune extract` didn't make."""
     with open_parquet(Path(table)) as file:
-        stored = (file.metadata.metadata or {}).get(METADATA_KEY)
+        stored = stored_recipe(file)
     return None if stored is None else Recipe.from_json(stored, table)
+
+
+def stored_recipe(file: pq.ParquetFile) -> str | None:
+    """Not yet parsed, since a search needs nothing of it."""
+    stored: bytes | None = (file.metadata.metadata or {}).get(METADATA_KEY)
+    return None if stored is None else stored.decode(errors="replace")

@@ -1,0 +1,44 @@
+"""The winner behind MLflow's `predict`. It runs where flocktune isn't installed, so it imports only the trainer."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from mlflow.exceptions import MlflowException
+
+from flocktune.orchestrator.serving.names import CLASS, OWN_CODE, probability_column
+from flocktune.trainer.data.cells import modality_of
+from flocktune.trainer.errors import DataError
+from flocktune.trainer.model_description import read_description
+from flocktune.trainer.saved_model import SavedModel
+from flocktune.trainer.settings import is_own_model
+
+
+class ServedWinner:
+    def __init__(self, folder: Path) -> None:
+        name, own_code = read_description(folder).model.name, folder.absolute() / OWN_CODE
+        if is_own_model(name):
+            sys.path.append(str(own_code))
+        self._model = SavedModel.load(folder, str(own_code / name) if ".py:" in name else name)
+
+    def predict(self, rows: pd.DataFrame) -> pd.DataFrame:
+        try:
+            probabilities = self._probabilities(rows)
+        except DataError as error:
+            # The server passes on the message of this kind alone.
+            raise MlflowException.invalid_parameter_value(str(error)) from None
+        classes = self._model.classes
+        answer = pd.DataFrame(probabilities, rows.index, list(map(probability_column, classes)))
+        answer.insert(0, CLASS, [classes[index] for index in probabilities.argmax(axis=1)])
+        return answer
+
+    def _probabilities(self, rows: pd.DataFrame) -> np.ndarray:
+        model = self._model
+        # MLflow drops a column that it doesn't know, so a misspelt name would pass for a missing modality.
+        if absent := [shape.name for shape in model.used_shapes if shape.name not in rows]:
+            raise DataError(f"the input has no {' or '.join(map(repr, absent))}; give null for a missing modality")
+        if rows.empty:
+            return np.empty((0, len(model.classes)), np.float32)
+        nulls = [None] * len(rows)
+        return model.probabilities(tuple(modality_of(shape, rows.get(shape.name, nulls)) for shape in model.shapes))

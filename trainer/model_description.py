@@ -1,0 +1,64 @@
+"""What a saved model's `model.json` says, read without loading torch."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+
+from safetensors import SafetensorError
+
+from flocktune.trainer.catalog import MODELS
+from flocktune.trainer.data.table import ModalityShape
+from flocktune.trainer.errors import DataError
+from flocktune.trainer.files.locations import Location
+from flocktune.trainer.jobs import MODEL_DESCRIPTION_FILE
+from flocktune.trainer.settings import ModelSettings, TrainingSettings
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class ModelDescription:
+    model: ModelSettings
+    training: TrainingSettings
+    shapes: tuple[ModalityShape, ...]
+    classes: tuple[str, ...]
+
+    @property
+    def used_shapes(self) -> tuple[ModalityShape, ...]:
+        """A model of one modality is given all of the table's, and passes over the others."""
+        if self.model.name not in MODELS or not MODELS[self.model.name].reads:
+            return self.shapes
+        chosen = self.model.chosen_modality(tuple(shape.name for shape in self.shapes))
+        return tuple(shape for shape in self.shapes if shape.name == chosen)
+
+    def to_json(self) -> bytes:
+        description = {
+            "format_version": FORMAT_VERSION,
+            "model": asdict(self.model),
+            "training": asdict(self.training),
+            "modalities": [asdict(shape) for shape in self.shapes],
+            "classes": self.classes,
+        }
+        return json.dumps(description, indent=2).encode()
+
+
+def read_description(folder: Location) -> ModelDescription:
+    with loading(folder):
+        stored = json.loads((folder / MODEL_DESCRIPTION_FILE).read_bytes())
+        if stored["format_version"] != FORMAT_VERSION:
+            raise ValueError(f"its format is version {stored['format_version']}, not {FORMAT_VERSION}")
+        return ModelDescription(
+            ModelSettings(**stored["model"]),
+            TrainingSettings(**stored["training"]),
+            tuple(ModalityShape(**shape) for shape in stored["modalities"]),
+            tuple(stored["classes"]),
+        )
+
+
+@contextmanager
+def loading(folder: Location) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
+        raise DataError(f"{folder}: can't be loaded as a model: {error}") from error
