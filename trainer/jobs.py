@@ -1,12 +1,23 @@
 """What goes into the cohort trainer and what comes out. Plain data: the driver handles these without torch."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from flocktune.trainer.settings import ModelSettings, TrainingSettings
+
+if TYPE_CHECKING:
+    from flocktune.trainer.data.dataset import Dataset
+    from flocktune.trainer.data.table import Rows
 
 MODEL_WEIGHTS_FILE = "model.safetensors"
 MODEL_DESCRIPTION_FILE = "model.json"
 TEST_PROBABILITIES_FILE = "test_probabilities.safetensors"
+
+
+def truth_of_test_part(dataset: "Dataset") -> dict[str, "Rows"]:
+    """What is stored beside the test probabilities: `labels`, and `speakers` as numbers where there are groups."""
+    rows = dataset.split.test
+    return {"labels": dataset.labels[rows]} | ({} if dataset.groups is None else {"speakers": dataset.groups[rows]})
 
 
 @dataclass(frozen=True)

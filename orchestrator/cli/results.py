@@ -10,6 +10,7 @@ from typing import Any
 
 from flocktune.orchestrator.config.changes import flatten
 from flocktune.orchestrator.experiments.results import results_table
+from flocktune.orchestrator.report.verdict import comparison_sentences
 from flocktune.orchestrator.storage.summary import Summary
 
 _TEST_METRICS = {"accuracy": "test accuracy", "macro_f1": "test macro F1", "score": "test J"}
@@ -21,7 +22,7 @@ def format_summary(summary: Summary, as_json: bool) -> str:
     if "rows" in summary:
         sections = [[results_table(summary).text()], [summary["message"]] if summary["message"] else []]
     else:
-        sections = [_overview(summary), _best(summary), _comparison(summary)]
+        sections = [_overview(summary), _best(summary), _comparison(summary), _finding(summary)]
     return "\n\n".join("\n".join(lines) for lines in [*sections, _next_steps(summary)] if lines)
 
 
@@ -62,9 +63,15 @@ def _comparison(summary: Summary) -> list[str]:
     rows |= {label: (winner[name], defaults.get(name)) for name, label in _TEST_METRICS.items()}
     lines = [f"  {'':<18}{'winner':>8}{'defaults':>10}"]
     lines += [f"  {label:<18}{_cell(ours):>8}{_cell(theirs):>10}" for label, (ours, theirs) in rows.items()]
+    if summary["comparison"] and summary["comparison"]["seeds"] > 1:
+        lines.append(f"These test scores are of the first of {summary['comparison']['seeds']} seeds: the saved model.")
     if summary["test_looks"] > 1:
         lines.append(f"The test part has been looked at {summary['test_looks']} times, so these scores may flatter.")
     return lines
+
+
+def _finding(summary: Summary) -> list[str]:
+    return list(comparison_sentences(summary["comparison"])) if summary["comparison"] else []
 
 
 def _cell(value: Any) -> str:
@@ -79,6 +86,10 @@ def _next_steps(summary: Summary) -> list[str]:
     folder, mlflow = shlex.quote(summary["run_dir"]), summary["mlflow"]
     lines = [f"Model: {summary['model_dir']}"] if summary.get("model_dir") else []
     lines += [f"Saved: {path}" for path in summary.get("files", ())]
+    if summary.get("report"):
+        lines.append(f"Report: {summary['report']}")
+    elif "report" in summary and summary["evaluations"]:
+        lines.append(f"Write a report: {command} report {folder}")
     if summary["state"] in ("interrupted", "failed"):
         lines.append(f"Continue: {command} resume {folder}")
     if mlflow["error"] or (summary["state"] == "finished" and not mlflow["up_to_date"]):

@@ -33,7 +33,12 @@ class PairedComparison:
     of the first part again, so the interval errs on the wide side.
     """
 
-    def __init__(self, repeats: Sequence[ScoredRows], reference: Sequence[Probabilities]) -> None:
+    def __init__(
+        self, repeats: Sequence[ScoredRows], reference: Sequence[Probabilities], accuracy_weight: float | None = None
+    ) -> None:
+        """With an `accuracy_weight`, the differences include that of the `score`, J."""
+        self._metrics = METRICS if accuracy_weight is None else ("score", *METRICS)
+        self._accuracy_weight = accuracy_weight or 0.0
         speakers = np.unique(np.concatenate([each.speakers for each in repeats]))
         self._labels = [each.labels for each in repeats]
         self._units = [speakers.searchsorted(each.speakers) % _MOST_UNITS for each in repeats]
@@ -43,22 +48,23 @@ class PairedComparison:
     def differences(self, probabilities: Sequence[Probabilities]) -> dict[str, Difference]:
         """By metric: these predictions' score less the reference's."""
         gaps = self._scores(probabilities) - self._reference
-        return {metric: _interval(gaps[:, 0, index], gaps[:, 1:, index]) for index, metric in enumerate(METRICS)}
+        return {metric: _interval(gaps[:, 0, index], gaps[:, 1:, index]) for index, metric in enumerate(self._metrics)}
 
     def _scores(self, probabilities: Sequence[Probabilities]) -> NDArray[np.float64]:
         """[repeats, 1 + units, metrics]: on all rows, then without each unit; NaN where that leaves no row."""
-        scores = np.full((len(self._labels), 1 + self._count, len(METRICS)), np.nan)
+        scores = np.full((len(self._labels), 1 + self._count, len(self._metrics)), np.nan)
         for repeat, (labels, units, predicted) in enumerate(zip(self._labels, self._units, probabilities, strict=True)):
-            scores[repeat] = _score(labels, predicted)
+            # A class that never occurs changes none of these metrics, and spares the sorting that an AUC takes.
+            padded = np.pad(predicted, ((0, 0), (0, 1)))
+            scores[repeat] = self._score(labels, padded)
             for unit in np.unique(units):
                 kept = units != unit
-                scores[repeat, 1 + unit] = _score(labels[kept], predicted[kept]) if kept.any() else np.nan
+                scores[repeat, 1 + unit] = self._score(labels[kept], padded[kept]) if kept.any() else np.nan
         return scores
 
-
-def _score(labels: Rows, probabilities: Probabilities) -> list[float]:
-    metrics = score_probabilities(labels, probabilities, accuracy_weight=1).metrics
-    return [metrics[name] for name in METRICS]
+    def _score(self, labels: Rows, probabilities: Probabilities) -> list[float]:
+        metrics = score_probabilities(labels, probabilities, self._accuracy_weight).metrics
+        return [metrics[name] for name in self._metrics]
 
 
 def _interval(by_repeat: NDArray[np.float64], without_unit: NDArray[np.float64]) -> Difference:

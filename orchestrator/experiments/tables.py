@@ -24,11 +24,11 @@ class Table:
     notes: list[str] = field(default_factory=list)
 
     def text(self) -> str:
-        lines = [[_one_line(cell) for cell in line] for line in (self.heads, *self.cells)]
+        lines = [[one_line(cell) for cell in line] for line in (self.heads, *self.cells)]
         first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
         aligned = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]).rstrip() for name, *rest in lines]
-        notes = ["", *map(_one_line, self.notes)] if self.notes else []
-        return "\n".join([_one_line(self.title), "", *aligned, *notes])
+        notes = ["", *map(one_line, self.notes)] if self.notes else []
+        return "\n".join([one_line(self.title), "", *aligned, *notes])
 
     def markdown(self) -> str:
         heads, *cells = ([_escaped(cell) for cell in line] for line in (self.heads, *self.cells))
@@ -67,9 +67,9 @@ def _csv_cell(value: Any) -> Any:
     return as_text_cell(value) if isinstance(value, str) else value
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
 def _escaped(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", _one_line(text))
+    return _MARKUP.sub(r"\\\g<0>", one_line(text))

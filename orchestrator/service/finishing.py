@@ -1,18 +1,32 @@
 """The finishing step: pick the winner free of the search's luck, then score it on the test part."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from flocktune.orchestrator.errors import SearchError
 from flocktune.orchestrator.execution.messages import Assignment
 from flocktune.orchestrator.history import Record
+from flocktune.orchestrator.report.comparison import compare_with_defaults
+from flocktune.orchestrator.report.predictions import Predictions, predictions_path
 from flocktune.orchestrator.service.ledger import Ledger
 from flocktune.orchestrator.storage.state import Candidate
 from flocktune.orchestrator.study import Study, derive_seed
 from flocktune.trainer.files.durable import PARTIAL_SUFFIX, write_durably
 from flocktune.trainer.files.locations import Location
-from flocktune.trainer.jobs import Failed, Trained
+from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE, Failed, Trained
 
 _CONFIRM_STREAM, _TEST_STREAM = 1, 2
+
+
+class _Training(NamedTuple):
+    candidate: Candidate
+    fold: int | None  # None: a final training, scored on the test part
+    repeat: int = 0  # a final training's seed, by number
+
+    @property
+    def key(self) -> str:
+        whose = "defaults" if self.candidate is None else self.candidate
+        return f"finish-{whose}-{'test' if self.fold is None else self.fold}{f'-{self.repeat}' if self.repeat else ''}"
 
 
 class Finishing:
@@ -20,16 +34,15 @@ class Finishing:
 
     def __init__(self, ledger: Ledger, study: Study) -> None:
         self._ledger, self._state, self._study = ledger, ledger.state, study
-        self._open: dict[str, tuple[Candidate, int | None]] = {}
+        self._open: dict[str, _Training] = {}
         self.done = False
 
     def next_job(self) -> Assignment | None:
-        for candidate, fold in self._due():
-            key = f"finish-{'defaults' if candidate is None else candidate}-{'test' if fold is None else fold}"
-            if key not in self._open:
-                self._open[key] = (candidate, fold)
+        for training in self._due():
+            if (key := training.key) not in self._open:
+                candidate, fold, repeat = self._open[key] = training
                 # Every candidate gets the same seeds, so that they are compared in pairs.
-                stream = (0, _TEST_STREAM) if fold is None else (fold, _CONFIRM_STREAM)
+                stream = (repeat, _TEST_STREAM) if fold is None else (fold, _CONFIRM_STREAM)
                 return Assignment(key, self._params(candidate), fold, derive_seed(self._study.problem.seed, 0, *stream))
         return None
 
@@ -37,17 +50,25 @@ class Finishing:
         return key in self._open
 
     def record(self, outcome: Trained | Failed) -> None:
-        candidate, fold = self._open.pop(outcome.key)
+        candidate, fold, repeat = self._open.pop(outcome.key)
         record: Record = {"kind": "test" if fold is None else "confirm", "evaluation": candidate, "fold": fold}
+        if repeat:
+            record |= {"kind": "retest", "repeat": repeat}
         if isinstance(outcome, Failed):
             record["error"] = outcome.error
         else:
-            self._write(self._ledger.folder.model(candidate), outcome.files)
+            # The first seed's model is the one that is kept, whatever the others score.
+            folder = self._ledger.folder
+            if repeat:
+                self._write(predictions_path(folder, candidate, repeat), outcome.files[TEST_PROBABILITIES_FILE])
+            else:
+                for name, content in outcome.files.items():
+                    self._write(folder.model(candidate) / name, content)
             record |= {"score": outcome.metrics["score"], "metrics": outcome.metrics}
             record |= {"curve": outcome.curve, "confusion": outcome.confusion}
         self._ledger.append(record)
 
-    def _due(self) -> Iterator[tuple[Candidate, int | None]]:
+    def _due(self) -> Iterator[_Training]:
         """The trainings that the present stage still lacks. When it lacks none, the next stage begins."""
         state = self._state
         if self.done:
@@ -64,25 +85,36 @@ class Finishing:
         candidates = dict.fromkeys([*state.finalists, baseline])
         confirmed = state.confirmations
         folds = [
-            (each, fold) for each in candidates for fold in range(state.folds) if fold not in confirmed.get(each, ())
+            _Training(each, fold)
+            for each in candidates
+            for fold in range(state.folds)
+            if fold not in confirmed.get(each, ())
         ]
         if folds:
             yield from folds
             return
         if (winner := self._winner_among(list(candidates))) != state.winner:
             self._ledger.append({"kind": "winner", "evaluation": winner})
-        if untested := [each for each in dict.fromkeys([winner, baseline]) if each not in state.tests]:
-            yield from ((each, None) for each in untested)
+        # Further seeds serve only to compare the two.
+        repeats = range(1 if state.winner_is_untuned else state.config["search"]["test_seeds"])
+        tested = {each: state.tests_of(each) for each in (winner, baseline)}
+        if untested := [_Training(each, None, n) for n in repeats for each in tested if n not in tested[each]]:
+            yield from untested
             return
+        self._conclude(winner)
+
+    def _conclude(self, winner: int) -> None:
         folder = self._ledger.folder
-        files = [path for path in folder.model(winner).iterdir() if not path.name.endswith(PARTIAL_SUFFIX)]
-        self._write(folder.winner, {path.name: path.read_bytes() for path in files})
+        for path in folder.model(winner).iterdir():
+            if not path.name.endswith(PARTIAL_SUFFIX):
+                self._write(folder.winner / path.name, path.read_bytes())
+        if (comparison := compare_with_defaults(Predictions(folder, self._state))) != self._state.comparison:
+            self._ledger.append({"kind": "comparison", "comparison": comparison})
         self.done = True
 
-    def _write(self, destination: Location, files: dict[str, bytes]) -> None:
-        for name, content in files.items():
-            self._ledger.folder.require_lock()
-            write_durably(destination / name, content)
+    def _write(self, path: Location, content: bytes) -> None:
+        self._ledger.folder.require_lock()
+        write_durably(path, content)
 
     def _choose_finalists(self) -> None:
         finalists = self._study.ranking(self._state.config["search"]["finalists"])

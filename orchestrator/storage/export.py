@@ -46,6 +46,7 @@ def _rows(state: SearchState) -> Iterator[dict[str, Any]]:
     for folds in state.confirmations.values():
         yield from (_row(state, "confirm", folds[fold]) for fold in sorted(folds))
     yield from (_row(state, "test", result) for result in state.tests.values())
+    yield from (_row(state, "retest", result) | {"repeat": result["repeat"]} for result in state.retests.values())
 
 
 def _row(state: SearchState, stage: str, result: dict[str, Any]) -> dict[str, Any]:

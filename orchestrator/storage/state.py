@@ -21,10 +21,13 @@ class SearchState:
         self.leaders: list[Record] = []
         self.moved_at: list[float] = []  # by evaluation
         self.ended_at: dict[tuple[int, int], float] = {}  # by (evaluation, fold)
+        self.ended_after: list[float] = []  # seconds of searching, for each of `history.ended`
         self.finalists: list[int] | None = None
         self.confirmations: dict[Candidate, dict[int, Record]] = {}  # then by fold
         self.winner: int | None = None
         self.tests: dict[Candidate, Record] = {}
+        self.retests: dict[tuple[Candidate, int], Record] = {}  # the same with further seeds, numbered from 1
+        self.comparison: Record | None = None  # of the winner with the defaults, over all those seeds
         self.test_looks = 0
         self.updated = created
         self.earlier_seconds = 0.0  # spent under earlier drivers
@@ -43,10 +46,12 @@ class SearchState:
             case "move" | "ask":
                 # More searching outdates the finishing step's choices, though not its trainings.
                 self.finalists, self.winner, self.ending, self._looked = None, None, None, False
+                self.comparison = None
                 if record["kind"] == "move":
                     self.moved_at.append(record["time"])
             case "tell" | "fail":
                 self.ended_at[record["evaluation"], record["fold"]] = record["time"]
+                self.ended_after.append(self._seconds_at(record["time"]))
             case "leader":
                 self.leaders.append(record)
             case "finalists":
@@ -59,6 +64,10 @@ class SearchState:
                     self.test_looks, self._looked = self.test_looks + 1, True
             case "test":
                 self.tests[record["evaluation"]] = record
+            case "retest":
+                self.retests[record["evaluation"], record["repeat"]] = record
+            case "comparison":
+                self.comparison = record["comparison"]
             case "ending":
                 self.ending = record
         self.updated = record["time"]
@@ -74,12 +83,25 @@ class SearchState:
     @property
     def seconds(self) -> float:
         """Time spent searching, without start-ups and pauses."""
-        return self.earlier_seconds + (self.updated - self.working_since if self.working_since else 0.0)
+        return self._seconds_at(self.updated)
 
     @property
     def defaults(self) -> Record | None:
         """The untuned defaults: their `params`, and their `evaluation` if they lie in the space."""
         return self.prepared["defaults"] if self.prepared else None
+
+    @property
+    def winner_is_untuned(self) -> bool:
+        """In a discrete space, a later evaluation can have the defaults' very parameters."""
+        if self.winner is None or self.defaults is None:
+            return False
+        same = self.history.evaluations[self.winner].params == self.defaults["params"]
+        return bool(same or self.winner == self.defaults["evaluation"])
+
+    def tests_of(self, candidate: Candidate) -> dict[int, Record]:
+        """Its final trainings by the number of their seed. That of seed 0 is the saved model."""
+        first = {0: self.tests[candidate]} if candidate in self.tests else {}
+        return first | {repeat: each for (whose, repeat), each in self.retests.items() if whose == candidate}
 
     def progress_of(self, evaluation: Evaluation) -> str:
         if evaluation.failed:
@@ -91,12 +113,16 @@ class SearchState:
         scores = [each["score"] for each in self.confirmations.get(candidate, {}).values() if "score" in each]
         return fmean(scores) if len(scores) == self.folds else None
 
+    def _seconds_at(self, time: float) -> float:
+        return self.earlier_seconds + (time - self.working_since if self.working_since else 0.0)
+
     def _begin_driver(self, record: Record) -> None:
         self.earlier_seconds, self.working_since = self.seconds, None
         self.driver, self.config = record, record["config"]
         if self.ending and self.ending["state"] == "failed":
             # The cause may have been mended since, so the finishing step's failures get another try.
             self.tests = {candidate: each for candidate, each in self.tests.items() if "error" not in each}
+            self.retests = {key: each for key, each in self.retests.items() if "error" not in each}
             self.confirmations = {
                 candidate: {fold: each for fold, each in folds.items() if "error" not in each}
                 for candidate, folds in self.confirmations.items()

@@ -10,6 +10,8 @@ from flocktune.orchestrator.tracking.status import read_tracking_status
 
 Summary = dict[str, Any]
 
+REPORT_FILE = "report.html"
+
 
 def search_status(run_dir: str | Path) -> Summary:
     """The summary of the search in a run folder, running or not."""
@@ -34,12 +36,14 @@ def summarize(folder: RunFolder, state: SearchState, running: bool) -> Summary:
         "failed_evaluations": progress["failed"],
         "folds": state.folds,
         "folds_trained": len(state.history.ended),
-        "finishing_trainings": sum(map(len, state.confirmations.values())) + len(state.tests),
+        "finishing_trainings": sum(map(len, state.confirmations.values())) + len(state.tests) + len(state.retests),
         "seconds": round(state.seconds, 3),
         "best": best_of(state),
         "test": None if state.winner is None else _test_metrics(state, state.winner),
         "test_looks": state.test_looks,
         "defaults": defaults_of(state),
+        "comparison": state.comparison if state.finished else None,
+        "report": str(report) if state.finished and (report := folder.path / REPORT_FILE).exists() else None,
         "model_dir": str(folder.winner) if state.finished and state.config["data"] else None,
         "workers": ending.get("workers"),
         "mlflow": read_tracking_status(folder.tracking_status),

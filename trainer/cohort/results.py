@@ -1,12 +1,22 @@
 """Scores a member that has stopped. This is the only place where training touches the test part."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
+from numpy.typing import NDArray
 
 from flocktune.trainer.batches.feed import Feed
 from flocktune.trainer.cohort.member import Member
 from flocktune.trainer.data.dataset import Dataset
-from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE, Failed, Trained
+from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE, Failed, Trained, truth_of_test_part
 from flocktune.trainer.metrics import score_probabilities
+
+if TYPE_CHECKING:
+    from flocktune.trainer.saved_model import SavedModel
+
+# Together these keep the importances to about the cost of one epoch.
+_SHUFFLES = 3
+_MOST_SHUFFLED_ROWS = 2000
 
 
 def result_of(member: Member, dataset: Dataset, feed: Feed) -> Trained | Failed:
@@ -40,6 +50,15 @@ def result_of(member: Member, dataset: Dataset, feed: Feed) -> Trained | Failed:
     return Trained(job.key, metrics, member.curve, member.seconds, scores.confusion, files)
 
 
+def modality_importance(model: "SavedModel", dataset: Dataset) -> NDArray[np.float64]:
+    """For each modality, how far the test accuracy falls when it is shuffled among the test rows."""
+    from flocktune.trainer.explain import permutation_importance
+
+    rows = np.sort(np.random.default_rng(0).permutation(dataset.split.test)[:_MOST_SHUFFLED_ROWS])
+    falls = permutation_importance(model, dataset.open_table(), dataset.labels[rows], rows, repeats=_SHUFFLES)
+    return np.array([each.mean for each in falls.values()])
+
+
 def _test(member: Member, dataset: Dataset, feed: Feed) -> tuple[np.ndarray, dict[str, bytes], float]:
     from safetensors.numpy import save  # imported late, so that fold jobs don't need safetensors or pyarrow
 
@@ -49,5 +68,12 @@ def _test(member: Member, dataset: Dataset, feed: Feed) -> tuple[np.ndarray, dic
     scaling = feed.scaling(member.rows.scaling)
     model = SavedModel(job.model, job.training, dataset.shapes, dataset.classes, member.best_weights, scaling)
     log_probabilities = model.log_probabilities(feed.table, rows)
-    predictions = save({"rows": rows, "probabilities": np.exp(log_probabilities)})
+    predictions = save(
+        {
+            "rows": rows,
+            "probabilities": np.exp(log_probabilities),
+            "importance": modality_importance(model, dataset),
+            **truth_of_test_part(dataset),
+        }
+    )
     return log_probabilities, model.files() | {TEST_PROBABILITIES_FILE: predictions}, float(model.parameter_count)

@@ -1,0 +1,84 @@
+"""The top of the page: the winner against the untuned defaults."""
+
+from flocktune.orchestrator.config.changes import flatten
+from flocktune.orchestrator.experiments.tables import Table, figure
+from flocktune.orchestrator.history import Record
+from flocktune.orchestrator.report.blocks import Block, Chart, Row, shown
+from flocktune.orchestrator.report.comparison import accuracy_weight
+from flocktune.orchestrator.report.drawing import BLUE, GREY, as_svg, named_rows
+from flocktune.orchestrator.report.scores import Scores
+from flocktune.orchestrator.report.verdict import counted
+from flocktune.orchestrator.storage.state import SearchState
+from flocktune.orchestrator.storage.summary import defaults_of
+
+_NAMES = {"score": "J", "accuracy": "accuracy", "macro_f1": "macro F1"}
+
+
+def answer_blocks(scores: Scores, comparison: Record | None) -> list[Block]:
+    chosen = _parameters(scores)
+    if not (comparison and comparison["metrics"]):
+        return [chosen]
+    table = _test_scores(scores.state, comparison)
+    if comparison["withheld"]:
+        return [Row([table, chosen])]
+    return [Row([table, _intervals(comparison)]), Row([chosen, _seeds(scores.state)])]
+
+
+def _test_scores(state: SearchState, comparison: Record) -> Table:
+    cells = [[f"Test {name}", *_pair(comparison["metrics"][key])] for key, name in _NAMES.items()]
+    winner, defaults = state.confirmed_score(state.winner), (defaults_of(state) or {})["score"]
+    if winner is not None and defaults is not None:
+        cells.append(["Cross-validated J", *_pair({"winner": winner, "defaults": defaults})])
+    weight, seeds = accuracy_weight(state), comparison["seeds"]
+    notes = [
+        f"J is {weight:g} × accuracy + {1 - weight:g} × macro F1. Test scores are on {comparison['rows']:,} rows"
+        f"{f', as means over {seeds} seeds' if seeds > 1 else ''}. Cross-validation chose the winner, so it flatters."
+    ]
+    if failed := comparison["failed_seeds"]:
+        notes.append(f"With {counted(failed, 'further seed')} a training failed; the means leave those out.")
+    if state.test_looks > 1:
+        notes.append(f"The test part has been looked at {state.test_looks} times, so these scores may flatter.")
+    return Table("Scores", ["", "Winner", "Defaults", "Difference"], cells, notes)
+
+
+def _pair(each: Record) -> list[str]:
+    return [figure(each["winner"]), figure(each["defaults"]), f"{each['winner'] - each['defaults']:+.3f}"]
+
+
+def _intervals(comparison: Record) -> Chart:
+    axes, metrics = named_rows(list(_NAMES.values())), [comparison["metrics"][key] for key in _NAMES]
+    axes.axvline(0, color=GREY, linewidth=1)
+    for row, each in enumerate(metrics):
+        axes.plot([each["low"], each["high"]], [row, row], color=BLUE, linewidth=2)
+        axes.plot(each["difference"], row, "o", color=BLUE)
+        for end, side, away in (("low", "right", -5), ("high", "left", 5)):
+            place = {"xytext": (away, 0), "textcoords": "offset points", "ha": side, "va": "center"}
+            axes.annotate(f"{each[end]:+.3f}", (each[end], row), fontsize=8.5, **place)  # type: ignore[arg-type]
+    reach = 1.4 * max(abs(each[end]) for each in metrics for end in ("low", "high")) or 0.01
+    axes.set(xlim=(-reach, reach), xlabel="← defaults better | winner better →")
+    covers = "which speakers were tested" if comparison["speakers"] else "which rows were tested, taken as independent"
+    seeds = (
+        ", and the luck of training." if comparison["seeds"] > 1 else ". With one seed, they omit the luck of training."
+    )
+    return Chart("Differences, with paired 95% intervals", as_svg(axes), f"They allow for {covers}{seeds}")
+
+
+def _seeds(state: SearchState) -> Table:
+    assert state.defaults
+    sides = [state.tests_of(each) for each in (state.winner, state.defaults["evaluation"])]
+    cells = [
+        [
+            f"Seed {repeat + 1}{'' if repeat else ' (the saved model)'}",
+            *(figure(side.get(repeat, {}).get("score")) or "failed" for side in sides),
+        ]
+        for repeat in sorted(sides[0])
+    ]
+    return Table("Test J by seed", ["", "Winner", "Defaults"], cells, ["No seed is picked by its test score."])
+
+
+def _parameters(scores: Scores) -> Table:
+    best, defaults = scores.best, scores.state.defaults
+    columns = {scores.best_name.capitalize(): best.params} | ({"Defaults": defaults["params"]} if defaults else {})
+    values = [flatten(params) for params in columns.values()]
+    cells = [[name, *(shown(each[name]) if name in each else "" for each in values)] for name in values[0]]
+    return Table(f"Parameters of evaluation {best.number}", ["", *columns], cells)

@@ -1,0 +1,88 @@
+"""The report: one HTML page that needs no script, no other file and no network."""
+
+from datetime import UTC, datetime, timedelta
+from importlib.resources import files
+from pathlib import Path
+
+import jinja2
+
+from flocktune.orchestrator.errors import InputError
+from flocktune.orchestrator.experiments.folder import first_search_in
+from flocktune.orchestrator.history import Record
+from flocktune.orchestrator.report.answer import answer_blocks
+from flocktune.orchestrator.report.blocks import Block, Section
+from flocktune.orchestrator.report.bounds import bound_hints
+from flocktune.orchestrator.report.classes import classes_section
+from flocktune.orchestrator.report.drawing import report_style
+from flocktune.orchestrator.report.effort import failures_section, progress_section
+from flocktune.orchestrator.report.folds import folds_section
+from flocktune.orchestrator.report.parameters import parameters_section
+from flocktune.orchestrator.report.predictions import Predictions
+from flocktune.orchestrator.report.scores import Scores
+from flocktune.orchestrator.report.swarm import swarm_section
+from flocktune.orchestrator.report.verdict import comparison_of, counted, verdict_sentences
+from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.storage.state import SearchState
+from flocktune.orchestrator.storage.summary import REPORT_FILE
+from flocktune.trainer.files.durable import write_durably
+
+
+def write_report(run_dir: str | Path) -> str:
+    """Write `report.html` into the run folder of a search, running or not, and return where it is."""
+    if first := first_search_in(run_dir):
+        raise InputError(
+            f"{run_dir} holds an experiment, whose table is results.md; for a report, name one of its searches, "
+            f"such as {first}"
+        )
+    folder = RunFolder(run_dir)
+    page, path = render_report(folder, folder.read()[0]), folder.path / REPORT_FILE
+    try:
+        write_durably(path, page.encode())
+    except OSError as error:
+        raise InputError(f"{path}: can't be written: {error.strerror}") from None
+    return str(path)
+
+
+def render_report(folder: RunFolder, state: SearchState) -> str:
+    comparison = comparison_of(folder, state)
+    answer: list[Block] = []
+    hints: list[str] = []
+    sections: list[Section] = []
+    if scored := [each for each in state.history.evaluations if each.scores and not each.failed]:
+        scores = Scores(state, scored)
+        hints = bound_hints(scores.space, scores.best.params)
+        with report_style():
+            answer = answer_blocks(scores, comparison)
+            sections = [make(scores) for make in (swarm_section, progress_section, parameters_section, folds_section)]
+            if comparison:
+                sections.append(classes_section(Predictions(folder, state)))
+    sections += [failures_section(state), Section("Notes", _notes(state))]
+    finding, figures = verdict_sentences(state, comparison)
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    page = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8")).render(
+        name=state.config["name"],
+        facts=_facts(state),
+        finding=finding,
+        figures=figures,
+        answer=answer,
+        hints=hints,
+        sections=[each for each in sections if each.blocks],
+    )
+    return page.encode(errors="replace").decode()  # a name or an error can hold half of a surrogate pair
+
+
+def _facts(state: SearchState) -> list[str]:
+    dataset: Record = (state.prepared or {}).get("dataset") or {}
+    return [
+        *(["synthetic data"] if dataset.get("synthetic") else []),
+        f"{state.config['search']['strategy']} strategy",
+        counted(len({number for number, _ in state.history.ended}), "evaluation"),
+        counted(len(state.history.ended), "fold"),
+        f"{timedelta(seconds=round(state.seconds))} of searching",
+        f"as of {datetime.fromtimestamp(state.updated, UTC):%Y-%m-%d %H:%M} UTC",
+    ]
+
+
+def _notes(state: SearchState) -> list[Block]:
+    message = (state.ending or {}).get("message")
+    return [*([f"The search failed: {message}"] if message else []), *(state.prepared or {}).get("notes", [])]

@@ -1,0 +1,101 @@
+"""What the final trainings predicted for the test part, and the truth to hold it against."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+from safetensors.numpy import load
+
+from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.storage.shipped import using_shipped
+from flocktune.orchestrator.storage.state import Candidate, SearchState
+from flocktune.trainer.errors import DataError
+from flocktune.trainer.files.locations import Location
+from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE, truth_of_test_part
+
+if TYPE_CHECKING:
+    from flocktune.trainer.data.dataset import Dataset
+
+Arrays = dict[str, NDArray[Any]]
+
+
+class UnavailableError(Exception):
+    """Why a part of the report can't be made, as a clause."""
+
+
+def predictions_path(folder: RunFolder, candidate: Candidate, repeat: int) -> Location:
+    model = folder.model(candidate)
+    return folder.path / "retests" / f"{model.name}-{repeat}.safetensors" if repeat else model / TEST_PROBABILITIES_FILE
+
+
+class Predictions:
+    """Of a search that has tested its winner. Raises UnavailableError for what is gone.
+
+    Trainings of version 0.1 stored probabilities alone, so for those the rest comes from the table.
+    """
+
+    def __init__(self, folder: RunFolder, state: SearchState) -> None:
+        assert state.prepared and state.winner is not None
+        self.state = state
+        self._folder, self._described = folder, state.prepared["dataset"]
+        self._files: dict[tuple[Candidate, int], Arrays] = {}
+
+    def scored_repeats(self, candidate: Candidate) -> list[int]:
+        return sorted(repeat for repeat, each in self.state.tests_of(candidate).items() if "error" not in each)
+
+    def probabilities(self, candidate: Candidate, repeat: int = 0) -> NDArray[Any]:
+        return self._file(candidate, repeat)["probabilities"]
+
+    def truth(self) -> Arrays:
+        """The test rows' `labels`, and their `speakers` if the table has groups."""
+        stored = self._holding("labels", self.state.winner)
+        return stored[0] if stored else truth_of_test_part(self._dataset)
+
+    def importances(self, candidate: Candidate) -> list[NDArray[Any]]:
+        """For each seed, the fall in accuracy when each modality is shuffled."""
+        if stored := self._holding("importance", candidate):
+            return [each["importance"] for each in stored]
+        dataset = self._dataset
+        from flocktune.trainer.cohort.results import modality_importance  # only for this does a report load torch
+        from flocktune.trainer.saved_model import SavedModel
+
+        try:
+            with using_shipped(self._folder):
+                return [modality_importance(SavedModel.load(self._folder.model(candidate)), dataset)]
+        except DataError as error:
+            raise UnavailableError(str(error)) from None
+
+    def _holding(self, name: str, candidate: Candidate) -> list[Arrays]:
+        return [file for repeat in self.scored_repeats(candidate) if name in (file := self._file(candidate, repeat))]
+
+    def _file(self, candidate: Candidate, repeat: int) -> Arrays:
+        if (candidate, repeat) not in self._files:
+            path = predictions_path(self._folder, candidate, repeat)
+            try:
+                self._files[candidate, repeat] = load(path.read_bytes())
+            except (FileNotFoundError, SafetensorError):
+                raise UnavailableError(f"{path} is missing or damaged") from None
+        return self._files[candidate, repeat]
+
+    @cached_property
+    def _dataset(self) -> "Dataset":
+        from flocktune.orchestrator.config.schema import Config
+        from flocktune.trainer.data.dataset import prepare_dataset
+
+        config = Config.from_stored(self.state.config)
+        assert config.data
+        need = "this search stored no test labels, and"
+        try:
+            with using_shipped(self._folder):
+                dataset = prepare_dataset(config.data, config.search.folds, config.seed)
+        except DataError as error:
+            raise UnavailableError(f"{need} its table can't be read ({error})") from None
+        if not is_same_data(dataset, self._described):
+            raise UnavailableError(f"{need} its table, {config.data.table}, has changed since")
+        return dataset
+
+
+def is_same_data(dataset: "Dataset", described: dict[str, Any]) -> bool:
+    now = dataset.describe()
+    return all(now[key] == described[key] for key in ("fingerprint", "split_fingerprint"))
