@@ -115,25 +115,25 @@ def permutation_importance(
 
 def contributions(model: SavedModel, table: Table, rows: Rows | None = None) -> Contributions:
     """Exact Shapley values of the probabilities: a modality's gain, averaged over every order of adding them all."""
-    names = [shape.name for shape in model.shapes]
-    if len(names) > MOST_SHAPLEY_MODALITIES:
-        raise ValueError(f"{len(names)} modalities have too many subsets; the most is {MOST_SHAPLEY_MODALITIES}")
-    features = _chosen(model, table, rows)
-    given = {
-        frozenset(subset): probabilities(model, features, missing=set(names) - set(subset))
-        for size in range(len(names) + 1)
-        for subset in itertools.combinations(names, size)
-    }
-
-    def shapley(name: str) -> Probabilities:
-        gains = [
-            (given[others | {name}] - without) / (len(names) * math.comb(len(names) - 1, len(others)))
-            for others, without in given.items()
-            if name not in others
-        ]
-        return np.asarray(np.sum(gains, axis=0), np.float32)
-
-    return Contributions(given[frozenset(names)], given[frozenset()], {name: shapley(name) for name in names})
+    features, names = _chosen(model, table, rows), [shape.name for shape in model.shapes]
+    present = {name: modality.lengths() > 0 for name, modality in zip(names, features, strict=True)}
+    # Any other gains nothing in any order, and would only double the subsets.
+    players = [shape.name for shape in model.used_shapes if present[shape.name].any()]
+    if (count := len(players)) > MOST_SHAPLEY_MODALITIES:
+        raise ValueError(f"{count} modalities have too many subsets; the most is {MOST_SHAPLEY_MODALITIES}")
+    # With every modality missing, all rows are alike.
+    alone = probabilities(model, features, np.array([0]), missing=names)
+    given = baseline = np.repeat(alone, len(features[0].lengths()), axis=0)
+    shares = {name: np.zeros(baseline.shape) for name in names}
+    # Each subset is added in and dropped, so memory doesn't grow with their number. The last is all the players.
+    for size in range(1, count + 1):
+        for subset in itertools.combinations(players, size):
+            given = probabilities(model, features, missing=set(names) - set(subset))
+            for name in players:
+                sign, others = (1, size - 1) if name in subset else (-1, size)
+                shares[name] += sign * (given - baseline) / (count * math.comb(count - 1, others))
+    by_modality = {name: np.where(present[name][:, None], shares[name], 0).astype(np.float32) for name in names}
+    return Contributions(given, baseline, by_modality)
 
 
 def attention_maps(model: SavedModel, table: Table, row: int) -> list[AttentionMap]:

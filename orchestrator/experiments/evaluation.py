@@ -85,9 +85,8 @@ def _score_rows(
 ) -> list[Record]:
     # Imported here so that bad input is refused before torch loads.
     from flocktune.trainer.explain import probabilities
-    from flocktune.trainer.saved_model import SavedModel
 
-    model = SavedModel.load(winner.folder.winner)
+    model = winner.load_model()
     features = tuple(modality.take(labelled.rows) for modality in model.read(table))
     intact = probabilities(model, features)
     everyone = np.arange(len(labelled.rows))

@@ -29,7 +29,7 @@ def explain_winner(
     winner = Winner(run_dir)
     try:
         table = local_path(table)
-        model = SavedModel.load(winner.folder.winner)
+        model = winner.load_model()
         features = model.read(table)
         if rows:
             return {"predictions": [_prediction(model, features, row) for row in rows]}

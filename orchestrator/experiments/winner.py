@@ -1,8 +1,10 @@
 """A finished search's winner, and the rows of another table on which it can be scored."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,16 +13,24 @@ from flocktune.orchestrator.config.changes import flatten
 from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.errors import InputError
 from flocktune.orchestrator.experiments.folder import first_search_in
+from flocktune.orchestrator.experiments.speakers import Person, Speakers, read_speakers
 from flocktune.orchestrator.history import Record
+from flocktune.orchestrator.serving.own_code import using_own_code
 from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.storage.shipped import using_shipped
 from flocktune.trainer.corpora.labels import emotion_name
 from flocktune.trainer.data.columns import Categories, open_parquet, plain, read_categories, shorten
 from flocktune.trainer.data.dataset import SYNTHETIC_KEY, prepare_dataset
 from flocktune.trainer.data.table import Rows
 from flocktune.trainer.errors import DataError
-from flocktune.trainer.extraction.recipe import read_recipe
+from flocktune.trainer.extraction.recipe import Recipe, read_recipe
 from flocktune.trainer.files.locations import local_path, location
+from flocktune.trainer.files.node_cache import file_fingerprint
+from flocktune.trainer.model_description import read_description
 from flocktune.trainer.settings import DataSettings
+
+if TYPE_CHECKING:
+    from flocktune.trainer.saved_model import SavedModel
 
 
 @dataclass(frozen=True)
@@ -48,6 +58,28 @@ class Winner:
             raise InputError(f"{run_dir} has no winner yet; finish it with `flocktune resume`")
         self._data: DataSettings = self.config.data
         self._dataset: Record = self.state.prepared["dataset"]
+        self.synthetic: bool = self._dataset["synthetic"]
+        self.table = location(self._data.table)
+
+    def load_model(self) -> "SavedModel":
+        from flocktune.trainer.saved_model import SavedModel  # so that bad input is refused before torch loads
+
+        with using_own_code(self.folder, read_description(self.folder.winner).model.name):
+            return SavedModel.load(self.folder.winner)
+
+    def recipe(self) -> Recipe | None:
+        """How the search's table was extracted; None if not by flocktune."""
+        if "recipe" in self._dataset:
+            stored = self._dataset["recipe"]
+            return None if stored is None else Recipe.from_json(stored, self.folder.path)
+        try:
+            with using_shipped(self.folder):
+                table = local_path(self.table)
+            if file_fingerprint(table) != self._dataset["fingerprint"]:
+                raise DataError(f"{self.table} has changed since the search")
+        except DataError as error:
+            raise DataError(f"only this search's table records how its features were extracted, and {error}") from None
+        return read_recipe(table)
 
     def labelled_rows(self, table: Path, label: str | None, group: str | None) -> LabelledRows:
         """`label` and `group` name the table's columns, where they aren't called as in the search's table."""
@@ -55,7 +87,7 @@ class Winner:
             labels = read_categories(table, file, label or self._data.label)
             names = set(map(plain, file.schema_arrow.names))
             usual = next((name for name in (self._group(), "speaker") if plain(name) in names), None)
-            speakers = read_categories(table, file, column) if (column := group or usual) else None
+            speakers = read_speakers(table, file, column) if (column := group or usual) else None
             synthetic = SYNTHETIC_KEY in (file.schema_arrow.metadata or {})
         codes = self._match_classes(labels)[labels.codes]
         if not len(rows := np.flatnonzero(codes >= 0)):
@@ -65,7 +97,7 @@ class Winner:
             )
         left_out = Counter(labels.names[code] for code in labels.codes[codes < 0])
         absent = [name for code, name in enumerate(self._dataset["classes"]) if code not in codes]
-        notes = self._extraction_differences(table)
+        notes = self.extraction_differences(table)
         if left_out:
             counts = ", ".join(f"{count} of {name}" for name, count in left_out.items())
             notes.append(f"Rows of classes that the winner doesn't know are left out: {counts}.")
@@ -75,22 +107,23 @@ class Winner:
         facts = {
             "run_dir": str(self.folder.path),
             "table": str(table.absolute()),
-            "synthetic_data": synthetic or self._dataset["synthetic"],
+            "synthetic_data": synthetic or self.synthetic,
             "rows_left_out": dict(left_out),
             "absent_classes": absent,
             "overlap": overlap,
         }
         return LabelledRows(rows, codes[rows], speakers.codes[rows] if speakers else rows, seen, facts, [note, *notes])
 
-    def _extraction_differences(self, table: Path) -> list[str]:
+    def extraction_differences(self, table: Path) -> list[str]:
         """Features of one width from another encoder, layer or pooling would pass for a harder corpus."""
-        own_table = location(self._data.table)
-        ours, theirs = read_recipe(local_path(own_table)) if own_table.exists() else None, read_recipe(table)
+        ours, theirs = None, read_recipe(table)
+        with suppress(DataError):
+            ours = theirs and self.recipe()
         if not (ours and theirs):
             return []
-        used = self._data.modalities or ours.steps
+        used = set(map(plain, self._dataset["modalities"]))
         before, after = (
-            flatten({name: asdict(step) for name, step in recipe.media_steps.items() if name in used})
+            flatten({name: asdict(step) for name, step in recipe.media_steps.items() if plain(name) in used})
             for recipe in (ours, theirs)
         )
         changes = [f"{key} is {after[key]}, not {old}" for key, old in before.items() if after.get(key, old) != old]
@@ -110,7 +143,7 @@ class Winner:
             [by_name.get(name, by_emotion.get(emotion_name(name), -1)) for name in map(plain, labels.names)]
         )
 
-    def _overlap(self, speakers: Categories | None, rows: Rows) -> tuple[NDArray[np.bool_] | None, Record | None, str]:
+    def _overlap(self, speakers: Speakers | None, rows: Rows) -> tuple[NDArray[np.bool_] | None, Record | None, str]:
         unknown = "Overlap with the winner's training speakers is unknown"
         if speakers is None:
             return None, None, f"{unknown}: the table has no speaker column, and --group names none."
@@ -118,28 +151,25 @@ class Winner:
             learnt_from = self._training_speakers()
         except DataError as error:
             return None, None, f"{unknown}: {error}."
-        # A merged table puts the corpus before each speaker, where a table of one corpus doesn't.
-        bare = {name.rpartition("/")[2] for name in learnt_from}
-        known = [
-            name in learnt_from | bare or name.rpartition("/")[2] in learnt_from for name in map(plain, speakers.names)
-        ]
-        seen = np.array(known)[speakers.codes[rows]]
+        seen, namesakes = (each[speakers.codes[rows]] for each in speakers.among(learnt_from))
         shared = [speakers.names[code] for code in np.unique(speakers.codes[rows][seen])]
         note = (
             f"{len(shared)} speakers, with {seen.sum()} of the {len(rows)} rows, have the names of speakers that the "
             "winner was trained or stopped on. If they are the same people, scores that include them flatter."
             if shared
-            else "No speaker has the name of one that the winner was trained or stopped on."
+            else "No speaker is one that the winner was trained or stopped on, to judge by their names."
         )
+        if count := len(np.unique(speakers.codes[rows][namesakes])):
+            note += f" {count} speakers with such a name are of another corpus, and count as unseen."
         return seen, {"speakers": shared, "rows": int(seen.sum())}, note
 
-    def _training_speakers(self) -> set[str]:
+    def _training_speakers(self) -> list[Person]:
         """Read from the search's table, since a run folder keeps no one's name."""
-        dataset = prepare_dataset(self._data, self.config.search.folds, self.config.seed)
+        with using_shipped(self.folder):
+            dataset = prepare_dataset(self._data, self.config.search.folds, self.config.seed)
         described = dataset.describe()
         if any(described[key] != self._dataset[key] for key in ("fingerprint", "split_fingerprint")):
             raise DataError(f"{dataset.path} has changed since the search")
         with open_parquet(dataset.path) as file:
-            speakers = read_categories(dataset.path, file, self._group())
-        codes = np.unique(np.delete(speakers.codes, dataset.split.test))
-        return {plain(speakers.names[code]) for code in codes}
+            speakers = read_speakers(dataset.path, file, self._group())
+        return [speakers.people[code] for code in np.unique(np.delete(speakers.codes, dataset.split.test))]

@@ -1,7 +1,6 @@
 """Logs a search's winner as an MLflow model."""
 
 import hashlib
-from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,13 +10,12 @@ from mlflow.models import Model
 
 from flocktune.orchestrator.config.changes import flatten
 from flocktune.orchestrator.serving.model_folder import write_model_folder
+from flocktune.orchestrator.serving.own_code import using_own_code
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.orchestrator.storage.shipped import using_shipped
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.tracking.contents import EVALUATION_TAG, SEARCH_TAG, as_texts
 from flocktune.trainer.jobs import MODEL_WEIGHTS_FILE
 from flocktune.trainer.model_description import read_description
-from flocktune.trainer.settings import is_own_model
 
 MODEL_NAME = "winner"
 _WEIGHTS_TAG = "flocktune.weights"
@@ -35,11 +33,11 @@ def log_winner(client: MlflowClient, run_id: str, folder: RunFolder, state: Sear
     if logged.status != "READY":
         model = Model(MODEL_NAME, run_id, model_uuid=logged.model_id, model_id=logged.model_id)
         with TemporaryDirectory() as path:
-            with using_shipped(folder) if is_own_model(described.model.name) else nullcontext():
+            with using_own_code(folder, described.model.name):
                 write_model_folder(Path(path), model, described, weights)
             client.log_model_artifacts(logged.model_id, path)
         look = max(0, state.test_looks - 1)
-        if logged.model_id not in [each.model_id for each in run.outputs.model_outputs]:
+        if not (run.outputs and logged.model_id in [each.model_id for each in run.outputs.model_outputs]):
             client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, look)])
         client.log_batch(run_id, _test_metrics(state, logged.model_id, look), synchronous=True)
         client.finalize_logged_model(logged.model_id, "READY")

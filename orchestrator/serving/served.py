@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
+import pandas as pd  # type: ignore[import-untyped]
 from mlflow.exceptions import MlflowException
 
 from flocktune.orchestrator.serving.names import CLASS, OWN_CODE, probability_column

@@ -9,14 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from click.testing import CliRunner
 from mlflow import MlflowClient
 from safetensors.numpy import load_file
 
 from flocktune.orchestrator import evaluate_winner, explain_winner, search_status
-from flocktune.orchestrator.cli.main import main
 from flocktune.orchestrator.experiments.subgroups import subgroups
+from flocktune.orchestrator.experiments.winner import Winner
 from flocktune.trainer.extraction import build_recipe
+from flocktune.trainer.extraction.recipe import METADATA_KEY
+from tests.serving.runs import command, finished_run
 
 
 @pytest.fixture
@@ -33,10 +34,6 @@ def tested(search, table):
 def written(folder, rows):
     pq.write_table(pa.Table.from_pylist(rows), folder / "other.parquet")
     return folder / "other.parquet"
-
-
-def command(*arguments):
-    return CliRunner().invoke(main, list(map(str, arguments)))
 
 
 def test_the_test_part_scores_as_in_the_search_however_its_classes_are_spelt(search, tested, tmp_path):
@@ -126,11 +123,37 @@ def test_a_users_own_results_are_not_overwritten(search, tested, tmp_path):
     assert (result.exit_code, (tmp_path / "results.csv").read_text()) == (2, "mine")
 
 
-def test_a_table_that_was_extracted_otherwise_is_noted(search, tested, tmp_path, monkeypatch):
-    other = written(tmp_path, tested)
+def test_a_table_that_was_extracted_otherwise_is_noted(table, tmp_path):
+    def extracted(layer):
+        recipe = build_recipe("ecmaf", settings={"text.layer": layer})
+        rows = pq.read_table(table).replace_schema_metadata({METADATA_KEY: recipe.to_json()})
+        pq.write_table(rows, tmp_path / f"{layer}.parquet")
+        return tmp_path / f"{layer}.parquet"
 
-    def recipe_of(table):
-        return build_recipe("ecmaf", settings={"text.layer": 6 if table == other else 9})
+    run = finished_run(tmp_path, extracted(9))
+    assert "text.layer is 6, not 9" in evaluate_winner(run, extracted(6), mlflow=False)["notes"][1]
+    assert "text.layer is 6, not 9" in command("predict", run, extracted(6)).stdout
 
-    monkeypatch.setattr("flocktune.orchestrator.experiments.winner.read_recipe", recipe_of)
-    assert "text.layer is 6, not 9" in evaluate_winner(search, other, mlflow=False)["notes"][1]
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "overlaps"),
+    [
+        (("ravdess", ""), ("enterface", ""), False),
+        (("ravdess", ""), ("enterface", "enterface/"), False),
+        (("ravdess", "ravdess/"), ("enterface", ""), False),
+        (("ravdess", ""), ("RAVDESS", "ravdess/"), True),
+        (("ravdess", ""), (None, ""), True),
+        ((None, ""), ("enterface", ""), True),
+    ],
+)
+def test_speakers_of_one_name_differ_if_both_tables_name_their_corpus(table, tmp_path, ours, theirs, overlaps):
+    def of(corpus, prefix):
+        rows = [
+            row | {"corpus": corpus, "speaker": prefix + row["speaker"]} for row in pq.read_table(table).to_pylist()
+        ]
+        return written(tmp_path, rows)
+
+    winner = Winner(finished_run(tmp_path, of(*ours).rename(tmp_path / "ours.parquet")))
+    labelled = winner.labelled_rows(of(*theirs), None, None)
+    assert labelled.facts["overlap"]["rows"] == (288 if overlaps else 0)
+    assert ("24 speakers with such a name are of another corpus" in labelled.notes[0]) != overlaps

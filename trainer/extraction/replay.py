@@ -15,6 +15,7 @@ from flocktune.trainer.extraction.pooling import finite_or_missing, pool
 from flocktune.trainer.extraction.recipe import JoinStep, Recipe
 
 _MAX_TEXT_BYTES = 1 << 20
+_KINDS = {".txt": "text", **dict.fromkeys((*AUDIO_SUFFIXES, ".aac", ".aiff", ".opus", ".wma"), "audio")}
 
 
 @dataclass(frozen=True)
@@ -50,10 +51,7 @@ def clip_from_files(*paths: str | Path, text: str | None = None) -> Clip:
     """One clip from a video, a sound file, a .txt transcript and a folder of OpenPose files, or any of them."""
     files: dict[str, Path] = {}
     for path in map(Path, paths):
-        if not path.exists():
-            raise DataError(f"{path}: no such file or folder")
-        kinds = {".txt": "text", **dict.fromkeys((*AUDIO_SUFFIXES, ".aac", ".aiff", ".opus", ".wma"), "audio")}
-        kind = "pose" if path.is_dir() else kinds.get(path.suffix.lower(), "video")
+        kind = kind_of(path)
         if kind in files or (kind == "text" and text is not None):
             raise DataError(f"{path}: the clip already has its {kind}")
         files[kind] = path
@@ -63,3 +61,12 @@ def clip_from_files(*paths: str | Path, text: str | None = None) -> Clip:
         text = " ".join(text_lines(transcript)).strip()
     clip_id = Path(paths[0]).stem if paths else "text"
     return Clip(clip_id, video=files.get("video"), audio=files.get("audio"), text=text, pose=files.get("pose"))
+
+
+def kind_of(path: Path) -> str:
+    """The field of a clip that this file or folder fills."""
+    if not path.exists():
+        raise DataError(f"{path}: no such file or folder")
+    if path.name.endswith("_keypoints.json"):
+        raise DataError(f"{path}: is one frame of OpenPose's output; name its folder")
+    return "pose" if path.is_dir() else _KINDS.get(path.suffix.lower(), "video")

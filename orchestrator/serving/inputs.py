@@ -1,0 +1,139 @@
+"""What the winner is asked about: a table's rows, or clips that go through the extraction of its own table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from flocktune.orchestrator.experiments.winner import Winner
+from flocktune.trainer.corpora.clip import Clip
+from flocktune.trainer.data.cells import modality_of
+from flocktune.trainer.data.columns import open_parquet, plain, read_batches, shorten
+from flocktune.trainer.data.dataset import SYNTHETIC_KEY
+from flocktune.trainer.data.table import FeatureTable, ModalityShape
+from flocktune.trainer.errors import DataError
+from flocktune.trainer.extraction import Replay
+from flocktune.trainer.extraction.faults import Fault, Features
+from flocktune.trainer.extraction.recipe import MediaStep
+
+if TYPE_CHECKING:
+    from flocktune.trainer.saved_model import SavedModel
+
+_HOW_TO_GIVE = {
+    "face": "a video",
+    "speech": "a sound file or a video",
+    "text": "--text, or a .txt file of the clip's name",
+    "pose": "the folder of its OpenPose files",
+}
+
+
+@dataclass
+class Inputs:
+    features: FeatureTable
+    ids: list[str | None]
+    causes: dict[tuple[int, str], str] = field(default_factory=dict)  # why a row lacks a modality, where that is known
+    skipped: dict[str, str] = field(default_factory=dict)  # why a clip has no row
+    notes: list[str] = field(default_factory=list)
+    synthetic: bool = False
+
+
+class TableReader:
+    """Making one checks the table, and loads no model."""
+
+    def __init__(self, winner: Winner, table: Path, wanted: Sequence[str]) -> None:
+        self._table, self._wanted = table, wanted
+        with open_parquet(table) as file:
+            schema = file.schema_arrow
+            columns = {plain(each.name): each for each in schema}
+            if absent := [name for name in wanted if plain(name) not in columns]:
+                raise DataError(
+                    f"{table}: no column {absent[0]!r}, which the winner uses; its columns are "
+                    f"{shorten(schema.names)}. {_or_without(absent[0], wanted)}".strip()
+                )
+            self._ids: list[str | None] = [None] * file.metadata.num_rows
+            if (ids := columns.get("id")) and not pa.types.is_nested(ids.type):
+                cells = (cell for batch in read_batches(table, file, ids.name, 65_536) for cell in batch.to_pylist())
+                self._ids = [None if cell is None else str(cell) for cell in cells]
+        self._synthetic = SYNTHETIC_KEY in (schema.metadata or {})
+        self._notes = winner.extraction_differences(table)
+
+    def read(self, model: "SavedModel") -> Inputs:
+        features = model.read(self._table, [shape.name for shape in model.shapes if shape.name not in self._wanted])
+        lengths = np.array([modality.lengths() for modality in features])
+        if not lengths.any():
+            raise DataError(f"{self._table}: no row has a value of {' or '.join(self._wanted)}")
+        notes = list(self._notes)
+        if blank := (~lengths.any(axis=0)).sum():
+            notes.append(f"{blank} rows have no modality at all; the winner can only guess their class.")
+        return Inputs(features, self._ids, notes=notes, synthetic=self._synthetic)
+
+
+class ClipReader:
+    """Keeps the encoders loaded from call to call."""
+
+    def __init__(self, winner: Winner) -> None:
+        if not (recipe := winner.recipe()):
+            raise DataError(
+                f"{winner.folder.path}: its table was not made by `flocktune extract`, so nothing says how a file "
+                "becomes its features. Compute them as you did for that table, and give a .parquet table of them"
+            )
+        self._recipe = recipe
+        self._columns = {plain(column): column for column in recipe.media_steps}
+
+    def check(self, clips: Sequence[Clip], wanted: Sequence[str]) -> None:
+        for name in wanted:
+            if plain(name) not in self._columns:
+                raise DataError(
+                    f"the winner uses {name!r}, which was computed outside flocktune and can't be had from a file. "
+                    f"Give a .parquet table that has it. {_or_without(name, wanted)}".strip()
+                )
+        for clip in clips:
+            for name in wanted:
+                if not (step := self._step(name)).source(clip):
+                    raise DataError(
+                        f"{clip.id}: the winner uses {name!r}, for which it needs {_HOW_TO_GIVE[step.kind]}. "
+                        f"{_or_without(name, wanted)}".strip()
+                    )
+
+    def read(self, clips: Sequence[Clip], wanted: Sequence[str], shapes: Sequence[ModalityShape]) -> Inputs:
+        """A video without a face still has its sound. A file that gives nothing at all is likely the wrong one."""
+        inputs = Inputs((), [])
+        rows: list[dict[str, Features]] = []
+        for clip in clips:
+            features, faults = self._extract(clip, wanted)
+            fruitful = {self._step(name).source(clip) for name in features}
+            if lost := [name for name in faults if self._step(name).source(clip) not in fruitful]:
+                inputs.skipped[clip.id] = "; ".join(f"{name}: {_in_words(faults[name])}" for name in lost)
+                continue
+            inputs.causes |= {(len(rows), name): _in_words(fault) for name, fault in faults.items()}
+            inputs.ids.append(clip.id)
+            rows.append(features)
+        if not rows:
+            raise DataError("\n".join(f"{clip}: {cause}" for clip, cause in inputs.skipped.items()))
+        inputs.features = tuple(modality_of(shape, [row.get(shape.name) for row in rows]) for shape in shapes)
+        return inputs
+
+    def _extract(self, clip: Clip, wanted: Sequence[str]) -> tuple[dict[str, Features], dict[str, Fault]]:
+        names = {self._columns[plain(name)]: name for name in wanted}
+        made = self._replay.features(clip, list(names))
+        features = {names[column]: values for column, values in made.features.items()}
+        return features, {names[column]: fault for column, fault in made.missing.items()}
+
+    def _step(self, name: str) -> MediaStep:
+        return self._recipe.media_steps[self._columns[plain(name)]]
+
+    @cached_property
+    def _replay(self) -> Replay:
+        return Replay(self._recipe)
+
+
+def _or_without(name: str, wanted: Sequence[str]) -> str:
+    return f"To predict from the other modalities alone, pass --without {name}" if len(wanted) > 1 else ""
+
+
+def _in_words(fault: Fault) -> str:
+    return f"{fault.cause} ({fault.detail})" if fault.detail else fault.cause

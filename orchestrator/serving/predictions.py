@@ -1,0 +1,125 @@
+"""The winner's answers: as arrays, records, a table in a file, and text."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+from numpy.typing import NDArray
+
+from flocktune.orchestrator.experiments.tables import Table, figure
+from flocktune.orchestrator.history import Record
+from flocktune.orchestrator.serving.names import CLASS, probability_column
+from flocktune.orchestrator.storage.spreadsheets import as_text_cell
+from flocktune.trainer.files.durable import write_durably
+from flocktune.trainer.files.locations import Location
+
+Shares = NDArray[np.float32]  # [rows, classes]
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """Arrays have a row for each clip or table row, and a column for each class."""
+
+    classes: tuple[str, ...]
+    ids: list[str | None]  # a clip's first file, or the table's `id`
+    probabilities: Shares
+    baseline: Shares | None  # with every modality missing; None if contributions weren't computed
+    contributions: dict[str, Shares]  # with the baseline, they add up to the probabilities
+    missing: list[dict[str, str]]  # the modalities that each row lacks, with the cause
+    skipped: dict[str, str]  # the clips that have no row, with the cause
+    notes: list[str]
+    synthetic_data: bool
+
+    @property
+    def predicted(self) -> list[str]:
+        return [self.classes[index] for index in self.probabilities.argmax(axis=1)]
+
+    def records(self) -> list[Record]:
+        """Their baseline and contributions are those of the predicted class."""
+        baselines = [None] * len(self.ids) if self.baseline is None else self._of_predicted(self.baseline).tolist()
+        shares = {name: self._of_predicted(each).tolist() for name, each in self.contributions.items()}
+        return [
+            {
+                "row": row,
+                "id": self.ids[row],
+                CLASS: predicted,
+                "probabilities": dict(zip(self.classes, self.probabilities[row].tolist(), strict=True)),
+                "baseline": baselines[row],
+                "contributions": {name: each[row] for name, each in shares.items()},
+                "missing": self.missing[row],
+            }
+            for row, predicted in enumerate(self.predicted)
+        ]
+
+    def table(self) -> pa.Table:
+        """The records, with a column for each class and each modality."""
+        columns = {"row": np.arange(len(self.ids)), "id": pa.array(self.ids, pa.string()), CLASS: self.predicted}
+        columns |= dict(zip(map(probability_column, self.classes), self.probabilities.T, strict=True))
+        columns |= {} if self.baseline is None else {"baseline": self._of_predicted(self.baseline)}
+        columns |= {f"contribution.{name}": self._of_predicted(each) for name, each in self.contributions.items()}
+        columns["missing"] = [", ".join(each) for each in self.missing]
+        return pa.table(columns | ({"synthetic_data": np.ones(len(self.ids), bool)} if self.synthetic_data else {}))
+
+    def write(self, path: Location) -> None:
+        table, content = self.table(), pa.BufferOutputStream()
+        if Path(path.name).suffix.lower() == ".csv":
+            pyarrow.csv.write_csv(pa.table(list(map(_kept_as_text, table.columns)), table.column_names), content)
+        else:
+            pyarrow.parquet.write_table(table, content)
+        write_durably(path, content.getvalue().to_pybytes())
+
+    def text(self) -> str:
+        synthetic = " (synthetic data)" if self.synthetic_data else ""
+        records = self.records()
+        tables = self._in_detail(records[0], synthetic) if len(records) == 1 else [self._in_rows(records, synthetic)]
+        return "\n\n".join(table.text() for table in tables)
+
+    def _in_detail(self, record: Record, synthetic: str) -> list[Table]:
+        ranked = sorted(record["probabilities"].items(), key=lambda each: -each[1])
+        title, cells = f"{_name(record)}: {record[CLASS]}{synthetic}", [[name, figure(each)] for name, each in ranked]
+        if self.baseline is None:
+            return [Table(title, ["", "Probability"], cells, self.notes)]
+        shares = [[name, _share(record, name)] for name in self.contributions]
+        return [
+            Table(title, ["", "Probability"], cells),
+            Table(
+                f"What makes up the probability of {record[CLASS]}",
+                ["", "Contribution"],
+                [["no modality", figure(record["baseline"])], *shares],
+                self.notes,
+            ),
+        ]
+
+    def _in_rows(self, records: list[Record], synthetic: str) -> Table:
+        cells = [
+            [
+                _name(record),
+                record[CLASS],
+                *map(figure, record["probabilities"].values()),
+                *(_share(record, name) for name in self.contributions),
+            ]
+            for record in records
+        ]
+        shares = ", and each modality's contribution to the highest" if self.contributions else ""
+        heads = ["", "Class", *self.classes, *self.contributions]
+        return Table(f"Probabilities{shares}{synthetic}", heads, cells, self.notes)
+
+    def _of_predicted(self, shares: Shares) -> NDArray[np.float32]:
+        return np.take_along_axis(shares, self.probabilities.argmax(axis=1, keepdims=True), axis=1)[:, 0]
+
+
+def _name(record: Record) -> str:
+    return record["id"] or f"row {record['row']}"
+
+
+def _share(record: Record, modality: str) -> str:
+    return "missing" if modality in record["missing"] else f"{record['contributions'][modality]:+.3f}"
+
+
+def _kept_as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if not pa.types.is_string(column.type):
+        return column
+    return pa.chunked_array([[text and as_text_cell(text) for text in column.to_pylist()]], pa.string())
