@@ -2,35 +2,38 @@
 
 import logging
 import os
+import re
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from unittest.mock import patch
 
+from flocktune.cluster.errors import PlacementError
 from flocktune.cluster.janitor import watched_scratch
-from flocktune.cluster.workers import PlacementError
+from flocktune.cluster.nodes import Resources, live_nodes
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Ray's own handler would turn SIGTERM into a stack dump.
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
 }
+HEAD_ADDRESS_RULE = "must be HOST:PORT of the Ray head, or auto; from outside the cluster, use `flocktune submit`"
 JOB_SETTINGS = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 _PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
 _OBJECT_STORE_BYTES = 1 << 30  # only jobs, checkpoints and models pass through it; the table is memory-mapped
 
 
 @contextmanager
-def connect(address: str | None, workers: int | None = None) -> Iterator[list[dict[str, float]]]:
+def connect(address: str | None, workers: int | None = None) -> Iterator[list[Resources]]:
     """Yields the resources of each live node. A Ray that the caller has already started is used and left running."""
     with patch.dict(os.environ, _QUIET):
         import ray
 
         if ray.is_initialized():
-            yield _node_resources()
+            yield live_nodes()
             return
-        with _joined(address) if address else _embedded(workers):
-            yield _node_resources()
+        with _joined(address) if is_shared(address) else _embedded(workers):
+            yield live_nodes()
 
 
 def in_ray_job() -> bool:
@@ -38,16 +41,20 @@ def in_ray_job() -> bool:
     return JOB_SETTINGS in os.environ
 
 
-def _node_resources() -> list[dict[str, float]]:
-    import ray
+def is_shared(address: str | None) -> bool:
+    """Whether `connect` joins a cluster, as it always does in a job, rather than start a private Ray."""
+    return address is not None or in_ray_job()
 
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+def is_head_address(address: str) -> bool:
+    return re.fullmatch(r"auto|[\w.:\[\]-]+:\d+", address) is not None
 
 
 @contextmanager
-def _joined(address: str) -> Iterator[None]:
+def _joined(address: str | None) -> Iterator[None]:
     import ray
 
+    address = "auto" if address is None or in_ray_job() else address
     try:
         if address != "auto":
             # Ray would go on trying a wrong address for many minutes.

@@ -3,9 +3,10 @@
 import math
 from dataclasses import dataclass
 
+from flocktune.cluster.errors import PlacementError
+from flocktune.cluster.nodes import Resources
 
-class PlacementError(ValueError):
-    """A request that the cluster can't meet."""
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -15,35 +16,50 @@ class WorkerShape:
     gpus: float
 
     @property
-    def resources(self) -> dict[str, float]:
+    def resources(self) -> Resources:
         # A GPU worker is placed by its GPU alone, so that a node short of cores still uses all its GPUs.
         return {"CPU": 0, "GPU": self.gpus} if self.gpus else {"CPU": self.threads}
 
+    def places_on(self, nodes: list[Resources]) -> int:
+        if not self.gpus:
+            return sum(int(node.get("CPU", 0) // self.threads) for node in nodes)
+        if self.gpus < 1:  # a share can't straddle two GPUs
+            return _total(nodes, "GPU") * int(1 / self.gpus + _ROUNDING)
+        return sum(int(node.get("GPU", 0) // self.gpus) for node in nodes)
+
 
 def size_workers(
-    nodes: list[dict[str, float]], workers: int | None = None, gpus_per_worker: float | None = None
+    nodes: list[Resources],
+    workers: int | None = None,
+    gpus_per_worker: float | None = None,
+    max_gpus: float | None = None,
+    shared: bool = False,
 ) -> WorkerShape:
-    """By default one worker for each GPU, or without GPUs, one for each core. `nodes` are their Ray resources."""
-    cpus = int(sum(node.get("CPU", 0) for node in nodes))
-    gpus = int(sum(node.get("GPU", 0) for node in nodes))
+    """By default one worker for each GPU, or without GPUs, one for each core. Others may use a `shared` cluster too."""
+    cpus, gpus = _total(nodes, "CPU"), min(_total(nodes, "GPU"), max_gpus or math.inf)
     if gpus_per_worker is None:
-        gpus_per_worker = _share_of_a_gpu(math.ceil((workers or gpus) / gpus)) if gpus else 0
-    if gpus_per_worker:
-        most = max(node.get("GPU", 0) for node in nodes)
-        if gpus_per_worker > most:
-            raise PlacementError(f"gpus_per_worker is {gpus_per_worker:g}, but no node has more than {most:g} GPUs")
-        per_gpu = int(1 / gpus_per_worker + 1e-9)
-        fitting = gpus * per_gpu if per_gpu else sum(int(node.get("GPU", 0) // gpus_per_worker) for node in nodes)
-    else:
-        if not cpus:
-            raise PlacementError("the cluster has no CPUs or GPUs to run workers on")
-        fitting = cpus
-    count = workers or fitting
+        gpus_per_worker = _share_of_a_gpu(workers or 1, gpus) if gpus else 0
+    if gpus_per_worker > (most := max(node.get("GPU", 0) for node in nodes)):
+        raise PlacementError(f"gpus_per_worker is {gpus_per_worker:g}, but no node has more than {most:g} GPUs")
+    if not (gpus_per_worker or cpus):
+        raise PlacementError("no node offers CPUs or GPUs to run workers on; `ray status` shows which have joined")
+    fitting = WorkerShape(1, 1, gpus_per_worker).places_on(nodes)
+    count = int(min(workers or fitting, within_cap(gpus_per_worker, max_gpus)))
     # Cores left over become threads only on one machine; across several, wide workers might not all find a place.
-    threads = max(1, cpus // count) if len(nodes) == 1 else 1
+    threads = max(1, cpus // count) if len(nodes) == 1 and not shared else 1
     return WorkerShape(count, threads, gpus_per_worker)
 
 
-def _share_of_a_gpu(sharers: int) -> float:
+def within_cap(gpus_per_worker: float, max_gpus: float | None) -> float:
+    """The most workers that `max_gpus` allows."""
+    return math.floor(max_gpus / gpus_per_worker + _ROUNDING) if max_gpus and gpus_per_worker else math.inf
+
+
+def _total(nodes: list[Resources], name: str) -> int:
+    return int(sum(node.get(name, 0) for node in nodes))
+
+
+def _share_of_a_gpu(workers: int, gpus: float) -> float:
+    share = 1 / math.ceil(workers / int(gpus)) if gpus >= 1 else gpus / workers
     # Ray counts resources in steps of 0.0001, and rounding up would leave the last sharer without a place.
-    return math.floor(10_000 / sharers) / 10_000
+    return math.floor(10_000 * share + _ROUNDING) / 10_000

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from flocktune.orchestrator.experiments.explanation import explain_winner
     from flocktune.orchestrator.experiments.summary import experiment_status
     from flocktune.orchestrator.history import Evaluation, Job
+    from flocktune.orchestrator.remote.client import Cluster
+    from flocktune.orchestrator.remote.doctor import check_cluster
     from flocktune.orchestrator.service.api import resume_search, run_search
     from flocktune.orchestrator.storage.export import export_folds
     from flocktune.orchestrator.storage.summary import search_status
@@ -20,12 +22,14 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Budget",
+    "Cluster",
     "Evaluation",
     "InputError",
     "Job",
     "Study",
     "SwarmSearch",
     "SwarmSettings",
+    "check_cluster",
     "evaluate_winner",
     "experiment_status",
     "explain_winner",
@@ -41,12 +45,14 @@ __all__ = [
 # Loaded on first use, so that `Study` and the light commands don't pay for Ray.
 _MODULES = {
     "Budget": "budget",
+    "Cluster": "remote.client",
     "Evaluation": "history",
     "InputError": "errors",
     "Job": "history",
     "Study": "study",
     "SwarmSearch": "execution.searcher",
     "SwarmSettings": "strategies.base",
+    "check_cluster": "remote.doctor",
     "evaluate_winner": "experiments.evaluation",
     "experiment_status": "experiments.summary",
     "explain_winner": "experiments.explanation",

@@ -6,51 +6,52 @@ from typing import Any
 
 import click
 
-from flocktune.orchestrator.cli.options import json_option, set_option
+from flocktune.orchestrator.cli.options import PATH, json_option, resume_option, set_option
 
-_PATH = click.Path(path_type=Path)
 _run_dir_option = click.option(
-    "--run-dir", type=_PATH, help="A new or empty folder for the experiment. [default: a new one under runs/]"
+    "--run-dir", type=PATH, help="A new or empty folder for the experiment. [default: a new one under runs/]"
 )
 _label_option = click.option("--label", metavar="COLUMN", help="TABLE's classes. [default: as in the search]")
 _group_option = click.option("--group", metavar="COLUMN", help="TABLE's speakers. [default: as in the search]")
 
 
 @click.command()
-@click.argument("config", type=_PATH)
+@click.argument("config", type=PATH)
 @_run_dir_option
+@resume_option
 @set_option
 @json_option
-def compare(config: Path, run_dir: Path | None, assignments: tuple[str, ...], as_json: bool) -> None:
+def compare(config: Path, run_dir: Path | None, **options: Any) -> None:
     """Search several models on the same splits with the same budget.
 
     They are those in CONFIG's experiment.models, or else its model and the rivals from that model's paper.
     """
     from flocktune.orchestrator.cli.foreground import run_in_foreground
 
-    run_in_foreground(config, run_dir, assignments, as_json, "compare")
+    run_in_foreground("compare", config, run_dir, **options)
 
 
 @click.command()
-@click.argument("config", type=_PATH)
+@click.argument("config", type=PATH)
 @_run_dir_option
+@resume_option
 @set_option
 @json_option
-def ablate(config: Path, run_dir: Path | None, assignments: tuple[str, ...], as_json: bool) -> None:
+def ablate(config: Path, run_dir: Path | None, **options: Any) -> None:
     """Search CONFIG's model whole, and without each of its parts and modalities."""
     from flocktune.orchestrator.cli.foreground import run_in_foreground
 
-    run_in_foreground(config, run_dir, assignments, as_json, "ablate")
+    run_in_foreground("ablate", config, run_dir, **options)
 
 
 @click.command()
-@click.argument("run_dir", metavar="DIR", type=_PATH)
-@click.argument("table", type=_PATH)
+@click.argument("run_dir", metavar="DIR", type=PATH)
+@click.argument("table", type=PATH)
 @click.option("--by", multiple=True, metavar="COLUMN", help="Also score by this column, such as sex or age.")
 @click.option("--noise", default=1.0, show_default=True, help="In deviations of each feature on the training rows.")
 @_label_option
 @_group_option
-@click.option("--out", type=_PATH, help="The folder for the results. [default: one under DIR/evaluations/]")
+@click.option("--out", type=PATH, help="The folder for the results. [default: one under DIR/evaluations/]")
 @click.option("--mlflow/--no-mlflow", default=True, help="Log the scores under the search's run. [default: log]")
 @json_option
 def evaluate(run_dir: Path, table: Path, as_json: bool, **options: Any) -> None:
@@ -66,8 +67,8 @@ def evaluate(run_dir: Path, table: Path, as_json: bool, **options: Any) -> None:
 
 
 @click.command()
-@click.argument("run_dir", metavar="DIR", type=_PATH)
-@click.argument("table", type=_PATH)
+@click.argument("run_dir", metavar="DIR", type=PATH)
+@click.argument("table", type=PATH)
 @click.option("--row", "rows", multiple=True, type=int, help="Explain this row's prediction, counting from 0.")
 @_label_option
 @_group_option

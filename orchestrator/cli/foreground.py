@@ -4,11 +4,13 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
-from typing import TYPE_CHECKING, NoReturn, TextIO
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
+
+from flocktune.orchestrator.errors import InputError
 
 if TYPE_CHECKING:
     from flocktune.orchestrator.service.threaded import ThreadedDriver
@@ -43,9 +45,15 @@ class _Signals:
 
 
 def run_in_foreground(
-    config: Path | None, run_dir: Path | None, assignments: Sequence[str], as_json: bool, experiment: str | None = None
+    kind: str,
+    config: Path | None,
+    run_dir: str | Path | None,
+    assignments: Sequence[str] | Mapping[str, Any],
+    as_json: bool = False,
+    may_resume: bool = False,
+    submitted: Mapping[Path, Path] | None = None,
 ) -> NoReturn:
-    """Start the search in `config`, or its `experiment`. Without a config, resume what is in `run_dir`."""
+    """Start `config`'s search, or the experiment of that `kind`. Without a config, resume what is in `run_dir`."""
     signals = _Signals()
     from flocktune.orchestrator.cli.display import progress_display
     from flocktune.orchestrator.cli.results import format_summary
@@ -54,15 +62,18 @@ def run_in_foreground(
     from flocktune.orchestrator.experiments.folder import holds_experiment
     from flocktune.orchestrator.service.driver import Driver
 
-    overrides = parse_overrides(assignments)
+    if may_resume and not run_dir:
+        raise InputError("--resume needs --run-dir, the same at every start")
+    overrides = assignments if isinstance(assignments, Mapping) else parse_overrides(assignments)
     driver: ThreadedDriver
     if config is None:
         run_dir = run_dir or Path()
         driver = (ExperimentDriver if holds_experiment(run_dir) else Driver).resume(run_dir, overrides)
-    elif experiment:
-        driver = ExperimentDriver.start(experiment, config, run_dir, overrides)
+    elif kind == "search":
+        driver = Driver.start(config, run_dir, overrides, may_resume)
     else:
-        driver = Driver.start(config, run_dir, overrides)
+        driver = ExperimentDriver.start(kind, config, run_dir, overrides, may_resume)
+    driver.submitted = submitted
     signals.attach(driver)
     with _output_to(driver.folder.log) as (stdout, stderr):
         with progress_display(stderr, str(driver.folder.path)) as show:

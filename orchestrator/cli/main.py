@@ -6,29 +6,31 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
+from flocktune.cluster.errors import JobsError
 from flocktune.orchestrator.cli import (
     cluster_commands,
     experiment_commands,
     media_commands,
-    options,
     report_commands,
     setup_commands,
     winner_commands,
 )
+from flocktune.orchestrator.cli.options import PATH, address_option, json_option, resume_option, set_option
 from flocktune.orchestrator.errors import InputError, SearchError
+from flocktune.orchestrator.redaction import redact, redact_uris
 from flocktune.trainer.errors import DataError
 
 _MODULES = (cluster_commands, experiment_commands, media_commands, report_commands, setup_commands, winner_commands)
-_PATH = click.Path(path_type=Path)
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (InputError, DataError, SearchError) as error:
-            click.echo(f"flocktune: {error}", err=True)
+        except (InputError, DataError, JobsError, SearchError) as error:
+            click.echo(f"flocktune: {redact(str(error))}", err=True)
             sys.exit(1 if isinstance(error, SearchError) else 2)
         except OSError as error:
             if error.filename is None:
@@ -53,44 +55,56 @@ def main() -> None:
 
 
 @main.command()
-@click.argument("config", type=_PATH)
-@click.option("--run-dir", type=_PATH, help="A new or empty folder for the search. [default: a new one under runs/]")
-@options.set_option
-@options.json_option
-def search(config: Path, run_dir: Path | None, assignments: tuple[str, ...], as_json: bool) -> None:
+@click.argument("config", type=PATH)
+@click.option("--run-dir", type=PATH, help="A new or empty folder, or s3:// URI. [default: a new one under runs/]")
+@resume_option
+@set_option
+@json_option
+def search(config: Path, run_dir: Path | None, **options: Any) -> None:
     """Run the search that CONFIG describes."""
     from flocktune.orchestrator.cli.foreground import run_in_foreground
 
-    run_in_foreground(config, run_dir, assignments, as_json)
+    run_in_foreground("search", config, run_dir, **options)
 
 
 @main.command()
-@click.argument("run_dir", metavar="DIR", type=_PATH)
-@options.set_option
-@options.json_option
-def resume(run_dir: Path, assignments: tuple[str, ...], as_json: bool) -> None:
+@click.argument("run_dir", metavar="DIR", type=PATH)
+@set_option
+@json_option
+def resume(run_dir: Path, **options: Any) -> None:
     """Continue or extend the search or experiment in DIR, and bring MLflow up to date."""
     from flocktune.orchestrator.cli.foreground import run_in_foreground
 
-    run_in_foreground(None, run_dir, assignments, as_json)
+    run_in_foreground("resume", None, run_dir, **options)
 
 
 @main.command()
-@click.argument("run_dir", metavar="DIR", type=_PATH)
-@options.json_option
-def status(run_dir: Path, as_json: bool) -> None:
-    """Show how far the search or experiment in DIR has come."""
+@click.argument("target", metavar="DIR|JOB", type=PATH)
+@address_option
+@json_option
+def status(target: Path, address: str | None, as_json: bool) -> None:
+    """Show how far the search or experiment in DIR, or a submitted JOB, has come."""
     from flocktune.orchestrator.cli.results import format_summary
-    from flocktune.orchestrator.experiments.folder import holds_experiment
-    from flocktune.orchestrator.experiments.summary import experiment_status
-    from flocktune.orchestrator.storage.summary import search_status
+    from flocktune.orchestrator.experiments.summary import status_of
+    from flocktune.trainer.files.locations import location
 
-    click.echo(format_summary((experiment_status if holds_experiment(run_dir) else search_status)(run_dir), as_json))
+    # An address that merely stands in the environment is used only for what this machine has no way to read.
+    given = click.get_current_context().get_parameter_source("address") is ParameterSource.COMMANDLINE
+    if not (address and (given or (isinstance(place := location(target), Path) and not place.exists()))):
+        click.echo(format_summary(status_of(target), as_json))
+        return
+    from flocktune.orchestrator.remote.client import Cluster
+
+    summary = Cluster(address).status(target)
+    if as_json or "name" in summary:
+        click.echo(format_summary(summary, as_json))
+    else:
+        click.echo("\n".join(filter(None, [f"{target}: {summary['state']}", summary["message"]])))
 
 
 @main.command()
-@click.argument("run_dir", metavar="DIR", type=_PATH)
-@click.argument("file", type=_PATH)
+@click.argument("run_dir", metavar="DIR", type=PATH)
+@click.argument("file", type=PATH)
 def export(run_dir: Path, file: Path) -> None:
     """Write every fold of the search in DIR to a .csv or .parquet FILE."""
     from flocktune.orchestrator.storage.export import export_folds
@@ -99,12 +113,11 @@ def export(run_dir: Path, file: Path) -> None:
 
 
 @main.command()
-@click.argument("folder", metavar="[DIR]", type=_PATH, default="runs")
+@click.argument("folder", metavar="[DIR]", type=PATH, default="runs")
 @click.option("--port", type=click.IntRange(1, 65535), default=5000, show_default=True)
 def ui(folder: Path, port: int) -> None:
     """Open MLflow on the store of DIR: a run folder, or a folder of them (by default runs/)."""
     from flocktune.orchestrator.experiments.folder import first_search_in
-    from flocktune.orchestrator.redaction import redact_uris
     from flocktune.orchestrator.tracking.location import NO_TELEMETRY, store_of
 
     uri = store_of(first_search_in(folder) or folder)

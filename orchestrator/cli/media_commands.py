@@ -9,12 +9,9 @@ from typing import Any
 
 import click
 
-from flocktune.orchestrator.errors import InputError
-from flocktune.trainer.errors import DataError
+from flocktune.orchestrator.cli.options import PATH
 
 _Command = Callable[..., None]
-
-_PATH = click.Path(path_type=Path)
 
 
 def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
@@ -27,6 +24,10 @@ def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, .
             raise click.BadParameter(f"{name!r} is given twice")
         pairs[name] = setting
     return pairs
+
+
+def _names(context: click.Context, option: click.Parameter, text: str | None) -> list[str] | None:
+    return [name.strip() for name in text.split(",")] if text else None
 
 
 def _pairs_option(flag: str, name: str, metavar: str, description: str) -> Callable[[_Command], _Command]:
@@ -44,9 +45,6 @@ def _exit_statuses() -> Iterator[None]:
     before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         yield
-    except (DataError, InputError) as error:
-        click.echo(f"flocktune: {error}", err=True)
-        sys.exit(2)
     except KeyboardInterrupt:
         click.echo("flocktune: interrupted; run the same command to go on", err=True)
         sys.exit(130)
@@ -56,10 +54,10 @@ def _exit_statuses() -> Iterator[None]:
 
 @click.command()
 @click.argument("sources", metavar="CORPUS ROOT [CORPUS ROOT]...", nargs=-1, required=True)
-@click.option("--out", type=_PATH, required=True, help="The manifest: .csv, .tsv, .jsonl or .parquet.")
+@click.option("--out", type=PATH, required=True, help="The manifest: .csv, .tsv, .jsonl or .parquet.")
 @click.option("--labels", default="own", help="own (the default), six (ECMAF's classes), iemocap4 or iemocap6.")
 @click.option("--votes", default="acted", help="CREMA-D's label: acted (the default), multimodal, voice or face.")
-@click.option("--pose", type=_PATH, help="A folder of OpenPose output, named after the videos.")
+@click.option("--pose", type=PATH, help="A folder of OpenPose output, named after the videos.")
 @_column_option
 def prepare(sources: tuple[str, ...], out: Path, **options: Any) -> None:
     """List the clips of the corpus in ROOT as a manifest. Several corpora are merged.
@@ -78,18 +76,18 @@ def prepare(sources: tuple[str, ...], out: Path, **options: Any) -> None:
 
 
 @click.command()
-@click.argument("manifest", type=_PATH)
-@click.option("--out", type=_PATH, required=True, help="The feature table, a .parquet file.")
+@click.argument("manifest", type=PATH)
+@click.option("--out", type=PATH, required=True, help="The feature table, a .parquet file or s3:// URI.")
 @click.option("--preset", help="ecmaf (face, speech, text) or branchformer (face, speech, pose).")
 @_pairs_option("--set", "settings", "KEY=VALUE", "Change a step: audio.encoder=NAME, audio.layer=6, frames=1.")
 @_pairs_option(
     "--features", "features", "NAME=PATH", "Join by id a folder of .npy, an .npz, a .csd or a CSV's columns."
 )
-@click.option("--modalities", metavar="A,B", help="Make only these columns.")
+@click.option("--modalities", metavar="A,B", callback=_names, help="Make only these columns.")
 @_column_option
 @click.option("--workers", type=click.IntRange(1, 2048), help="[default: one for each GPU, or for each core]")
 @click.option("--address", metavar="HOST:PORT", help="Join this Ray cluster, whose nodes all see the media files.")
-@click.option("--cache", type=_PATH, help="Where clips' features are kept. [default: ~/.cache/flocktune/features]")
+@click.option("--cache", type=PATH, help="Where clips' features are kept. [default: ~/.cache/flocktune/features]")
 @click.option(
     "--max-failed",
     type=click.FloatRange(0, 1),
@@ -97,15 +95,18 @@ def prepare(sources: tuple[str, ...], out: Path, **options: Any) -> None:
     show_default=True,
     help="Stop if a modality fails for more than this share of the clips.",
 )
-def extract(manifest: Path, out: Path, modalities: str | None, **options: Any) -> None:
+def extract(manifest: Path, out: Path, **options: Any) -> None:
     """Turn the files that MANIFEST lists into a feature table. Run it again to continue."""
+    run_extraction(manifest, out, **options)
+
+
+def run_extraction(manifest: str | Path, out: str | Path, **options: Any) -> None:
     with _exit_statuses():
         from flocktune.orchestrator.extraction import extract_features
         from flocktune.orchestrator.extraction.progress import progress_bar
 
-        names = [name.strip() for name in modalities.split(",")] if modalities else None
         with progress_bar() as show:
-            extraction = extract_features(manifest, out, modalities=names, show=show, **options)
+            extraction = extract_features(manifest, out, show=show, **options)
     click.echo(extraction.describe())
 
 

@@ -1,8 +1,21 @@
 """Options that several commands take."""
 
+from pathlib import Path
+
 import click
+
+PATH = click.Path(path_type=Path)  # also for an s3:// URI, which `location` recognizes in a Path
 
 set_option = click.option(
     "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Override a setting, such as cluster.workers=4."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
+resume_option = click.option(
+    "--resume",
+    "may_resume",
+    is_flag=True,
+    help="If the run folder holds this already, continue it: for restarted jobs.",
+)
+address_option = click.option(
+    "--address", envvar="FLOCKTUNE_ADDRESS", show_envvar=True, metavar="URL", help="The cluster: http://HEAD:8265."
+)

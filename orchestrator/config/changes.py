@@ -20,6 +20,7 @@ RESUMABLE_KEYS = (
     "data.table",
     "objective.directory",
 )
+WORK_KEYS = ("search.", "data.")  # a change to these gives a finished search more to do
 
 
 def flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:

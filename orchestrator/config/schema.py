@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from flocktune.cluster.connection import HEAD_ADDRESS_RULE, is_head_address
+from flocktune.cluster.placement import MAX_WORKERS, NODE_TIMEOUT, WorkerRequest
 from flocktune.orchestrator.budget import Budget
 from flocktune.orchestrator.redaction import redact_uris
 from flocktune.orchestrator.strategies import DEFAULT_STRATEGY, STRATEGIES
@@ -71,6 +73,7 @@ class SearchSettings(Section):
     points: list[dict[str, Any]] = []
     warm_start: str | None = None
     finalists: int = Field(default=3, ge=1, le=100)
+    test_seeds: int = Field(default=3, ge=1, le=20)
     max_in_flight: Annotated[Count | None, Auto] = None
     retries: int = Field(default=3, ge=0, le=100)
     job_timeout: Annotated[Seconds | None, Auto] = None
@@ -99,15 +102,17 @@ class SearchSettings(Section):
 
 class ClusterSettings(Section):
     address: str | None = None
-    workers: Annotated[Annotated[int, Field(ge=1, le=2048)] | None, Auto] = None
+    workers: Annotated[Annotated[int, Field(ge=1, le=MAX_WORKERS)] | None, Auto] = None
     gpus_per_worker: Annotated[Annotated[float, Field(ge=0)] | None, Auto] = None
+    max_gpus: Annotated[float, Field(ge=0.01)] | None = None
     cohort: Annotated[Count | None, Auto] = None
+    node_timeout: Seconds = NODE_TIMEOUT
 
     @field_validator("address")
     @classmethod
     def _is_a_head(cls, address: str | None) -> str | None:
-        if address is not None and not re.fullmatch(r"auto|[\w.:\[\]-]+:\d+", address):
-            raise ValueError("must be HOST:PORT of the Ray head, or auto; run flocktune on one of the cluster's nodes")
+        if address is not None and not is_head_address(address):
+            raise ValueError(HEAD_ADDRESS_RULE)
         return address
 
     @field_validator("gpus_per_worker")
@@ -116,6 +121,15 @@ class ClusterSettings(Section):
         if gpus and gpus > 1 and gpus % 1:
             raise ValueError(f"{gpus} is neither a fraction of one GPU nor a whole number of them")
         return gpus
+
+    @model_validator(mode="after")
+    def _a_worker_fits_the_cap(self) -> Self:
+        if self.max_gpus and (self.gpus_per_worker or 0) > self.max_gpus:
+            raise ValueError(f"gpus_per_worker is {self.gpus_per_worker:g}, more than max_gpus, {self.max_gpus:g}")
+        return self
+
+    def request(self) -> WorkerRequest:
+        return WorkerRequest(self.workers, self.gpus_per_worker, self.max_gpus, self.node_timeout)
 
 
 class TrackingSettings(Section):
@@ -181,6 +195,14 @@ class Config(Section):
         if self.objective and self.space is None:
             raise ValueError("space is missing: an objective of your own has no default space")
         return self
+
+    def code_folders(self) -> list[Path]:
+        """Where the user's own objective or model is, and so what a worker must have."""
+        if self.objective:
+            return [self.objective.directory]
+        names = [self.model.name if self.model else "", *(row.model.get("name") for row in self.experiment.models)]
+        files = [str(name).rpartition(":")[0] for name in names]
+        return list(dict.fromkeys(Path(file).parent for file in files if file.endswith(".py")))
 
     def stored(self) -> dict[str, Any]:
         """Every setting, defaults included, as JSON values without credentials."""

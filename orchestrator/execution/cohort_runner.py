@@ -1,5 +1,6 @@
 """Runs jobs on the built-in cohort trainer."""
 
+from flocktune.cluster.workers import WorkerShape
 from flocktune.orchestrator.config.binding import TrainerSettings
 from flocktune.orchestrator.execution.messages import Assignment, Outcome
 from flocktune.trainer.data.dataset import Dataset
@@ -8,13 +9,14 @@ from flocktune.trainer.jobs import TrainingJob
 
 class CohortRunner:
     def __init__(
-        self, dataset: Dataset, settings: TrainerSettings, checkpoint_seconds: float, threads: int, gpu: bool
+        self, dataset: Dataset, settings: TrainerSettings, checkpoint_seconds: float, shape: WorkerShape
     ) -> None:
         # Imported here so that torch loads on the workers alone.
         from flocktune.trainer.cohort.trainer import CohortTrainer
 
         # Ray doesn't hide the GPUs from a worker that was given none.
-        self._trainer = CohortTrainer(dataset, threads, None if gpu else "cpu", checkpoint_seconds)
+        device, share = (None, min(shape.gpus, 1)) if shape.gpus else ("cpu", 1)
+        self._trainer = CohortTrainer(dataset, shape.threads, device, checkpoint_seconds, gpu_share=share)
         self._settings = settings
         self.capacity = self._trainer.capacity(settings.model, settings.training)
 

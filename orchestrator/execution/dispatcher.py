@@ -5,8 +5,10 @@ brings them to the same process. A worker with nothing to do keeps its trial, wh
 """
 
 import math
+import re
 import time
 from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -16,6 +18,8 @@ from flocktune.trainer.jobs import Checkpoint, Failed, Trained
 
 _DEATHS_BEFORE_TRAINING_ALONE = 2
 _FAILED_STARTS_PER_WORKER = 5
+_HANDOVER_SECONDS = 20.0
+_NODE_LOST = re.compile(r"its node (has died|was terminated)")
 _HOUR = 3600.0
 
 
@@ -52,8 +56,8 @@ class _Slot:
 
 
 class Dispatcher:
-    def __init__(self, plan: Plan, limits: Limits) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, limits: Limits, clock: Callable[[], float] = time.monotonic) -> None:
+        self._plan, self._clock = plan, clock
         self.limits = limits
         self._slots: dict[str, _Slot] = {}  # by trial
         self._between_trials: deque[_Slot] = deque()
@@ -68,6 +72,17 @@ class Dispatcher:
     @property
     def busy_workers(self) -> int:
         return sum(bool(slot.held) for slot in self._all_slots())
+
+    @property
+    def ready_workers(self) -> int:
+        return sum(bool(slot.capacity) for slot in self._all_slots())
+
+    @property
+    def all_are_full(self) -> bool:
+        """Whether a further worker would have anything to do."""
+        ready = [slot for slot in self._all_slots() if slot.capacity]
+        below_limit = sum(len(slot.held) for slot in ready) < (self.limits.in_flight or math.inf)
+        return below_limit and all(len(slot.held) >= min(slot.capacity, self._largest_cohort) for slot in ready)
 
     def open_trial(self, trial_id: str) -> Cohort | None:
         """What a new trial should carry, or None if every worker has one."""
@@ -91,7 +106,7 @@ class Dispatcher:
         if not jobs:
             return False
         if not slot.held:
-            slot.progressed_at = time.monotonic()
+            slot.progressed_at = self._clock()
         slot.held.update({job.key: job for job in jobs})
         slot.cohort = Cohort([self._plan.with_checkpoint(job) for job in jobs], self._timeout())
         self._between_trials.append(self._slots.pop(trial_id))
@@ -102,11 +117,14 @@ class Dispatcher:
         slot = self._slots.pop(trial_id, None)
         if slot is None:
             return
+        if _NODE_LOST.search(error):  # through no fault of its jobs
+            self._waiting.extendleft(slot.held.values())
+            return
         if not slot.capacity:
             self._failed_starts += 1
             if self._failed_starts >= _FAILED_STARTS_PER_WORKER * self.limits.workers:
                 raise SearchError(f"workers keep failing to start:\n{error}")
-        hung = bool(slot.held) and time.monotonic() - slot.progressed_at >= slot.cohort.timeout
+        hung = bool(slot.held) and self._clock() - slot.progressed_at >= slot.cohort.timeout
         if hung:
             error = f"timed out after {slot.cohort.timeout:g} s (search.job_timeout); ray.log shows where it hung"
         elif "low on memory" in error:
@@ -123,6 +141,14 @@ class Dispatcher:
         self._plan.record(failures)
         self._plan.commit()
 
+    def recall_undelivered(self, trial_id: str) -> None:
+        """The trial still has no worker. If it has waited long, its worker went with its node between two trials."""
+        slot = self._slots.get(trial_id)
+        if slot and slot.held and self._clock() - slot.reported_at > _HANDOVER_SECONDS:
+            self._waiting.extendleft(slot.held.values())
+            slot.cohort.assignments = []
+            self._slots[trial_id] = _Slot()
+
     def recall_all(self) -> None:
         """Every worker is gone, through no fault of its jobs."""
         self._waiting.extendleft(job for slot in self._all_slots() for job in slot.held.values())
@@ -133,7 +159,7 @@ class Dispatcher:
         return [*self._slots.values(), *self._between_trials]
 
     def _update(self, slot: _Slot, report: Report, outcomes: list[Outcome]) -> None:
-        now = time.monotonic()
+        now = self._clock()
         slot.cohort.assignments = []
         for outcome in outcomes:
             if not isinstance(outcome, Checkpoint):
@@ -178,8 +204,9 @@ class Dispatcher:
         # A quarter more than the stack holds, so that it refills from the worker's own queue between trials.
         load = min(slot.capacity + slot.capacity // 4, self._largest_cohort)
         if self.limits.in_flight:
-            ready = sum(bool(each.capacity) for each in self._all_slots())
-            load = min(load, math.ceil(self.limits.in_flight / max(1, ready)))
+            # By capacity, so that a small GPU holds up no jobs that a large one has room for.
+            total = sum(each.capacity for each in self._all_slots())
+            load = min(load, math.ceil(self.limits.in_flight * slot.capacity / max(1, total)))
         return int(load)
 
     def _is_suspect(self, job: Assignment) -> bool:

@@ -19,6 +19,7 @@ import numpy as np
 
 from flocktune.orchestrator.errors import InputError
 from flocktune.orchestrator.execution.messages import Assignment, Outcome
+from flocktune.trainer.files.locations import local_path
 from flocktune.trainer.jobs import Failed, Trained
 
 MAX_METRICS = 200
@@ -27,7 +28,7 @@ MAX_METRICS = 200
 def load_function(reference: str, directory: Path) -> Callable[..., Any]:
     """The function that `train.py:score` or `package.module:score` names."""
     location, _, name = reference.rpartition(":")
-    path = directory / location
+    path, directory = local_path(directory / location), local_path(directory)
     if not (path.is_file() if location.endswith(".py") else directory.is_dir()):
         raise InputError(f"objective.function: {path} does not exist (objective.directory says where to look)")
     try:
@@ -73,7 +74,7 @@ class ObjectiveRunner:
         self._function = load_function(reference, directory)
         self._metric = metric
         self._waiting: deque[Assignment] = deque()
-        os.chdir(directory)
+        os.chdir(local_path(directory))
 
     @property
     def held(self) -> int:

@@ -3,7 +3,9 @@
 import logging
 import os
 import tempfile
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
 
@@ -12,6 +14,7 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 
+from flocktune.cluster.placement import MAX_WORKERS
 from flocktune.cluster.workers import WorkerShape
 from flocktune.orchestrator.errors import SearchError
 from flocktune.orchestrator.execution.dispatcher import Dispatcher
@@ -19,11 +22,14 @@ from flocktune.orchestrator.execution.searcher import SwarmSearch
 from flocktune.orchestrator.execution.worker import Runner, Worker
 
 _TUNER_ATTEMPTS = 4
+_TENDING_SECONDS = 1.0
 _ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the newer output prints a banner even when told to be silent
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),  # the journal does what Tune's snapshots would
+    # More than the workers, so that those still starting never hold up one that is between trials.
+    "TUNE_MAX_PENDING_TRIALS_PG": str(MAX_WORKERS + 1),
     "TUNE_RESULT_BUFFER_LENGTH": "1",
 }
 
@@ -48,10 +54,12 @@ class CohortSearch(SwarmSearch):
 class _CohortScheduler(FIFOScheduler):
     """Ends a trial when its worker is due more jobs."""
 
-    def __init__(self, dispatcher: Dispatcher, should_stop: Callable[[], bool]) -> None:
+    def __init__(
+        self, dispatcher: Dispatcher, should_stop: Callable[[], bool], follow_nodes: Callable[[], None]
+    ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._dispatcher = dispatcher
-        self._should_stop = should_stop
+        self._should_stop, self._follow_nodes = should_stop, follow_nodes
         self.error: Exception | None = None  # kept from Tune, which would blame the trial or wrap it
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -66,17 +74,28 @@ class _CohortScheduler(FIFOScheduler):
     def choose_trial_to_run(self, tune_controller: Any) -> None:
         """Naming a trial would hand a worker between two trials to one that is waiting for its own to start."""
 
+    def tend(self, trials: list[Trial]) -> None:
+        with self._keeping_errors():
+            self._follow_nodes()
+            for trial in trials:
+                if trial.status == Trial.PENDING:
+                    self._dispatcher.recall_undelivered(trial.trial_id)
+
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        try:
-            return self.STOP if self._dispatcher.receive(trial.trial_id, result["report"]) else self.CONTINUE
-        except Exception as error:
-            self.error = self.error or error
-            return self.CONTINUE
+        with self._keeping_errors():
+            if self._dispatcher.receive(trial.trial_id, result["report"]):
+                return self.STOP
+        return self.CONTINUE
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
-        try:
+        with self._keeping_errors():
             if not self._should_stop():
                 self._dispatcher.lose(trial.trial_id, str(trial.get_pickled_error() or trial.get_error()))
+
+    @contextmanager
+    def _keeping_errors(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
             self.error = self.error or error
 
@@ -85,25 +104,33 @@ class _Stopped(Exception):
     """Leaves Tune's loop without the closing snapshot of every trial, which nothing reads."""
 
 
-class _Stop(tune.Callback):
-    def __init__(self, should_stop: Callable[[], bool]) -> None:
-        self._should_stop = should_stop
+class _Steps(tune.Callback):
+    def __init__(self, should_stop: Callable[[], bool], tend: Callable[[list[Trial]], None]) -> None:
+        self._should_stop, self._tend = should_stop, tend
+        self._tended_at = 0.0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return tune.Callback, ()
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        if time.monotonic() - self._tended_at > _TENDING_SECONDS:
+            self._tended_at = time.monotonic()
+            self._tend(trials)
         if self._should_stop():
             raise _Stopped
 
 
 def run_on_tune(
-    dispatcher: Dispatcher, make_runner: Callable[[], Runner], shape: WorkerShape, should_stop: Callable[[], bool]
+    dispatcher: Dispatcher,
+    make_runner: Callable[[], Runner],
+    shape: WorkerShape,
+    should_stop: Callable[[], bool],
+    follow_nodes: Callable[[], None],
 ) -> None:
-    """Returns once `should_stop` holds."""
+    """Returns once `should_stop` holds. Between Tune's steps, `follow_nodes` may change the dispatcher's limits."""
     fruitless_attempts = 0
     while True:
-        scheduler, worked_before = _CohortScheduler(dispatcher, should_stop), dispatcher.busy_seconds
+        scheduler, worked_before = _CohortScheduler(dispatcher, should_stop, follow_nodes), dispatcher.busy_seconds
         try:
             _fit(dispatcher, scheduler, make_runner, shape, should_stop)
         except Exception as error:
@@ -128,10 +155,8 @@ def _fit(
     should_stop: Callable[[], bool],
 ) -> None:
     trainable = tune.with_parameters(Worker, make_runner=make_runner)
-    # One more than the workers, so that those still starting never hold up one that is between trials.
-    environment = {**_ENVIRONMENT, "TUNE_MAX_PENDING_TRIALS_PG": str(shape.count + 1)}
     scratch = tempfile.TemporaryDirectory(dir=ray.get_runtime_context().get_temp_dir(), ignore_cleanup_errors=True)
-    with patch.dict(os.environ, environment), scratch:
+    with patch.dict(os.environ, _ENVIRONMENT), scratch:
         tune.Tuner(
             tune.with_resources(trainable, tune.PlacementGroupFactory([shape.resources])),
             tune_config=tune.TuneConfig(
@@ -145,6 +170,6 @@ def _fit(
                 storage_path=scratch.name,
                 verbose=0,
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-                callbacks=[_Stop(lambda: scheduler.error is not None or should_stop())],
+                callbacks=[_Steps(lambda: scheduler.error is not None or should_stop(), scheduler.tend)],
             ),
         ).fit()

@@ -36,10 +36,10 @@ def resume_experiment(
     on_progress: Callable[[Progress], None] = lambda _: None,
 ) -> Summary:
     """Continue or extend the comparison or ablation in a folder."""
-    return run_to_the_end(ExperimentDriver.resume(Path(run_dir), overrides or {}), on_progress)
+    return run_to_the_end(ExperimentDriver.resume(run_dir, overrides or {}), on_progress)
 
 
 def _start(
     kind: str, config: str | Path, run_dir: str | Path | None, overrides: Mapping[str, Any] | None
 ) -> ExperimentDriver:
-    return ExperimentDriver.start(kind, Path(config), Path(run_dir) if run_dir else None, overrides or {})
+    return ExperimentDriver.start(kind, Path(config), run_dir, overrides or {})

@@ -6,7 +6,7 @@ from typing import Any
 
 from flocktune.orchestrator.config.changes import allowed_changes
 from flocktune.orchestrator.config.loading import build_config, merge_values, read_values
-from flocktune.orchestrator.config.schema import Config
+from flocktune.orchestrator.config.schema import Config, ExperimentSettings
 from flocktune.orchestrator.errors import InputError
 from flocktune.orchestrator.experiments.folder import ExperimentFolder
 from flocktune.orchestrator.history import Record
@@ -23,20 +23,26 @@ def new_config(kind: str, path: Path, overrides: Mapping[str, Any]) -> tuple[Rec
 
 
 def changed_config(folder: ExperimentFolder, overrides: Mapping[str, Any]) -> tuple[Record, str | None]:
-    """As `new_config`, for a resume. Besides what a search's resume may change, it may add repeats."""
+    """As `new_config`, for a resume."""
     stored = folder.read_header()["config"]
     values = stored["shared"] | {"experiment": stored["experiment"]}
-    before, after = (build_config(values, each, str(folder.path), Path.cwd()) for each in ({}, overrides))
-    allowed_changes(stored["shared"], after.stored())
+    after = build_config(values, overrides, str(folder.path), Path.cwd())
+    require_resumable(folder, config := stored | _stored(after))
+    return config, after.tracking.uri
+
+
+def require_resumable(folder: ExperimentFolder, config: Record) -> None:
+    """Besides what a search's resume may change, it may add repeats."""
+    stored = folder.read_header()["config"]
+    if stored["kind"] != config["kind"]:
+        raise InputError(f"{folder.path} holds the results of {stored['kind']}, not of {config['kind']}")
+    allowed_changes(stored["shared"], config["shared"])
+    before, after = (ExperimentSettings.from_stored(each["experiment"]) for each in (stored, config))
     # Fewer repeats would let a user drop the splits whose results they didn't like.
-    repeats = after.experiment.repeats
-    if repeats < before.experiment.repeats or after.experiment != before.experiment.model_copy(
-        update={"repeats": repeats}
-    ):
+    if after.repeats < before.repeats or after != before.model_copy(update={"repeats": after.repeats}):
         raise InputError(
             f"{folder.path}: experiment: a resume can only raise experiment.repeats; for anything else start a new one"
         )
-    return stored | _stored(after), after.tracking.uri
 
 
 def _stored(config: Config) -> Record:

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from flocktune.cluster.connection import connect
-from flocktune.cluster.workers import PlacementError
+from flocktune.orchestrator.config.changes import WORK_KEYS, allowed_changes
 from flocktune.orchestrator.config.schema import Config
-from flocktune.orchestrator.errors import InputError, SearchError
+from flocktune.orchestrator.errors import SearchError
 from flocktune.orchestrator.experiments.checks import check_rows
-from flocktune.orchestrator.experiments.configs import changed_config, new_config
+from flocktune.orchestrator.experiments.configs import changed_config, new_config, require_resumable
 from flocktune.orchestrator.experiments.folder import FOLLOWER, ExperimentFolder, Plan, Row
 from flocktune.orchestrator.experiments.results import save_results
 from flocktune.orchestrator.experiments.summary import summarize_experiment
@@ -32,34 +32,36 @@ class ExperimentDriver(ThreadedDriver):
 
     def __init__(self, folder: ExperimentFolder, source: str, config: Record, uri: str, is_new: bool) -> None:
         """`folder` is locked, `config` is the one to run, and `uri` is the MLflow store's, with its credentials."""
-        self._source, self._config, self._uri = source, config, uri
+        self._config, self._uri = config, uri
         self._plan, ending = folder.read_plan(), folder.read_ending()
         finished = ending.get("state") == "finished" and _same_work(folder.read_header()["config"], config)
-        super().__init__(folder, is_new, has_work=not (self._plan and finished))
+        super().__init__(folder, source, is_new, has_work=not (self._plan and finished))
         self._ending: Record = {"state": "interrupted"} if self._has_work else ending
         self._repeats: int = config["experiment"]["repeats"]
         self._search: Driver | None = None
         self._latest_progress: Progress | None = None
 
     @classmethod
-    def start(cls, kind: str, config_path: Path, run_dir: Path | None, overrides: Mapping[str, Any]) -> Self:
+    def start(
+        cls,
+        kind: str,
+        config_path: Path,
+        run_dir: str | Path | None,
+        overrides: Mapping[str, Any],
+        may_resume: bool = False,
+    ) -> Self:
         config, configured_uri = new_config(kind, config_path, overrides)
         folder = ExperimentFolder(run_dir or new_run_path(f"{config_path.stem}-{kind}"))
         uri = tracking_uri(configured_uri, folder)
-        folder.create(config)
-        return cls(folder, str(config_path), config, uri, is_new=True)
+        with folder.taken(config, may_resume) as is_new:
+            require_resumable(folder, config)
+            return cls(folder, str(config_path), config, uri, is_new)
 
     @classmethod
-    def resume(cls, run_dir: Path, overrides: Mapping[str, Any]) -> Self:
-        folder = ExperimentFolder(run_dir)
-        folder.read_header()
-        folder.lock()
-        try:
+    def resume(cls, run_dir: str | Path, overrides: Mapping[str, Any]) -> Self:
+        with (folder := ExperimentFolder(run_dir)).taken():
             config, configured_uri = changed_config(folder, overrides)
             return cls(folder, str(run_dir), config, tracking_uri(configured_uri, folder), is_new=False)
-        except BaseException:
-            folder.unlock()
-            raise
 
     def interrupt(self, grace: float) -> None:
         super().interrupt(grace)
@@ -68,7 +70,7 @@ class ExperimentDriver(ThreadedDriver):
 
     def _work(self, resources: ExitStack) -> None:
         if self._plan and not self._has_work:
-            self._begin(self._plan)
+            self._begin_with(self._plan)
             self._run_searches(self._plan, mirror_all=True)
         else:
             self._run_rows(self._plan, resources)
@@ -87,12 +89,9 @@ class ExperimentDriver(ThreadedDriver):
         if self._interrupted():
             return
         self.folder.clear_ending()
-        self._begin(plan)
+        self._begin_with(plan)
         cluster = self._config["shared"]["cluster"]
-        try:
-            ray.enter_context(connect(cluster["address"], cluster["workers"]))
-        except PlacementError as error:
-            raise InputError(f"{self._source}: cluster: {error}") from None
+        ray.enter_context(connect(cluster["address"], cluster["workers"]))
         failures = self._run_searches(plan, mirror_all=False)
         if not self._interrupted():
             self._ending = {
@@ -101,10 +100,10 @@ class ExperimentDriver(ThreadedDriver):
                 "differences": differences_from_first(self.folder, plan.rows, datasets),
             }
 
-    def _begin(self, plan: Plan) -> None:
+    def _begin_with(self, plan: Plan) -> None:
         self.folder.change_config(self._config)
         self.folder.write_plan(plan)
-        self._began = True
+        self._begin()
         self._mirror = MirrorProcess(self.folder, self._uri, FOLLOWER)
 
     def _run_searches(self, plan: Plan, mirror_all: bool) -> list[str]:
@@ -136,16 +135,11 @@ class ExperimentDriver(ThreadedDriver):
         if folder.header.exists():
             state, mirrored = folder.read()[0], read_tracking_status(folder.tracking_status)
             in_mlflow = mirrored["up_to_date"] and mirrored["tracking_uri"] == stored["tracking"]["uri"]
-            if state.finished and state.config["search"] == stored["search"] and in_mlflow and not mirror_all:
+            same_search = Config.from_stored(state.config).stored()["search"] == stored["search"]
+            if state.finished and same_search and in_mlflow and not mirror_all:
                 return None
-            folder.lock()
-        else:
-            folder.create(stored)
-        try:
+        with folder.taken(stored, may_resume=True):
             return Driver(folder, f"{self._source}: row {row.name!r}", lambda _: config)
-        except BaseException:
-            folder.unlock()
-            raise
 
     def _end(self) -> None:
         ending, error = self._ending, self._error
@@ -159,6 +153,5 @@ class ExperimentDriver(ThreadedDriver):
 
 
 def _same_work(before: Record, after: Record) -> bool:
-    return before["experiment"] == after["experiment"] and all(
-        before["shared"][section] == after["shared"][section] for section in ("search", "data")
-    )
+    changed = allowed_changes(before["shared"], after["shared"])
+    return before["experiment"] == after["experiment"] and not any(key.startswith(WORK_KEYS) for key in changed)

@@ -3,15 +3,20 @@
 from pathlib import Path
 from statistics import fmean, stdev
 
-from flocktune.orchestrator.experiments.folder import ExperimentFolder, Plan, Row
+from flocktune.orchestrator.experiments.folder import ExperimentFolder, Plan, Row, holds_experiment
 from flocktune.orchestrator.history import Record
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.orchestrator.storage.summary import Summary, summarize
+from flocktune.orchestrator.storage.summary import Summary, search_status, summarize
 from flocktune.orchestrator.tracking.status import read_tracking_status
 
 # The columns of both papers' tables.
 METRICS = ("accuracy", "macro_f1", "precision", "recall", "weighted_f1", "micro_f1", "harmonic_macro_f1", "auc")
 _OF_A_SEARCH = ("state", "message", "run_dir", "evaluations", "folds_trained", "best", "test", "test_looks", "mlflow")
+
+
+def status_of(run_dir: str | Path) -> Summary:
+    """Of a search or of an experiment."""
+    return experiment_status(run_dir) if holds_experiment(run_dir) else search_status(run_dir)
 
 
 def experiment_status(run_dir: str | Path) -> Summary:

@@ -1,16 +1,24 @@
 """`flocktune extract`, from Python."""
 
-import re
+import hashlib
+import inspect
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from flocktune.cluster.workers import PlacementError
+from flocktune.cluster.connection import HEAD_ADDRESS_RULE, is_head_address
+from flocktune.cluster.errors import PlacementError
 from flocktune.orchestrator.errors import InputError
 from flocktune.orchestrator.extraction.pool import run_on_ray
+from flocktune.trainer.corpora.manifest import read_manifest
 from flocktune.trainer.extraction.collection import ShowProgress
 from flocktune.trainer.extraction.pipeline import Extraction, build_table
 from flocktune.trainer.extraction.presets import build_recipe
+from flocktune.trainer.files.locations import absolute, location
+from flocktune.trainer.files.node_cache import cache_root
+from flocktune.trainer.files.s3 import S3Path
 
 
 def extract_features(
@@ -28,18 +36,19 @@ def extract_features(
     max_failed: float = 0.5,
     show: ShowProgress = lambda stage, done, total: None,
 ) -> Extraction:
-    """Writes the manifest's feature table to `out`. Ray starts only if some clip isn't in the cache.
+    """Writes the manifest's feature table to `out`, which may be on S3. Ray starts only if some clip isn't cached.
 
     Raises DataError for bad files or settings, and InputError for a cluster that can't be used.
     """
-    if address is not None and not re.fullmatch(r"auto|[\w.:\[\]-]+:\d+", address):
-        raise InputError("address must be HOST:PORT of the Ray head, or auto; run flocktune on one of its nodes")
+    if address is not None and not is_head_address(address):
+        raise InputError(f"address {HEAD_ADDRESS_RULE}")
     if workers is not None and workers < 1:
         raise InputError(f"workers is {workers}; it must be at least 1")
+    destination = location(out)
     try:
-        return build_table(
+        extraction = build_table(
             Path(manifest).expanduser(),
-            Path(out).expanduser(),
+            _staging_path(destination) if isinstance(destination, S3Path) else destination,
             build_recipe(preset, settings, features, modalities),
             runner=partial(run_on_ray, address=address, workers=workers),
             columns=columns,
@@ -49,3 +58,33 @@ def extract_features(
         )
     except PlacementError as error:
         raise InputError(str(error)) from None
+    return _uploaded(extraction, destination) if isinstance(destination, S3Path) else extraction
+
+
+def checked_arguments(manifest: str | Path, out: str | Path, **options: Any) -> dict[str, Any]:
+    """`extract_features`' arguments for another machine, with whole paths, checked as far as this one can."""
+    inspect.signature(extract_features).bind(manifest, out, **options)
+    build_recipe(*map(options.get, ("preset", "settings", "features", "modalities")))
+    if Path(out).suffix.lower() != ".parquet":
+        raise InputError(f"{absolute(out)}: the output's name must end in .parquet")
+    if (listing := Path(manifest).expanduser().absolute()).parent.exists():  # else it may be the cluster's alone
+        read_manifest(listing, options.get("columns"))
+    features = {name: str(absolute(path)) for name, path in (options.get("features") or {}).items()}
+    cache = options.get("cache") and str(absolute(options["cache"]))
+    return options | {"manifest": str(listing), "out": str(absolute(out)), "features": features, "cache": cache}
+
+
+def _staging_path(table: S3Path) -> Path:
+    """Having made sure, before the long work, that the result can be uploaded."""
+    (probe := table.parent / f".{table.name}.probe").write_bytes(b"")
+    probe.unlink()
+    return cache_root() / "uploads" / hashlib.sha256(str(table).encode()).hexdigest()[:16] / table.name
+
+
+def _uploaded(extraction: Extraction, table: S3Path) -> Extraction:
+    report = table.parent / extraction.report.name
+    for staged, destination in ((extraction.report, report), (extraction.table, table)):
+        assert isinstance(staged, Path)
+        destination.upload(staged)
+        staged.unlink()
+    return replace(extraction, table=table, report=report)

@@ -10,8 +10,11 @@ from typing import Any
 
 import psutil
 
-from flocktune.cluster.connection import connect
-from flocktune.cluster.workers import PlacementError, WorkerShape, size_workers
+from flocktune.cluster.connection import connect, is_shared
+from flocktune.cluster.errors import PlacementError
+from flocktune.cluster.nodes import live_nodes
+from flocktune.cluster.placement import WorkerRequest, await_first_node
+from flocktune.cluster.workers import WorkerShape, size_workers
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction.collection import BATCH_CLIPS, Finished
 from flocktune.trainer.extraction.extractor import Extractor, Request
@@ -47,8 +50,10 @@ class _Batch:
 
 
 def run_on_ray(recipe: Recipe, requests: Sequence[Request], address: str | None, workers: int | None) -> Finished:
-    with connect(address, workers) as nodes:
-        shape = _size(nodes, workers, len(requests), embedded=address is None)
+    with connect(address, workers):
+        if shared := is_shared(address):
+            await_first_node(WorkerRequest(workers))
+        shape = _size(live_nodes(), workers, len(requests), shared)
         size = min(BATCH_CLIPS, math.ceil(len(requests) / shape.count))
         batches = deque(_Batch(requests[first : first + size]) for first in range(0, len(requests), size))
         pool = _Pool(recipe, shape)
@@ -58,12 +63,12 @@ def run_on_ray(recipe: Recipe, requests: Sequence[Request], address: str | None,
             pool.close()
 
 
-def _size(nodes: list[dict[str, float]], workers: int | None, clips: int, embedded: bool) -> WorkerShape:
+def _size(nodes: list[dict[str, float]], workers: int | None, clips: int, shared: bool) -> WorkerShape:
     """No more workers than clips, and by default no more than this machine's memory holds."""
     count = min(size_workers(nodes, workers).count, clips)
-    if embedded and workers is None:
+    if not shared and workers is None:
         count = min(count, max(1, psutil.virtual_memory().available // _WORKER_BYTES))
-    shape = size_workers(nodes, count)
+    shape = size_workers(nodes, count, shared=shared)
     # On a shared machine, threads that wait for each other cost more than they gain.
     most = os.environ.get("OMP_NUM_THREADS", "")
     return replace(shape, threads=min(shape.threads, int(most) or 1)) if most.isdecimal() else shape

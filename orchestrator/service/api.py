@@ -19,7 +19,7 @@ def run_search(
     on_progress: Callable[[Progress], None] = lambda _: None,
 ) -> Summary:
     """Run the search that a config file describes. `overrides` are `--set`'s, by dotted key."""
-    return run_to_the_end(Driver.start(Path(config), Path(run_dir) if run_dir else None, overrides or {}), on_progress)
+    return run_to_the_end(Driver.start(Path(config), run_dir, overrides or {}), on_progress)
 
 
 def resume_search(
@@ -28,7 +28,7 @@ def resume_search(
     on_progress: Callable[[Progress], None] = lambda _: None,
 ) -> Summary:
     """Continue or extend the search in a run folder."""
-    return run_to_the_end(Driver.resume(Path(run_dir), overrides or {}), on_progress)
+    return run_to_the_end(Driver.resume(run_dir, overrides or {}), on_progress)
 
 
 def run_to_the_end(driver: ThreadedDriver, on_progress: Callable[[Progress], None]) -> Summary:

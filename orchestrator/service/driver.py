@@ -2,19 +2,22 @@
 
 import math
 import platform
+import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
-from flocktune.cluster.connection import connect
-from flocktune.cluster.workers import PlacementError, size_workers
-from flocktune.orchestrator.config.changes import allowed_changes
+from flocktune.cluster.connection import connect, is_shared
+from flocktune.cluster.errors import PlacementError
+from flocktune.cluster.placement import Placement
+from flocktune.orchestrator.config.changes import WORK_KEYS, allowed_changes
 from flocktune.orchestrator.config.loading import build_config, load_config
-from flocktune.orchestrator.config.schema import Config
-from flocktune.orchestrator.errors import InputError, SearchError
+from flocktune.orchestrator.config.schema import Config, SearchSettings
+from flocktune.orchestrator.errors import SearchError
 from flocktune.orchestrator.execution.dispatcher import Dispatcher, Limits
 from flocktune.orchestrator.history import Record
 from flocktune.orchestrator.service.ledger import Ledger
@@ -28,6 +31,7 @@ from flocktune.orchestrator.tracking.location import tracking_uri
 from flocktune.orchestrator.tracking.process import MirrorProcess
 
 _PACKAGES = ("flocktune", "ray", "mlflow", "torch", "numpy", "scipy", "scikit-learn", "pyarrow")
+_LOCK_SECONDS = 0.5  # a commit holds the ledger throughout an outage of S3, and signals must still be heeded
 _IN_FLIGHT_SHARE = 0.2  # of the budget; more jobs in flight train faster, and each teaches the swarm less
 
 
@@ -36,52 +40,51 @@ class Driver(ThreadedDriver):
         self, folder: RunFolder, source: str, configure: Callable[[Record], Config], is_new: bool = False
     ) -> None:
         """`folder` is locked, and `configure` turns the config that it holds into the one to run."""
-        self._source = source
         self._state, self._records = folder.read()
         self._config = config = configure(self._state.config)
         changed = allowed_changes(self._state.config, config.stored())
-        has_work = not self._state.finished or any(key.startswith(("search.", "data.")) for key in changed)
-        super().__init__(folder, is_new, has_work)
+        has_work = not self._state.finished or any(key.startswith(WORK_KEYS) for key in changed)
+        super().__init__(folder, source, is_new, has_work)
         self._tracking_uri = tracking_uri(config.tracking.uri, folder)
         self._meter = ProgressMeter(self._state, config.search.budget())
         self._ledger: Ledger | None = None
         self._dispatcher: Dispatcher | None = None
+        self._workers = 0
         self._finished = False
 
     @classmethod
-    def start(cls, config_path: Path, run_dir: Path | None, overrides: Mapping[str, Any]) -> Self:
+    def start(
+        cls, config_path: Path, run_dir: str | Path | None, overrides: Mapping[str, Any], may_resume: bool = False
+    ) -> Self:
         config = load_config(config_path, overrides)
         folder = RunFolder(run_dir or new_run_path(config_path.stem))
         tracking_uri(config.tracking.uri, folder)
-        folder.create(config.stored())
-        return cls(folder, str(config_path), lambda _: config, is_new=True)
+        with folder.taken(config.stored(), may_resume) as is_new:
+            return cls(folder, str(config_path), lambda _: config, is_new)
 
     @classmethod
-    def resume(cls, run_dir: Path, overrides: Mapping[str, Any]) -> Self:
-        folder = RunFolder(run_dir)
-        folder.read_header()
-        folder.lock()
-        try:
+    def resume(cls, run_dir: str | Path, overrides: Mapping[str, Any]) -> Self:
+        with (folder := RunFolder(run_dir)).taken():
             return cls(folder, str(run_dir), lambda stored: build_config(stored, overrides, str(run_dir), Path.cwd()))
-        except BaseException:
-            folder.unlock()
-            raise
 
     def _work(self, resources: ExitStack) -> None:
         preparation = prepare(self._config, self._source, self._state.prepared) if self._has_work else None
         if self._interrupted():
             return
         self._ledger = ledger = self._open_ledger(preparation)
-        self._began = True
+        self._begin()
         self._mirror = MirrorProcess(self.folder, self._tracking_uri)
         if preparation:
             self._search(ledger, preparation, resources)
 
     def _progress(self) -> Progress | None:
-        if self._ledger is None:
+        if self._ledger is None or not self._ledger.lock.acquire(timeout=_LOCK_SECONDS):
             return None
-        with self._ledger.lock:
-            return self._meter.read("updating MLflow" if self._settled.is_set() else None, self._dispatcher)
+        try:
+            stage = "updating MLflow" if self._settled.is_set() else None
+            return self._meter.read(stage, self._dispatcher, self._workers)
+        finally:
+            self._ledger.lock.release()
 
     def _summary(self) -> Summary:
         return summarize(self.folder, self._state, running=False)
@@ -105,16 +108,17 @@ class Driver(ThreadedDriver):
             config, preparation.record, records=self._records, on_record=ledger.append, clock=self._clock
         )
         plan = SearchPlan(ledger, study, config.objective.metric if config.objective else "score")
-        try:
-            nodes = resources.enter_context(connect(cluster.address, cluster.workers))
-            shape = size_workers(nodes, cluster.workers, cluster.gpus_per_worker)
-        except PlacementError as error:
-            raise InputError(f"{self._source}: cluster: {error}") from None
+        resources.enter_context(connect(cluster.address, cluster.workers))
+        placement = Placement(cluster.request(), is_shared(cluster.address), self._interrupted)
+        from flocktune.orchestrator.execution.delivery import Delivery
         from flocktune.orchestrator.execution.tuning import run_on_tune
 
-        in_flight = search.max_in_flight or self._default_in_flight(shape.count)
-        limits = Limits(shape.count, in_flight, cluster.cohort, search.retries, search.job_timeout)
-        self._dispatcher = Dispatcher(plan, limits)
+        def limits(wanted: int) -> Limits:
+            self._workers = placement.workers
+            in_flight = search.max_in_flight or default_in_flight(search, placement.workers)
+            return Limits(wanted, in_flight, cluster.cohort, search.retries, search.job_timeout)
+
+        self._dispatcher = dispatcher = Dispatcher(plan, limits(placement.workers))
 
         def should_stop() -> bool:
             # Settled before Tune clears up, so that MLflow catches up meanwhile.
@@ -124,18 +128,18 @@ class Driver(ThreadedDriver):
                 self._settled.set()
             return self._settled.is_set()
 
-        run_on_tune(self._dispatcher, preparation.runner_for(shape), shape, should_stop)
+        def follow_nodes() -> None:
+            try:
+                dispatcher.limits = limits(placement.wanted(dispatcher.ready_workers, dispatcher.all_are_full))
+            except PlacementError as error:
+                raise SearchError(str(error)) from None
+
+        delivery = Delivery.from_this_node(config.code_folders())
+        make_runner = partial(delivery.with_code, preparation.runner_for(placement.shape, delivery))
+        run_on_tune(dispatcher, make_runner, placement.shape, should_stop, follow_nodes)
 
     def _clock(self) -> float:
         return self._state.seconds + time.time() - self._state.updated
-
-    def _default_in_flight(self, workers: int) -> int | None:
-        search, budget = self._config.search, self._config.search.budget()
-        if search.strategy != "guided":
-            return None  # the others propose the same jobs however many are in flight
-        # Racing gives most evaluations a single fold.
-        folds = min(budget.max_folds or math.inf, budget.max_evaluations or math.inf)
-        return max(workers, int(folds * _IN_FLIGHT_SHARE) if folds < math.inf else 64 * workers)
 
     def _end(self) -> None:
         assert self._ledger
@@ -145,14 +149,20 @@ class Driver(ThreadedDriver):
         if (dispatcher := self._dispatcher) and dispatcher.ready_seconds:
             busy = dispatcher.busy_seconds / dispatcher.ready_seconds
             ending["workers"] = {
-                "count": dispatcher.limits.workers,
+                "count": self._workers,
                 "started": dispatcher.workers_started,
                 "busy": busy,
             }
-        with self._ledger.lock, suppress(OSError):  # on a full disk the journal just ends, as after a kill
-            try:
-                if self._has_work:
-                    self._ledger.append(ending)
-                    self._ledger.commit()
-            finally:
-                self._ledger.close()
+        # On a full disk, or with S3 out of reach, the journal just ends, as after a kill.
+        closing = threading.Thread(target=self._ledger.close, args=(ending if self._has_work else None,), daemon=True)
+        closing.start()
+        self._join(closing, _LOCK_SECONDS)
+
+
+def default_in_flight(search: SearchSettings, workers: int) -> int | None:
+    if search.strategy != "guided":
+        return None  # the others propose the same jobs however many are in flight
+    # Racing gives most evaluations a single fold.
+    budget = search.budget()
+    folds = min(budget.max_folds or math.inf, budget.max_evaluations or math.inf)
+    return max(workers, int(folds * _IN_FLIGHT_SHARE) if folds < math.inf else 64 * workers)

@@ -1,6 +1,7 @@
 """The driver's one way to record anything: into the journal, and into the state that mirrors it."""
 
 import threading
+from contextlib import closing, suppress
 
 from flocktune.orchestrator.errors import SearchError
 from flocktune.orchestrator.history import Record
@@ -24,10 +25,14 @@ class Ledger:
         with self.lock:
             self._open_journal().commit()
 
-    def close(self) -> None:
-        with self.lock:
-            if self._journal:
-                self._journal.close()
+    def close(self, ending: Record | None = None) -> None:
+        """Raises nothing: an `ending` that can't be stored leaves a journal that reads as interrupted."""
+        with self.lock, suppress(OSError, SearchError), closing(self._open_journal()):
+            try:
+                if ending:
+                    self.append(ending)
+                    self.commit()
+            finally:
                 self._journal = None
 
     def _open_journal(self) -> JournalWriter:

@@ -1,6 +1,7 @@
 """All the jobs of a search in order: the study's, then the finishing step's."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from flocktune.orchestrator.errors import SearchError
@@ -20,8 +21,8 @@ _LONGEST_ERROR = 6000
 
 
 class SearchPlan:
-    def __init__(self, ledger: Ledger, study: Study, metric: str) -> None:
-        self._ledger, self._study, self._metric = ledger, study, metric
+    def __init__(self, ledger: Ledger, study: Study, metric: str, clock: Callable[[], float] = time.monotonic) -> None:
+        self._ledger, self._study, self._metric, self._clock = ledger, study, metric, clock
         self._finishing = Finishing(ledger, study)
         self._open: dict[str, Job] = {}
         self._first_evaluation = len(study.history.evaluations)
@@ -61,7 +62,7 @@ class SearchPlan:
                 path.unlink(missing_ok=True)
                 self._checkpoints.remove(path)
         self._give_up_if_nothing_works()
-        if time.monotonic() - self._ranked_at > _LEADER_INTERVAL:
+        if self._clock() - self._ranked_at > _LEADER_INTERVAL:
             self.note_leader()
 
     def commit(self) -> None:
@@ -72,7 +73,7 @@ class SearchPlan:
         folds = len(self._study.history.ended)
         if folds == self._ranked_folds:
             return
-        self._ranked_at, self._ranked_folds = time.monotonic(), folds
+        self._ranked_at, self._ranked_folds = self._clock(), folds
         for best in self._study.ranking(1):
             leader = {"evaluation": best.number, "score": best.score, "folds": len(best.scores)}
             leaders = self._ledger.state.leaders

@@ -1,9 +1,9 @@
 """Checks a search's inputs and settles what it will search, before Ray starts."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from flocktune.cluster.workers import WorkerShape
 from flocktune.orchestrator.config.binding import TrainerSettings, default_spec
@@ -20,13 +20,16 @@ from flocktune.search_spaces.spec import space_from_spec
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.settings import ModelSettings, TrainingSettings
 
+if TYPE_CHECKING:
+    from flocktune.orchestrator.execution.delivery import Delivery
+
 _WARM_START_POINTS = 8
 
 
 @dataclass(frozen=True)
 class Preparation:
     record: Record  # what the journal keeps of it
-    runner_for: Callable[[WorkerShape], Callable[[], Any]]
+    runner_for: Callable[[WorkerShape, "Delivery"], Callable[[], Any]]
 
 
 def prepare(config: Config, source: str, earlier: Record | None) -> Preparation:
@@ -63,7 +66,7 @@ def _for_objective(config: Config, objective: ObjectiveSettings) -> Preparation:
     load_function(objective.function, objective.directory)
     record: Record = {"kind": "prepared", "space": config.space, "dataset": None, "defaults": None, "notes": []}
     return Preparation(
-        record, lambda _: partial(ObjectiveRunner, objective.function, objective.directory, objective.metric)
+        record, lambda *_: partial(ObjectiveRunner, objective.function, objective.directory, objective.metric)
     )
 
 
@@ -88,10 +91,12 @@ def _for_trainer(config: Config) -> Preparation:
         "defaults": {"params": defaults, "evaluation": 0 if _lies_in(space, defaults) else None},
         "notes": dataset.notes,
     }
-    every = config.search.checkpoint_every
-    return Preparation(
-        record, lambda shape: partial(CohortRunner, dataset, settings, every, shape.threads, shape.gpus > 0)
-    )
+
+    def runner_for(shape: WorkerShape, delivery: "Delivery") -> Callable[[], CohortRunner]:
+        anywhere = replace(dataset, fetch=partial(delivery.fetch_table, dataset.path, dataset.fingerprint))
+        return partial(CohortRunner, anywhere, settings, config.search.checkpoint_every, shape)
+
+    return Preparation(record, runner_for)
 
 
 def _require_same_data(config: Config, earlier: Record, now: Record) -> None:

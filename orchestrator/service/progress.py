@@ -27,7 +27,7 @@ class ProgressMeter:
         self._state, self._budget = state, budget
         self._share_at_start = self._share()
 
-    def read(self, stage: str | None, dispatcher: Dispatcher | None) -> Progress:
+    def read(self, stage: str | None, dispatcher: Dispatcher | None, workers: int) -> Progress:
         state, share = self._state, self._share()
         started = dispatcher is not None and state.working_since is not None
         stage = stage or ("starting workers" if not started else "finishing" if state.finalists else "searching")
@@ -43,7 +43,7 @@ class ProgressMeter:
             leader["score"] if leader else None,
             leader is not None and leader["folds"] < state.folds,
             dispatcher.busy_workers if dispatcher else 0,
-            dispatcher.limits.workers if dispatcher else 0,
+            workers,
             seconds_left,
             state.prepared["notes"] if state.prepared else [],
         )

@@ -5,13 +5,16 @@ import math
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from pathlib import Path
 
+from flocktune.cluster.errors import PlacementError
 from flocktune.orchestrator.errors import InputError, SearchError
 from flocktune.orchestrator.redaction import redact
 from flocktune.orchestrator.service.progress import Progress
 from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.storage.shipped import keep_shipped, using_shipped
 from flocktune.orchestrator.storage.summary import Summary
 from flocktune.orchestrator.tracking.process import MirrorProcess
 
@@ -25,9 +28,10 @@ logger = logging.getLogger(__name__)
 class ThreadedDriver(ABC):
     """The work runs in a thread, which leaves the caller's free for signals and the progress display."""
 
-    def __init__(self, folder: RunFolder, is_new: bool, has_work: bool) -> None:
+    def __init__(self, folder: RunFolder, source: str, is_new: bool, has_work: bool) -> None:
         """`folder` is locked, and `run` unlocks it. Without `has_work`, there is only MLflow to update."""
-        self.folder, self._is_new, self._has_work = folder, is_new, has_work
+        self.folder, self._source, self._is_new, self._has_work = folder, source, is_new, has_work
+        self.submitted: Mapping[Path, Path] | None = None  # in a job, the files that came with it
         self._began = False  # whether the inputs have passed their checks, and the folder has been written to
         self._mirror: MirrorProcess | None = None
         self._error: BaseException | None = None
@@ -58,6 +62,8 @@ class ThreadedDriver(ABC):
         try:
             while not (self._settled.is_set() or self._interrupted()):
                 self._settled.wait(_TICK)
+                if self.folder.taken_over:
+                    self.interrupt(0)
                 if progress := self._progress():
                     on_progress(progress)
         except BaseException:
@@ -65,11 +71,24 @@ class ThreadedDriver(ABC):
             raise
         finally:
             self._close()
+        if self.folder.taken_over:
+            raise SearchError(f"{self.folder.path}: another driver has taken over this search")
         if self._error and (not self._began or isinstance(self._error, InputError)):
             raise self._error
         # If it was stopped before it began, the folder still holds the last driver's ending.
         unbegun = {"state": "interrupted", "message": None} if self._has_work and not self._began else {}
         return self._summary() | unbegun
+
+    def _begin(self) -> None:
+        """The inputs have passed their checks, so they may replace those that the folder keeps."""
+        if not self._is_new:
+            keep_shipped(self.folder, self.submitted or {})
+        self._began = True
+
+    def _join(self, thread: threading.Thread, at_least: float = 0.0) -> None:
+        thread.join(at_least)
+        while thread.is_alive() and time.monotonic() < self._deadline:
+            thread.join(_TICK)
 
     def _interrupted(self) -> bool:
         return self._deadline < math.inf
@@ -83,7 +102,13 @@ class ThreadedDriver(ABC):
     def _work_and_settle(self) -> None:
         with ExitStack() as resources:
             try:
+                if self._is_new:
+                    keep_shipped(self.folder, self.submitted or {})
+                if self._has_work:
+                    resources.enter_context(using_shipped(self.folder, self.submitted))
                 self._work(resources)
+            except PlacementError as error:
+                self._error = None if self._interrupted() else InputError(f"{self._source}: cluster: {error}")
             except BaseException as error:
                 if not isinstance(error, InputError):
                     logger.exception("The work stopped")
@@ -94,12 +119,11 @@ class ThreadedDriver(ABC):
     def _close(self) -> None:
         try:
             self._settled.wait(_SETTLING_SECONDS)
-            if self._began:
+            if self._began and not self.folder.taken_over:
                 self._end()
             if self._mirror:
                 self._mirror.finish(lambda: self._deadline, patient=not self._has_work)
-            while self._thread.is_alive() and time.monotonic() < self._deadline:
-                self._thread.join(_TICK)
+            self._join(self._thread)
             if self._is_new and not self._began and isinstance(self._error, InputError):
                 self.folder.discard()
         finally:

@@ -18,12 +18,16 @@ from flocktune.trainer.files.durable import PARTIAL_SUFFIX, write_durably
 from flocktune.trainer.files.locations import Location, children, location
 
 FORMAT_VERSION = 1
+ON_CLUSTER = "cluster:"  # cluster:NAME is a run folder wherever the cluster keeps them, which a client needn't know
+CLUSTER_HOME = Path("~/flocktune")
 
 
 class RunFolder:
     """Its paths may lie on S3, so read them with `read_bytes`, `exists` and `children`; write with `write_durably`."""
 
     def __init__(self, named: str | Location) -> None:
+        if (name := str(named)).startswith(ON_CLUSTER):
+            named = location(os.environ.get("FLOCKTUNE_RUNS") or CLUSTER_HOME / "runs") / name.removeprefix(ON_CLUSTER)
         path = location(named)
         self.path: Location = path.resolve() if isinstance(path, Path) else path
         self.header = self.path / "run.json"
@@ -47,7 +51,7 @@ class RunFolder:
             self._require_unused()
             self._made_here = isinstance(self.path, Path) and not self.path.exists()
             self.lock()
-            with self.unlocking_on_error():
+            with self._unlocking_on_error():
                 self._require_unused()
                 self.write_header(uuid.uuid4().hex, time.time(), config)
         except OSError as error:
@@ -111,7 +115,19 @@ class RunFolder:
         self._lock.release()
 
     @contextmanager
-    def unlocking_on_error(self) -> Iterator[None]:
+    def taken(self, new_config: Record | None = None, may_resume: bool = False) -> Iterator[bool]:
+        """Lock the folder for a driver that the block builds, and yield whether it was made now, from `new_config`."""
+        is_new = new_config is not None and not (may_resume and self.header.exists())
+        if new_config and is_new:
+            self.create(new_config)
+        else:
+            self.read_header()
+            self.lock()
+        with self._unlocking_on_error():
+            yield is_new
+
+    @contextmanager
+    def _unlocking_on_error(self) -> Iterator[None]:
         try:
             yield
         except BaseException:

@@ -1,6 +1,7 @@
 import pytest
 
-from flocktune.cluster.workers import PlacementError, WorkerShape, size_workers
+from flocktune.cluster.errors import PlacementError
+from flocktune.cluster.workers import WorkerShape, size_workers
 
 GPU_NODES = [{"CPU": 4}, {"CPU": 16, "GPU": 4}, {"CPU": 8, "GPU": 1}]
 

@@ -1,5 +1,6 @@
 """From a manifest to a feature table: check, compute what isn't cached, pool, write."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ from flocktune.trainer.corpora.clip import Clip
 from flocktune.trainer.corpora.manifest import read_manifest
 from flocktune.trainer.corpora.output import check_output
 from flocktune.trainer.corpora.sheets import column_key
+from flocktune.trainer.corpora.splitting import splitting_notes
 from flocktune.trainer.data.columns import MAX_MODALITIES
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction.cache import FeatureCache, default_folder
@@ -24,6 +26,9 @@ from flocktune.trainer.extraction.pooling import finite_or_missing, pool
 from flocktune.trainer.extraction.recipe import JoinStep, Recipe, Step
 from flocktune.trainer.extraction.report import Report
 from flocktune.trainer.extraction.table import TableRow, describing_columns, write_table
+from flocktune.trainer.files.locations import Location
+
+_log = logging.getLogger(__name__)
 
 _LIBRARIES = ("av", "facenet-pytorch", "flocktune", "librosa", "pillow", "timm", "torch", "transformers")
 
@@ -38,8 +43,8 @@ class Column:
 
 @dataclass(frozen=True)
 class Extraction:
-    table: Path
-    report: Path
+    table: Location
+    report: Location
     recipe: Recipe
     rows: int
     left_out: int  # clips with no label, or with no modality
@@ -92,6 +97,9 @@ def build_table(
         recipe = pin_models(recipe)
         collection = Collection(recipe, FeatureCache(cache or default_folder()), report, show)
         collection.look_up(clips)
+        if collection.has_work:  # which can take hours, so what the user may want to put right is said first
+            for note in (*notes, *splitting_notes(clips)):
+                _log.warning(note)
         computed = collection.compute(runner)
         for name, media_step in recipe.media_steps.items():
             survey.add(name, media_step, partial(collection.outcome, name))
@@ -104,6 +112,7 @@ def build_table(
         sequences = {name for name, column in made.items() if column.sequence}
         write_table(out, recipe, describing_columns(clips), sequences, survey.rows(kept, recipe))
         report.write()
+    notes += splitting_notes(kept)
     return Extraction(out, report.path, recipe, len(kept), len(report.left_out), computed, made, notes)
 
 

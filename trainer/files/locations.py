@@ -58,12 +58,17 @@ def local_path(named: str | Location) -> Path:
     return next((copy for copy in copies if copy.exists()), place)
 
 
+def use_copies(copies: Mapping[Path, Path]) -> None:
+    """From now on, `local_path` gives these copies for files and folders that a config names on another machine."""
+    _copies.update(copies)
+
+
 @contextmanager
 def using_copies(copies: Mapping[Path, Path]) -> Iterator[None]:
-    """Within it, `local_path` gives these copies for files and folders that a config names on another machine."""
-    _copies.update(copies)
+    added = copies.keys() - _copies.keys()
+    use_copies(copies)
     try:
         yield
     finally:
-        for original in copies:
+        for original in added:
             _copies.pop(original, None)

@@ -1,0 +1,126 @@
+"""Ray's Jobs API, over its REST interface.
+
+Ray's own client has no timeouts, lets RAY_ADDRESS overrule the address that it is given, and imports all of Ray.
+"""
+
+import hashlib
+import json
+import os
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import requests
+
+from flocktune.cluster.connection import JOB_SETTINGS
+from flocktune.cluster.errors import JobsError
+
+RayJob = dict[str, Any]
+
+ENDED = ("STOPPED", "SUCCEEDED", "FAILED")
+# What `worker_process_setup_hook` becomes. Ray applies that setting to a job's workers, but not to its supervisor.
+_SETUP_HOOK = "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR"
+_TIMEOUTS = (10, 120)  # seconds to connect, and between bytes
+_FOLLOW_SECONDS = 1.0
+
+
+class JobsApi:
+    def __init__(self, address: str) -> None:
+        try:
+            parts = urlsplit(address)
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable or "@" in parts.netloc or parts.query:
+            raise JobsError(
+                "the address is that of Ray's dashboard, as in http://HEAD:8265; a token goes in RAY_AUTH_TOKEN"
+            )
+        self.address = address.rstrip("/")
+
+    def submit(self, id: str, command: str, metadata: Mapping[str, str], files: bytes | None = None) -> None:
+        """Run a shell command on the head, in a folder that holds the zipped `files`."""
+        environment: dict[str, Any] = {"env_vars": {_SETUP_HOOK: f"{__name__}.{put_scripts_on_path.__name__}"}}
+        if files:
+            name = f"_ray_pkg_{hashlib.sha256(files).hexdigest()[:32]}.zip"
+            self._request("PUT", f"packages/gcs/{name}", data=files)
+            environment["working_dir"] = f"gcs://{name}"
+        job = {"submission_id": id, "entrypoint": command, "metadata": dict(metadata), "runtime_env": environment}
+        self._request("POST", "jobs/", json=job)
+
+    def jobs(self) -> list[RayJob]:
+        """The oldest first."""
+        return sorted(self._request("GET", "jobs/"), key=lambda job: job["start_time"] or 0)
+
+    def job(self, id: str) -> RayJob:
+        return dict(self._request("GET", f"jobs/{quote(id, safe='')}"))
+
+    def log(self, id: str) -> str:
+        return str(self._request("GET", f"jobs/{quote(id, safe='')}/logs")["logs"])
+
+    def follow(self, id: str) -> Iterator[str]:
+        """The log so far, and then what is added, until the job ends."""
+        shown, ended = "", False
+        while not ended:
+            ended = self.job(id)["status"] in ENDED
+            log = self.log(id)
+            yield log.removeprefix(shown)  # all of it, if Ray has begun a new file
+            shown = log
+            time.sleep(0 if ended else _FOLLOW_SECONDS)
+
+    def wait(self, id: str, seconds: float) -> RayJob:
+        """The job once it has ended, or as it is after `seconds`."""
+        deadline = time.monotonic() + seconds
+        while (job := self.job(id))["status"] not in ENDED and time.monotonic() < deadline:
+            time.sleep(0.1)
+        return job
+
+    def stop(self, id: str) -> None:
+        """Ray sends SIGTERM, and SIGKILL three seconds later."""
+        self._request("POST", f"jobs/{quote(id, safe='')}/stop")
+
+    def delete(self, id: str) -> None:
+        self._request("DELETE", f"jobs/{quote(id, safe='')}")
+
+    def _request(self, method: str, path: str, **content: Any) -> Any:
+        try:
+            answer = requests.request(method, f"{self.address}/api/{path}", auth=_sign, timeout=_TIMEOUTS, **content)
+        except requests.RequestException as error:
+            raise JobsError(f"no Ray cluster answers at {self.address} ({type(error).__name__})") from None
+        if answer.status_code in (401, 403):
+            raise JobsError(
+                f"the Ray cluster at {self.address} refuses {'this token' if _token() else 'clients with no token'}; "
+                "put the cluster's in RAY_AUTH_TOKEN, or in the file ~/.ray/auth_token"
+            )
+        if answer.ok and (method == "PUT" or "json" in answer.headers.get("Content-Type", "")):
+            return answer.json() if answer.content else None
+        cause = (answer.text.strip().splitlines() or [answer.reason])[-1][:300]
+        raise JobsError(f"{self.address} answered {answer.status_code} to {method} /api/{path}: {cause}")
+
+
+def put_scripts_on_path() -> None:
+    """Ray runs this before it starts a job's shell, which would not find `flocktune` in an inactive environment."""
+    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
+
+
+def keep_files_from_workers() -> None:
+    """In a job: without this, Ray would send the job's files to every node, though a search delivers what it needs."""
+    os.environ[JOB_SETTINGS] = json.dumps(json.loads(os.environ[JOB_SETTINGS]) | {"runtime_env": {}})
+
+
+def _sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
+    if token := _token():
+        request.headers["Authorization"] = f"Bearer {token}"
+    return request
+
+
+def _token() -> str:
+    """From where Ray looks for it."""
+    named = os.environ.get("RAY_AUTH_TOKEN_PATH")
+    path = Path(named or "~/.ray/auth_token").expanduser()
+    token = (os.environ.get("RAY_AUTH_TOKEN") or (path.read_text() if named or path.exists() else "")).strip()
+    if not (token.isascii() and token.isprintable()):
+        raise JobsError("Ray's token must be one line of plain characters")
+    return token

@@ -1,0 +1,102 @@
+"""Checks a config on the user's machine, and packs it with the code and the table that the cluster can't see."""
+
+import ast
+import io
+import json
+import tempfile
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from flocktune.orchestrator.config.loading import build_config, merge_values, read_values
+from flocktune.orchestrator.config.schema import Config, ObjectiveSettings
+from flocktune.orchestrator.errors import InputError
+from flocktune.orchestrator.experiments.checks import check_rows
+from flocktune.orchestrator.experiments.configs import new_config
+from flocktune.orchestrator.experiments.folder import ExperimentFolder
+from flocktune.orchestrator.redaction import redact_uris
+from flocktune.orchestrator.service.preparation import prepare
+from flocktune.orchestrator.storage.code_archive import pack
+from flocktune.orchestrator.storage.shipped import CODE_SUFFIX
+from flocktune.trainer.files.locations import location
+
+MAX_TABLE_BYTES = 64 << 20  # with the code, within the 100 MiB that Ray's Jobs API takes
+
+
+@dataclass(frozen=True)
+class Bundle:
+    name: str  # the search's
+    files: bytes  # a zip file
+    config: str  # its name in there
+    shipped: dict[str, str]  # the other names in there, by the paths that the config gives
+    notes: list[str]
+
+
+def build_bundle(kind: str, path: Path, overrides: Mapping[str, Any]) -> Bundle:
+    values = merge_values(read_values(path), overrides, path.absolute().parent)
+    config = build_config(values, {}, str(path), Path.cwd())
+    notes: list[str] = []
+    if config.tracking.uri and (uri := redact_uris(config.tracking.uri)) != config.tracking.uri:
+        values["tracking"]["uri"] = uri
+        notes.append("The credentials in tracking.uri are not sent. The head takes them from its own environment.")
+    table = _table_to_ship(config, path, notes)
+    if config.objective:
+        _check_objective(config.objective, path)
+    _check_as_a_driver_would(kind, config, path, overrides, has_table=table is not None)
+
+    contents = {table: (".parquet", table.read_bytes())} if table else {}
+    without = [path.absolute(), *([Path(config.data.table)] if config.data else [])]
+    contents |= {folder: (CODE_SUFFIX, pack(folder, without)) for folder in config.code_folders()}
+    files, shipped, config_name = io.BytesIO(), {}, f"{path.stem}.yaml"
+    with zipfile.ZipFile(files, "w") as archive:
+        archive.writestr(config_name, json.dumps(values, default=str))
+        for index, (original, (suffix, content)) in enumerate(contents.items()):
+            shipped[str(original)] = name = f"{index}{suffix}"
+            archive.writestr(name, content)
+    return Bundle(config.name, files.getvalue(), config_name, shipped, notes)
+
+
+def _table_to_ship(config: Config, source: Path, notes: list[str]) -> Path | None:
+    if config.data is None or not isinstance(table := location(config.data.table), Path):
+        return None
+    if table.is_file() and table.stat().st_size <= MAX_TABLE_BYTES:
+        return table
+    # A folder that only the cluster has is likelier than a slip; a folder that is here without the file is not.
+    if not table.is_file() and table.parent.exists():
+        raise InputError(f"{source}: data.table: {table} is not a file")
+    why = f"is over {MAX_TABLE_BYTES >> 20} MiB" if table.is_file() else "is not on this machine"
+    notes.append(f"{table} {why}, so it is not sent: the head must see it at that path. Or put it on S3.")
+    return None
+
+
+def _check_objective(objective: ObjectiveSettings, source: Path) -> None:
+    """Without importing it, since its libraries may be on the cluster alone."""
+    file, _, name = objective.function.rpartition(":")
+    path, field = objective.directory / file, f"{source}: objective.function"
+    if not objective.directory.is_dir():
+        raise InputError(f"{source}: objective.directory: {objective.directory} is not a folder")
+    if not file.endswith(".py"):
+        return
+    if not path.is_file() or ".." in Path(file).parts or not path.is_relative_to(objective.directory):
+        raise InputError(f"{field}: {path} is not a file within objective.directory, which is what gets sent")
+    try:
+        nodes = list(ast.walk(ast.parse(path.read_bytes(), file)))
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"{field}: {error}") from None
+    if not any(getattr(node, key, None) in (name, "*") for node in nodes for key in ("name", "id", "asname")):
+        raise InputError(f"{field}: {file} has no function named {name}")
+
+
+def _check_as_a_driver_would(
+    kind: str, config: Config, path: Path, overrides: Mapping[str, Any], has_table: bool
+) -> None:
+    if kind != "search":
+        experiment = new_config(kind, path, overrides)[0]
+        if has_table:
+            with tempfile.TemporaryDirectory() as unused:
+                check_rows(ExperimentFolder(unused), experiment, None, str(path))
+    elif has_table:
+        search = config.search.model_copy(update={"warm_start": None})  # that run folder may be the cluster's
+        prepare(config.model_copy(update={"search": search}), str(path), None)
