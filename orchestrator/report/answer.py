@@ -12,12 +12,13 @@ from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.storage.summary import defaults_of
 
 _NAMES = {"score": "J", "accuracy": "accuracy", "macro_f1": "macro F1"}
+_BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 1}  # so that the line at 0 strikes no figure out
 
 
 def answer_blocks(scores: Scores, comparison: Record | None) -> list[Block]:
     chosen = _parameters(scores)
     if not (comparison and comparison["metrics"]):
-        return [chosen]
+        return [Row([chosen])]
     table = _test_scores(scores.state, comparison)
     if comparison["withheld"]:
         return [Row([table, chosen])]
@@ -53,7 +54,7 @@ def _intervals(comparison: Record) -> Chart:
         axes.plot(each["difference"], row, "o", color=BLUE)
         for end, side, away in (("low", "right", -5), ("high", "left", 5)):
             place = {"xytext": (away, 0), "textcoords": "offset points", "ha": side, "va": "center"}
-            axes.annotate(f"{each[end]:+.3f}", (each[end], row), fontsize=8.5, **place)  # type: ignore[arg-type]
+            axes.annotate(f"{each[end]:+.3f}", (each[end], row), fontsize=8.5, bbox=_BACKING, **place)  # type: ignore[arg-type]
     reach = 1.4 * max(abs(each[end]) for each in metrics for end in ("low", "high")) or 0.01
     axes.set(xlim=(-reach, reach), xlabel="← defaults better | winner better →")
     covers = "which speakers were tested" if comparison["speakers"] else "which rows were tested, taken as independent"

@@ -117,8 +117,5 @@ def _modalities(predictions: Predictions) -> Chart:
         axes.plot(by_seed.ravel(), np.tile(rows, len(by_seed)), "o", color=INK, markersize=3)
     axes.set_xlabel("Fall in test accuracy")
     axes.legend(loc="lower left", bbox_to_anchor=(0, 0.98), ncols=2)
-    caption = (
-        "How far accuracy falls when a modality is shuffled among the test rows. A dot is a seed. "
-        "Fusion weights can't tell this: the projections can absorb their scale."
-    )
+    caption = "How far accuracy falls when a modality is shuffled among the test rows. A dot is a seed."
     return Chart("Modality importance", as_svg(axes), caption)

@@ -10,7 +10,7 @@ from flocktune.orchestrator.history import Record
 from flocktune.orchestrator.report.predictions import Predictions, UnavailableError
 from flocktune.orchestrator.storage.state import SearchState
 
-# With fewer, one unusual speaker decides the result, and the spread between speakers is all but unknown.
+# With fewer, the spread between speakers is all but unknown: an interval is very wide, or narrow by luck.
 FEWEST_SPEAKERS = 4
 
 

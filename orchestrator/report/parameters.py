@@ -27,8 +27,8 @@ def _importance(scores: Scores) -> list[Block]:
     axes.bar_label(axes.barh(range(len(names)), shares, 0.6, color=BLUE), fmt="%.0f%%", padding=4)
     axes.set(xlim=(0, 105), xlabel="Share of the effect on the score (%)")
     caption = (
-        "Total effects over the whole space, estimated from a Gaussian process fitted to the scores, with the worst "
-        "of them compressed. A wider range makes a parameter count for more."
+        "Total effects over the whole space, estimated from a Gaussian process fitted to the scores. "
+        "A wider range makes a parameter count for more."
     )
     return [Chart("Parameter importance", as_svg(axes), caption + _among(len(names), len(scores.importances)))]
 

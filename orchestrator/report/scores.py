@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from flocktune.orchestrator.history import Evaluation
 from flocktune.orchestrator.report.drawing import GREY, label
-from flocktune.orchestrator.report.surface import Surface
+from flocktune.orchestrator.report.surface import Surface, without_penalties
 from flocktune.orchestrator.report.verdict import score_name
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.storage.summary import best_of
@@ -19,7 +19,6 @@ from flocktune.search_spaces.spec import space_from_spec
 
 MOST_POINTS = 400  # in one panel
 _FEWEST_FOR_A_SURFACE = 10
-_CLIFF = 50  # how many times further from the best a penalty lies than the worst real score
 
 Item = TypeVar("Item")
 
@@ -73,7 +72,7 @@ class Scores:
         return fmean(self._offsets[fold] for fold in folds) if len(folds) < self.state.folds else 0.0
 
     def _best(self) -> Evaluation:
-        number = best_of(self.state)["evaluation"]
+        number: int | None = best_of(self.state)["evaluation"]
         if number is None or (leader := self.state.history.evaluations[number]).failed:
             return max(self.complete or self.evaluations, key=lambda each: self.sign * each.score)
         return leader
@@ -81,18 +80,14 @@ class Scores:
     def _range(self) -> tuple[float, float]:
         values = self.sign * self.of(self.evaluations)
         top = values.max()
-        gaps = np.unique(top - values)[1:]
-        # The few best can lie very close together, so a cliff is looked for only further down.
-        start = max(2, len(gaps) // 10)
-        if len(cliffs := np.flatnonzero(gaps[start + 1 :] > _CLIFF * gaps[start:-1])):
-            gaps = gaps[: start + cliffs[0] + 1]
+        gaps = np.unique(top - without_penalties(values))[1:]
         widest = min(gaps[-1], 5 * np.quantile(gaps, 0.75, method="lower")) if len(gaps) else 0.0
         worst = min(values[top - values <= widest].min(), *self.sign * self.of([self.best]))
         return float(self.sign * worst), float(self.sign * top)
 
 
 def drawable(scores: Sequence[float]) -> Array:
-    return np.clip(np.array(scores, dtype=float), -LARGEST_SCORE, LARGEST_SCORE)
+    return np.array(np.clip(scores, -LARGEST_SCORE, LARGEST_SCORE), dtype=float)
 
 
 def thinned(items: Sequence[Item], most: int = MOST_POINTS) -> list[Item]:

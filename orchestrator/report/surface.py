@@ -4,13 +4,17 @@ import numpy as np
 
 from flocktune.orchestrator.history import Evaluation, History
 from flocktune.orchestrator.strategies.base import Problem, SwarmSettings
-from flocktune.orchestrator.strategies.calibration import calibrate
+from flocktune.orchestrator.strategies.calibration import FIT_ROWS, Calibration, Scale, calibrate, misfit
+from flocktune.orchestrator.strategies.gaussian_process import Evidence, Kernel, fold_terms
 from flocktune.orchestrator.strategies.observations import Observations
 from flocktune.orchestrator.strategies.surrogate import Surrogate
 from flocktune.search_spaces import Space
+from flocktune.search_spaces.parameters import Array
 
 _MOST_JOBS = 1500
 _PROBES = 1024
+_KNEE = 0.03  # the share of real scores that are compressed
+_CLIFF = 50  # how many times further from the best a penalty lies than the worst real score
 _LEAST_SIGNAL = 0.5  # the surface's deviation over the evaluations, in deviations of a fold's noise
 
 
@@ -24,7 +28,7 @@ class Surface:
         seen = Observations(Problem(space, folds, sign, 0, SwarmSettings(), []), history)
         seen.update()
         jobs = len(history.ended)
-        calibration = calibrate(seen, jobs)
+        calibration = _on_a_plain_scale(seen, calibrate(seen, jobs))
         self._space, self._model = space, Surrogate(seen, calibration, jobs, jobs)
         self._model.update()
         self.fold_offsets = sign * calibration.scale.offsets  # how much higher each fold scores
@@ -45,6 +49,27 @@ class Surface:
             effects[name] = float(np.mean((self._model.mean_at(changed) - before) ** 2))
         total = sum(effects.values())
         return {name: effects[name] / total for name in sorted(effects, key=lambda name: -effects[name])}
+
+
+def without_penalties(scores: Array) -> Array:
+    """Higher is better. A penalty is a score beyond a cliff, such as 1e9 for a loss that couldn't be computed."""
+    gaps = np.unique(scores.max() - scores)[1:]
+    # The few best can lie very close together, so a cliff is looked for only further down.
+    start = max(2, len(gaps) // 10)
+    cliffs = np.flatnonzero(gaps[start + 1 :] > _CLIFF * gaps[start:-1])
+    return scores[scores.max() - scores <= gaps[start + cliffs[0]]] if len(cliffs) else scores
+
+
+def _on_a_plain_scale(seen: Observations, steering: Calibration) -> Calibration:
+    """The swarm's own scale magnifies the best scores, which would make every parameter look alike."""
+    (numbers, folds), offsets = seen.ended.T, steering.scale.offsets
+    real = without_penalties(seen.scores - offsets[folds])
+    knee = float(np.quantile(real, _KNEE))
+    scale = Scale(offsets, knee, float(np.maximum(real, knee).std()) or steering.scale.unit)
+    rows = np.random.default_rng(0).permutation(len(numbers))[:FIT_ROWS]
+    values, terms = scale(seen.scores[rows], folds[rows]), fold_terms(seen.problem.folds)[folds[rows]]
+    evidence = Evidence(seen.embed(seen.positions[numbers[rows]]), seen.embed.columns, terms, values, misfit(values))
+    return Calibration(steering.told, scale, evidence.most_probable(Kernel.typical(seen.problem.space.dimensions)))
 
 
 def _sample(evaluations: list[Evaluation]) -> list[Evaluation]:

@@ -36,7 +36,7 @@ def swarm_section(scores: Scores) -> Section:
 
 def ternary_places(weights: Array) -> Array:
     """[points, 3] to [points, 2]."""
-    return weights @ _CORNERS
+    return np.array(weights @ _CORNERS)
 
 
 def _ternary(scores: Scores, key: str) -> Chart:
@@ -54,15 +54,16 @@ def _ternary(scores: Scores, key: str) -> Chart:
     axes = figure.add_axes((0, 0, 0.92, 1), xlim=(-0.12, _MOST_TRIANGLES * _PITCH - 0.1), ylim=(-0.2, 1.13))
     axes.set_axis_off()
     axes.set_aspect("equal")
-    colours = _colour_bar(scores, figure.add_axes((0.925, 0.16, 0.012, 0.62)))
+    swarms = _some_iterations(scores.evaluations)
+    colours = _colour_bar(scores, figure.add_axes((0.925 * len(swarms) / _MOST_TRIANGLES, 0.16, 0.012, 0.62)))
     earlier = {(each.particle, each.iteration + 1): each for each in scores.state.history.evaluations}
-    for index, (iteration, swarm) in enumerate(_some_iterations(scores.evaluations).items()):
+    for index, (iteration, swarm) in enumerate(swarms.items()):
         origin = np.array([index * _PITCH, 0])
         _triangle(axes, origin, [*names[:2], names[2] if whole else "the rest"], f"Iteration {iteration}")
         here = origin + places(swarm)
         before = origin + places([earlier.get((each.particle, iteration), each) for each in swarm])
         axes.plot(*_segments(before, here), color=GREY, linewidth=0.6, alpha=0.7)
-        axes.scatter(*here.T, 22, colours.to_rgba(scores.of(swarm)), edgecolors="white", linewidths=0.4, zorder=3)
+        _dots(axes, here, colours.to_rgba(scores.of(swarm)))
         axes.plot(*(origin + places([scores.best])).T, **STAR)
     caption = (
         "A dot is a particle, coloured by its score, and its tail is the move that brought it there. At a corner one "
@@ -96,6 +97,10 @@ def _triangle(axes: Axes, origin: Array, names: list[str], title: str) -> None:
         axes.text(x + place[0], place[1], label(name, 14), ha=side, fontsize=9)
 
 
+def _dots(axes: Axes, places: Array, colours: Array) -> None:
+    axes.scatter(places[:, 0], places[:, 1], 22, colours, edgecolors="white", linewidths=0.4, zorder=3)
+
+
 def _segments(starts: Array, ends: Array) -> Array:
     """The x and y of one broken line, which is a single element of the page."""
     return np.stack([starts, ends, np.full_like(starts, np.nan)], axis=1).reshape(-1, 2).T
@@ -103,9 +108,9 @@ def _segments(starts: Array, ends: Array) -> Array:
 
 def _colour_bar(scores: Scores, axes: Axes) -> ScalarMappable:
     """The better the score, the darker."""
-    limits = Normalize(*sorted((scores.worst_shown, scores.best_shown)))
-    colours = ScalarMappable(limits, "viridis_r" if scores.sign > 0 else "viridis")
-    bar = axes.figure.colorbar(colours, axes, ticks=[limits.vmin or 0, limits.vmax or 0], format="%.3g")
+    low, high = sorted((scores.worst_shown, scores.best_shown))
+    colours = ScalarMappable(Normalize(low, high), "viridis_r" if scores.sign > 0 else "viridis")
+    bar = axes.figure.colorbar(colours, axes, ticks=[low, high], format="%.3g")
     bar.ax.set_title(label(scores.name, 10), fontsize=9, color=INK, loc="left", pad=10)
     return colours
 
@@ -117,12 +122,13 @@ def _along(scores: Scores, coordinate: Coordinate) -> Chart:
     colours = _colour_bar(scores, axes.figure.add_axes((0.925, box.y0, 0.012, 0.62)))
     moved = any(each.iteration for each in scores.evaluations)
 
-    def places(evaluations: Sequence[Evaluation]) -> tuple[list[int], Array]:
-        return [each.iteration if moved else each.number for each in evaluations], coordinate.places(evaluations)
+    def places(evaluations: Sequence[Evaluation]) -> Array:
+        steps = [each.iteration if moved else each.number for each in evaluations]
+        return np.column_stack([steps, coordinate.places(evaluations)])
 
     drawn = thinned(scores.evaluations)
-    axes.scatter(*places(drawn), 22, colours.to_rgba(scores.of(drawn)), edgecolors="white", linewidths=0.4)
-    axes.plot(*places([scores.best]), **STAR)
+    _dots(axes, places(drawn), colours.to_rgba(scores.of(drawn)))
+    axes.plot(*places([scores.best]).T, **STAR)
     axes.locator_params(axis="x", integer=True, nbins=8)
     axes.set_xlabel("Iteration" if moved else "Evaluation")
     coordinate.mark(axes.yaxis)

@@ -37,7 +37,7 @@ def verdict_sentences(state: SearchState, comparison: Record | None) -> tuple[st
     result = f"evaluation {best['evaluation']}, with {score_name(state)} {best['score']:.4g} on {folds}"
     if state.finished:
         caveat = "That is the score it was chosen by, with no test part behind it, so it may flatter."
-        return f"The best of {count} is {result}.", caveat
+        return f"The winner among {count} is {result}.", caveat
     untested = "; it is tested when the search ends" if state.defaults else ""
     return f"{standing}.", f"The best of {count} so far is {result}{untested}."
 

@@ -47,3 +47,17 @@ def test_one_speaker_gives_no_interval():
     labels = np.array([0, 1, 0, 1])
     comparison = PairedComparison([ScoredRows(labels, np.zeros(4, int))], [predictions(labels, True)])
     assert comparison.differences([predictions(labels, False)])["accuracy"] == {"mean": -1, "low": None, "high": None}
+
+
+@pytest.mark.parametrize(("between_speakers", "between_seeds"), [(0.08, 0.01), (0.0, 0.06)])
+def test_intervals_cover_a_true_difference_when_seeds_share_few_speakers(between_speakers, between_seeds):
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(400):
+        speakers = np.repeat(np.arange(4), rng.integers(30, 120, 4))
+        labels, ease = rng.integers(0, 2, len(speakers)), rng.random(len(speakers))  # both find the same clips hard
+        gain = 0.05 + rng.normal(0, between_speakers, 4)[speakers]
+        first = [predictions(labels, ease < 0.6)] * 3
+        second = [predictions(labels, ease < 0.6 + gain + rng.normal(0, between_seeds)) for _ in range(3)]
+        interval = PairedComparison([ScoredRows(labels, speakers)] * 3, first).differences(second)["accuracy"]
+        covered.append(interval["low"] <= 0.05 <= interval["high"])
+    assert 0.92 <= np.mean(covered) <= 0.99

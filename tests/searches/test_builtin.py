@@ -67,7 +67,16 @@ def test_the_winner_is_saved_and_nothing_is_a_pickle(original):
     description = json.loads((runs / "first/winner/model.json").read_text())
     assert description["model"]["dropout"] == summary["best"]["params"]["dropout"]
     suffixes = {path.suffix for path in (runs / "first").rglob("*") if path.is_file()}
-    assert suffixes == {".json", ".jsonl", ".safetensors", ".log", ".lock"}
+    assert suffixes == {".json", ".jsonl", ".safetensors", ".log", ".lock", ".html"}
+
+
+def test_the_end_of_a_search_states_its_result_and_names_its_report(original):
+    runs, summary = original
+    assert summary["report"] == str(runs / "first/report.html")
+    assert summary["comparison"]["seeds"] == 3
+    text = flocktune("status", runs / "first").stdout
+    assert f"Report: {summary['report']}" in text
+    assert f"a difference of {summary['comparison']['metrics']['score']['difference']:+.3f} (95% interval" in text
 
 
 def test_mlflow_holds_the_search_and_each_fold(original):

@@ -1,0 +1,101 @@
+"""Whole searches in this process: the real study, journal, finishing step and trainer, without Ray."""
+
+from html.parser import HTMLParser
+from pathlib import Path
+
+from flocktune.orchestrator.config.binding import TrainerSettings
+from flocktune.orchestrator.config.schema import Config
+from flocktune.orchestrator.report.page import write_report
+from flocktune.orchestrator.service.ledger import Ledger
+from flocktune.orchestrator.service.plan import SearchPlan
+from flocktune.orchestrator.service.preparation import build_study, prepare
+from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.trainer.jobs import Failed, Trained, TrainingJob
+
+OBJECTIVE = {"function": "operator:add"}  # only looked up; `score` gives the scores
+
+
+def run(path, values, score=None, stop=lambda state: False, fails=lambda job: False):
+    """Starts or resumes the search at `path`, and goes on until it has finished or `stop` says so."""
+    folder, config = RunFolder(path), Config.from_stored({"name": "test", **values})
+    folder.lock() if folder.header.exists() else folder.create(config.stored())
+    state, records = folder.read()
+    prepared, ledger = prepare(config, "test", state.prepared).record, Ledger(folder, state)
+    ledger.append({"kind": "driver", "config": config.stored(), "versions": {}, "works": True})
+    if state.prepared is None:
+        ledger.append(prepared)
+    plan = SearchPlan(ledger, build_study(config, prepared, records=records, on_record=ledger.append), "score")
+    train = _scorer(score) if score else _trainer(config)
+    while not (plan.done or stop(state)):
+        jobs = [job for _ in range(16) if (job := plan.next_job())]
+        plan.record([Failed(job.key, "diverged") for job in jobs if fails(job)])
+        plan.record(train([job for job in jobs if not fails(job)]))
+    plan.note_leader()
+    ledger.append({"kind": "ending", "state": "finished" if plan.done else "interrupted"})
+    ledger.commit()
+    ledger.close()
+    folder.unlock()
+    return folder, state
+
+
+def _scorer(score):
+    def outcome(job):
+        try:
+            return Trained(job.key, {"score": score(job.params, job.fold)}, [], 0, [])
+        except ValueError as error:
+            return Failed(job.key, f"Traceback:\nValueError: {error}")
+
+    return lambda jobs: [outcome(job) for job in jobs]
+
+
+def _trainer(config):
+    from flocktune.trainer.cohort.trainer import CohortTrainer
+    from flocktune.trainer.data.dataset import prepare_dataset
+
+    trainer = CohortTrainer(prepare_dataset(config.data, config.search.folds, config.seed), device="cpu")
+
+    def train(jobs):
+        for job in jobs:
+            settings = TrainerSettings(config.model, config.training).with_params(job.params)
+            trainer.add(TrainingJob(job.key, settings.model, settings.training, job.fold, job.seed))
+        outcomes = []
+        while trainer.held:
+            outcomes += trainer.advance()
+        return outcomes
+
+    return train
+
+
+class Page(HTMLParser):
+    """A report as its reader meets it. `figures` and `tables` are by their titles."""
+
+    def __init__(self, run_dir):
+        super().__init__()
+        self.path = Path(write_report(run_dir))
+        self.tags, self.links, self.texts, self.figures, self.tables = set(), [], [], {}, {}
+        self._tag = self._title = None
+        self.feed(self.path.read_text())
+        self.text = "\n".join(self.texts)
+
+    def handle_starttag(self, tag, attributes):
+        self._tag = tag
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name.endswith(("href", "src"))]
+        if tag == "figure":
+            self._title = ""
+        elif tag == "tr":
+            self.tables.setdefault(self._title, []).append([])
+
+    def handle_endtag(self, tag):
+        self._tag = None
+
+    def handle_data(self, text):
+        if self._tag in (None, "style") or not text.strip():
+            return
+        self.texts.append(text)
+        if self._tag == "h3":
+            self._title = text
+        elif self._tag in ("th", "td", "span"):
+            self.tables[self._title][-1].append(text)
+        elif self._tag == "text":
+            self.figures.setdefault(self._title, []).append(text)
