@@ -1,6 +1,8 @@
-"""What to train on, which model, and how. Standard library only, so a config is checked before torch loads."""
+"""What to train on, which model, and how. Standard library only, so a config is checked before torch loads.
 
-import math
+A field's docstring is its description in the config's JSON Schema.
+"""
+
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,15 +10,26 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flocktune.trainer.catalog import MODELS, ModelEntry
+from flocktune.trainer.rules import (
+    FRACTION,
+    POSITIVE,
+    SHARE,
+    SIZE,
+    SWITCH,
+    Rule,
+    check_rules,
+    one_of,
+    require,
+    ruled,
+    whole,
+)
 
 if TYPE_CHECKING:
     from flocktune.trainer.data.table import ModalityShape
 
 MODEL_NAMES = tuple(MODELS)
-AUDIO_ENCODERS = ("none", "cnn-bilstm")
-OPTIMIZERS = ("adamw", "adam")
 PRECISIONS = ("float32", "tf32")
-
+DEFAULT_FOLDS = 5
 DEFAULT_PARTS = (0.7, 0.1, 0.2)
 SMALLEST_PART = 0.05
 MAX_WIDTH = 8192
@@ -25,21 +38,39 @@ MAX_TFN_WEIGHTS = 500_000_000
 MAX_BATCH_SIZE = 65_536
 MAX_EPOCHS = 100_000
 
+_OWN_MODEL = r"(.+\.py|\w+(\.\w+)*):\w+"
+_MODEL_NAME = Rule(
+    lambda name: name in MODELS or is_own_model(name),
+    f"one of {', '.join(MODEL_NAMES)}, or your own file.py:Class or package.module:Class",
+    {"anyOf": [{"enum": list(MODEL_NAMES)}, {"pattern": f"^{_OWN_MODEL}$"}]},
+)
+_WEIGHTS = Rule(
+    lambda weights: weights is None or (all(map(SIZE.holds, weights.values())) and sum(weights.values()) > 0),
+    "finite and not negative, with at least one above 0",
+    {"additionalProperties": SIZE.keywords, "minProperties": 1},
+)
+
 
 @dataclass(frozen=True)
 class DataSettings:
     """The feature table and the meaning of its columns."""
 
-    table: str | Path  # a path, or an s3:// URI
-    modalities: tuple[str, ...] | None = None  # None: every column of float lists
+    table: str | Path
+    """The Parquet file: a path, which starts at the config file, or an s3:// URI."""
+    modalities: tuple[str, ...] | None = None
+    """The columns of features. By default, every column of float lists."""
     label: str = "label"
-    group: str | None = "auto"  # auto: `speaker` where that column exists; None: no groups
-    split: str | None = None  # a column of train / validation / test, in place of `parts`
-    parts: tuple[float, float, float] = DEFAULT_PARTS  # the shares of the training, validation and test parts
+    """The column of classes."""
+    group: str | None = "auto"
+    """The column whose values stay on one side of each split. auto is `speaker` where it exists; null is no groups."""
+    split: str | None = None
+    """A column of train, validation and test, in place of `parts`."""
+    parts: tuple[float, float, float] = DEFAULT_PARTS
+    """The shares of the training, validation and test parts, which sum to 1."""
 
     def __post_init__(self) -> None:
         usable = len(self.parts) == 3 and min(self.parts) >= SMALLEST_PART and abs(sum(self.parts) - 1) < 1e-6
-        _require(usable, "parts", list(self.parts), f"three shares of at least {SMALLEST_PART} that sum to 1")
+        require(usable, "parts", list(self.parts), f"three shares of at least {SMALLEST_PART} that sum to 1")
         if self.modalities is None:
             return
         if not self.modalities:
@@ -52,46 +83,44 @@ class DataSettings:
 class ModelSettings:
     """The network. The defaults are the ECMAF paper's; `model_preset` gives another model's."""
 
-    name: str = "ecmaf"  # or a module of your own: file.py:Class or package.module:Class
-    width: int = 512
-    heads: int = 8  # each of size ceil(width / heads), so any width works
-    dropout: float = 0.3
-    weights: dict[str, float] | None = None  # fusion weights by modality, scaled to sum to 1; None: equal
-    learn_weights: bool = False  # gradient descent moves the fusion weights, from `weights`
-    attention: bool = True  # False leaves out ECMAF's cross-modal attention
-    depth: int = 1  # blocks in each modality's stack
-    shared_depth: int = 2  # blocks in the stack that follows them
-    reconstruction_weight: float = 2.0  # α of the second paper's Eq. 1
-    rank: int = 4  # of LMF's fusion
-    audio_encoder: str = "none"  # cnn-bilstm: log-mel frames go through a trainable encoder first
-    filters: int = 128  # of each convolution of the CNN and the CNN-BiLSTM
-    lstm_units: int = 256  # in each direction
-    modality: str | None = None  # what the audio encoder, or a model of one modality, reads; None: by its name
+    name: str = ruled("ecmaf", _MODEL_NAME)
+    """A built-in model, or a module of your own: file.py:Class or package.module:Class."""
+    width: int = ruled(512, whole(MAX_WIDTH))
+    """The size of the space that the modalities share."""
+    heads: int = ruled(8, whole(256))
+    """Attention heads, each of size ceil(width / heads), so any width works."""
+    dropout: float = ruled(0.3, FRACTION)
+    """The share of units dropped in training."""
+    weights: dict[str, float] | None = ruled(None, _WEIGHTS)  # noqa: RUF009
+    """Fusion weights by modality, scaled to sum to 1. By default they are equal."""
+    learn_weights: bool = ruled(False, SWITCH)
+    """Whether gradient descent moves the fusion weights, starting from `weights`."""
+    attention: bool = ruled(True, SWITCH)
+    """false leaves out ECMAF's cross-modal attention."""
+    depth: int = ruled(1, whole(MAX_DEPTH))
+    """Blocks in each modality's stack."""
+    shared_depth: int = ruled(2, whole(MAX_DEPTH))
+    """Blocks in the stack that follows the modalities' own."""
+    reconstruction_weight: float = ruled(2.0, SIZE)
+    """The weight of the reconstruction loss: α of the second paper's Eq. 1."""
+    rank: int = ruled(4, whole(256))
+    """The rank of LMF's fusion."""
+    audio_encoder: str = ruled("none", one_of("none", "cnn-bilstm"))
+    """With cnn-bilstm, log-mel frames go through a trainable encoder first."""
+    filters: int = ruled(128, whole(MAX_WIDTH))
+    """The filters of each convolution of the CNN and the CNN-BiLSTM."""
+    lstm_units: int = ruled(256, whole(MAX_WIDTH))
+    """The units of the CNN-BiLSTM in each direction."""
+    modality: str | None = None
+    """What the audio encoder, or a model of one modality, reads. By default, the modality with the usual name."""
 
     def __post_init__(self) -> None:
-        names = f"one of {', '.join(MODEL_NAMES)}, or your own file.py:Class or package.module:Class"
-        _require(self.name in MODELS or is_own_model(self.name), "name", self.name, names)
-        _require_whole("width", self.width, MAX_WIDTH)
-        _require_whole("heads", self.heads, 256)
-        _require_whole("depth", self.depth, MAX_DEPTH)
-        _require_whole("shared_depth", self.shared_depth, MAX_DEPTH)
-        _require_whole("rank", self.rank, 256)
-        _require_whole("filters", self.filters, MAX_WIDTH)
-        _require_whole("lstm_units", self.lstm_units, MAX_WIDTH)
-        for field in ("learn_weights", "attention"):
-            _require(isinstance(getattr(self, field), bool), field, getattr(self, field), "true or false")
-        _require_size("reconstruction_weight", self.reconstruction_weight)
-        _require_one_of("audio_encoder", self.audio_encoder, AUDIO_ENCODERS)
-        _require(0 <= self.dropout < 1, "dropout", self.dropout, "at least 0 and below 1")
-        if self.weights is not None:
-            values = self.weights.values()
-            usable = all(0 <= value < math.inf for value in values) and sum(values) > 0
-            _require(usable, "weights", self.weights, "finite and not negative, with at least one above 0")
+        check_rules(self)
 
     def fusion_weights(self, modalities: tuple[str, ...]) -> list[float]:
         """The weights of Eq. 17 in the order of `modalities`. Raises ValueError if they name other modalities."""
         weights = dict.fromkeys(modalities, 1.0) if self.weights is None else self.weights
-        _require(set(weights) == set(modalities), "weights", weights, f"one weight for each of {', '.join(modalities)}")
+        require(set(weights) == set(modalities), "weights", weights, f"one weight for each of {', '.join(modalities)}")
         total = sum(weights[name] for name in modalities)
         return [weights[name] / total for name in modalities]
 
@@ -106,7 +135,7 @@ class ModelSettings:
         name = self.modality or (modalities[0] if len(modalities) == 1 else usual)
         reader = "the audio encoder" if self.encodes_audio else self.name
         allowed = f"one of {', '.join(modalities)}: {reader} reads one modality, by default {usual}"
-        _require(name in modalities, "modality", self.modality, allowed)
+        require(name in modalities, "modality", self.modality, allowed)
         return name
 
     def without(self, modality: str) -> "ModelSettings":
@@ -122,30 +151,31 @@ class ModelSettings:
 class TrainingSettings:
     """The optimizer, the stopping rule and the score. The defaults are the ECMAF paper's."""
 
-    learning_rate: float = 1e-4
-    weight_decay: float = 0.0
-    batch_size: int = 32
-    max_epochs: int = 100
-    patience: int = 10  # epochs without a lower held-out loss before a job stops
-    accuracy_weight: float = 0.5  # α of J = α·accuracy + (1 - α)·macro F1
-    precision: str = "tf32"  # tf32 lets a GPU's matrix products round their inputs to 10 bits
-    optimizer: str = "adamw"  # adam adds the weight decay to the gradient, as an L2 penalty
-    beta1: float = 0.9
+    learning_rate: float = ruled(1e-4, POSITIVE)
+    """The optimizer's step size."""
+    weight_decay: float = ruled(0.0, SIZE)
+    """Decoupled under adamw, and an L2 penalty under adam."""
+    batch_size: int = ruled(32, whole(MAX_BATCH_SIZE))
+    """Rows in each step."""
+    max_epochs: int = ruled(100, whole(MAX_EPOCHS))
+    """The most passes over the training rows."""
+    patience: int = ruled(10, whole(MAX_EPOCHS))
+    """Epochs without a lower held-out loss before a job stops."""
+    accuracy_weight: float = ruled(0.5, SHARE)
+    """α of the score, J = α·accuracy + (1 - α)·macro F1."""
+    precision: str = ruled("tf32", one_of(*PRECISIONS))
+    """tf32 lets a GPU's matrix products round their inputs to 10 bits."""
+    optimizer: str = ruled("adamw", one_of("adamw", "adam"))
+    """adam adds the weight decay to the gradient."""
+    beta1: float = ruled(0.9, FRACTION)
+    """The decay of the optimizer's mean gradient."""
 
     def __post_init__(self) -> None:
-        _require(0 < self.learning_rate < math.inf, "learning_rate", self.learning_rate, "finite and above 0")
-        _require_size("weight_decay", self.weight_decay)
-        _require_whole("batch_size", self.batch_size, MAX_BATCH_SIZE)
-        _require_whole("max_epochs", self.max_epochs, MAX_EPOCHS)
-        _require_whole("patience", self.patience, MAX_EPOCHS)
-        _require(0 <= self.accuracy_weight <= 1, "accuracy_weight", self.accuracy_weight, "from 0 to 1")
-        _require_one_of("precision", self.precision, PRECISIONS)
-        _require_one_of("optimizer", self.optimizer, OPTIMIZERS)
-        _require(0 <= self.beta1 < 1, "beta1", self.beta1, "at least 0 and below 1")
+        check_rules(self)
 
 
 def is_own_model(name: str) -> bool:
-    return re.fullmatch(r"(.+\.py|\w+(\.\w+)*):\w+", name) is not None
+    return re.fullmatch(_OWN_MODEL, name) is not None
 
 
 def model_preset(name: str) -> dict[str, dict[str, Any]]:
@@ -181,29 +211,12 @@ def check(settings: ModelSettings, shapes: Sequence["ModalityShape"]) -> None:
             f"most is {MAX_TFN_WEIGHTS:,}; use a smaller width, or lmf"
         )
     if name in MODELS:
-        _require(
+        require(
             settings.attention or name == "ecmaf", "attention", False, f"true for {name}: only ecmaf can do without"
         )
         learnable = entry.uses_weights or not settings.learn_weights
-        _require(learnable, "learn_weights", True, f"false for {name}, which has no fusion weights")
+        require(learnable, "learn_weights", True, f"false for {name}, which has no fusion weights")
 
 
 def _entry(name: str) -> ModelEntry:
     return MODELS.get(name, ModelEntry())
-
-
-def _require(holds: bool, field: str, value: object, allowed: str) -> None:
-    if not holds:
-        raise ValueError(f"{field} is {value!r}; it must be {allowed}")
-
-
-def _require_whole(field: str, value: int, most: int) -> None:
-    _require(isinstance(value, int) and 1 <= value <= most, field, value, f"a whole number from 1 to {most}")
-
-
-def _require_size(field: str, value: float) -> None:
-    _require(0 <= value < math.inf, field, value, "finite and at least 0")
-
-
-def _require_one_of(field: str, value: str, options: tuple[str, ...]) -> None:
-    _require(value in options, field, value, f"one of {', '.join(options)}")

@@ -29,11 +29,23 @@ def read(folder, text, name="clips.csv", **options):
         "id\tactor\tlabel\taudio\ttext\tstart\tend\t\n007\tZoë\tsad\ta/b.wav\tWell, no\t0:01.5\t00:01:02,250\t\n",
         'id, speaker, label, audio, text, start, end, video\n007 , Zoë, sad, a/b.wav, "Well, no", 1.5, 62.25, N/A\n',
         CLEAN + CLEAN.split("\n")[0],
+        CLEAN.replace("ë", "e\N{COMBINING DIAERESIS}"),
+        CLEAN.replace("speaker,label,audio", "ParticipantID,Class,AudioPath"),
     ],
 )
 def test_a_file_as_people_save_it(tmp_path, saved):
     expected = Clip("007", "Zoë", "sad", audio=tmp_path / "a/b.wav", text="Well, no", start=1.5, end=62.25)
     assert read(tmp_path, saved) == [expected]
+
+
+def test_a_name_takes_its_commonest_spelling(tmp_path):
+    clips = read(tmp_path, "id,speaker,label\n1,ANA,HAPPY\n2,Ana,happy\n3,Ana, happy\n")
+    assert {(clip.speaker, clip.label) for clip in clips} == {("Ana", "happy")}
+
+
+@pytest.mark.parametrize("written", ["1,200.5", "1.200,5", "1 200,5", "1\u202f200,5", "1'200.5", "1200,500"])
+def test_grouped_thousands(tmp_path, written):
+    assert read(tmp_path, f"id;label;end\na;x;{written}\n")[0].end == 1200.5
 
 
 def test_ids_stay_text_in_typed_formats(tmp_path):
@@ -58,6 +70,7 @@ def test_ids_stay_text_in_typed_formats(tmp_path):
         ("id,label,text\na,x,Well, no\n", "line 2: has 4 cells"),
         ('id,label,text\na,x,"Well\nb,x,no\n', "line 2: .*double quotes"),
         ('id,label,end\na,x,"1,234"\n', "could mean two numbers"),
+        ("id;label;start;end\na;x;0,5;1.234\n", "could mean two numbers"),
         ("id,label,start,end\na,x,3,2\n", "column 'end' is 2, which is not after"),
         ("id,label,end\na,x,inf\n", "not a time"),
         ("id,label,half\na,x,top\n", "one of left, right"),

@@ -3,9 +3,11 @@
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,7 +15,8 @@ import pyarrow.parquet as pq
 from flocktune.trainer.corpora.clip import FILE_FIELDS, HALVES, Clip
 from flocktune.trainer.corpora.output import from_text_cell, replacing, write_csv
 from flocktune.trainer.corpora.sheets import Row, column_key, read_rows
-from flocktune.trainer.data.columns import shorten
+from flocktune.trainer.data.columns import plain, shorten
+from flocktune.trainer.data.roles import LABEL_NAMES, SPEAKER_NAMES
 from flocktune.trainer.errors import DataError
 
 FORMAT_VERSION = 1
@@ -22,13 +25,17 @@ SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 COLUMNS = tuple(field.name for field in fields(Clip) if field.name != "extra")
 
 # Above all for the speaker: passed over, it would put one person on both sides of a split.
-_OTHER_NAMES = {
-    "speaker": ("speaker_id", "speakerid", "actor", "actor_id", "actorid", "subject", "subject_id", "participant"),
-    "label": ("emotion", "class"),
+_SPACED_NAMES = {
+    "speaker": SPEAKER_NAMES[1:],
+    "label": LABEL_NAMES[1:],
     "text": ("transcript", "transcription", "utterance"),
-    "start": ("start_time", "starttime", "start_(s)"),
-    "end": ("end_time", "endtime", "end_(s)"),
+    "start": ("start_time", "start_(s)"),
+    "end": ("end_time", "end_(s)"),
     **{name: (f"{name}_path", f"{name}_file") for name in FILE_FIELDS},
+}
+_OTHER_NAMES = {  # also written as one word, like `VideoPath`
+    name: tuple(dict.fromkeys([*others, *(other.replace("_", "") for other in others)]))
+    for name, others in _SPACED_NAMES.items()
 }
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d\d(?:[.,]\d+)?)")
 
@@ -60,7 +67,19 @@ def read_manifest(path: Path, columns: Mapping[str, str] | None = None) -> list[
             f"{path}: no row has a label; its columns are {shorten(list(saved.cells))}. "
             "If one of them is the label, pass --column label=NAME"
         )
-    return clips
+    return _spelt_alike(_spelt_alike(clips, "label"), "speaker")
+
+
+def _spelt_alike(clips: list[Clip], field: str) -> list[Clip]:
+    """`Happy` beside `happy` takes the commonest spelling, as it would in a feature table."""
+    usual: dict[str, str] = {}
+    spellings = Counter(name for clip in clips if (name := getattr(clip, field)))
+    changes: dict[str, dict[str, Any]] = {
+        name: {field: usual[plain(name)]}
+        for name, _ in spellings.most_common()
+        if usual.setdefault(plain(name), name) != name
+    }
+    return [replace(clip, **change) if (change := changes.get(getattr(clip, field))) else clip for clip in clips]
 
 
 def _under_our_names(row: Row, given: dict[str, str]) -> Row:

@@ -12,6 +12,7 @@ from flocktune.trainer.corpora.output import check_output
 from flocktune.trainer.corpora.pose_files import attach_poses
 from flocktune.trainer.corpora.readers import READERS, corpus_name
 from flocktune.trainer.corpora.readers.base import VOTES, Dropped, ReadOptions
+from flocktune.trainer.corpora.splitting import FEWEST_CLIPS, hopeless_classes, splitting_notes
 from flocktune.trainer.errors import DataError
 
 
@@ -23,6 +24,7 @@ class Reading:
     root: Path
     clips: list[Clip] = field(default_factory=list)
     dropped: Counter[Dropped] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)  # on the whole manifest, so only the last reading has any
 
     def describe(self) -> str:
         speakers = len({clip.speaker for clip in self.clips} - {None})
@@ -35,7 +37,7 @@ class Reading:
         for reason in sorted({drop.reason for drop in self.dropped}):
             by_class = {drop.label or "no class": n for drop, n in self.dropped.items() if drop.reason == reason}
             lines.append(f"  dropped, {reason}: {_listed(by_class)}")
-        return "\n".join(lines)
+        return "\n".join([*lines, *self.notes])
 
 
 def _listed(counts: Mapping[str, int]) -> str:
@@ -50,8 +52,12 @@ def prepare_manifest(
     votes: str = "acted",
     pose: str | Path | None = None,
     columns: Mapping[str, str] | None = None,
+    keep_rare: bool = False,
 ) -> list[Reading]:
-    """Writes the manifest of each (corpus, root) in `sources`, merged. Raises DataError for bad input."""
+    """Writes the manifest of each (corpus, root) in `sources`, merged. Raises DataError for bad input.
+
+    A class that is too rare for any search is dropped, unless `keep_rare`.
+    """
     out = Path(out).expanduser()
     readings = [Reading(corpus_name(name), Path(root).expanduser().absolute()) for name, root in sources]
     _check_request(readings, out, labels, votes, columns)
@@ -62,8 +68,19 @@ def prepare_manifest(
     clips = readings[0].clips if len(readings) == 1 else _merge(readings)
     if pose and not any(clip.pose for clip in clips):
         raise DataError(f"{pose}: has no file named after a clip, such as {clips[0].id}_{0:012d}_keypoints.json")
+    if not keep_rare:
+        clips = _without_classes(readings, hopeless_classes(clips))
+    readings[-1].notes = splitting_notes(clips)
     write_manifest(clips, out)
     return readings
+
+
+def _without_classes(readings: list[Reading], rare: set[str]) -> list[Clip]:
+    reason = f"under {FEWEST_CLIPS} clips can't be split for a search (--keep-rare keeps them)"
+    for reading in readings:
+        reading.dropped.update(Dropped(clip.label, reason) for clip in reading.clips if clip.label in rare)
+        reading.clips = [clip for clip in reading.clips if clip.label not in rare]
+    return [clip for reading in readings for clip in reading.clips]
 
 
 def _check_request(

@@ -6,24 +6,30 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from itertools import islice
+from functools import cached_property, partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from flocktune.trainer.corpora.numbers import read_number, shows_decimal_comma
 from flocktune.trainer.data.columns import open_parquet, shorten
 from flocktune.trainer.errors import DataError
 
 MAX_ROWS = 2_000_000
+MAX_COLUMNS = 100_000
+MAX_CELLS = 500_000_000
 MAX_TEXT_BYTES = 4 << 30
+MAX_LINE = 4 << 20  # characters
+MAX_JSON_LINE = 64 << 20  # it may hold a whole sequence
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
+_ONE_OBJECT_A_LINE = "each line must be one whole JSON object, with no list around them and no comma between"
 _NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
-_GROUPED_OR_DECIMAL = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_GROUPED_WITH_POINT = re.compile(r"[+-]?\d{1,3}(,\d{3})+\.\d+")
 
 
 class _Record(NamedTuple):
@@ -41,7 +47,7 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Row:
     path: Path
     place: str  # "line 7"
@@ -57,8 +63,8 @@ class Row:
         return "" if value is None else str(value).strip()
 
     def name(self, column: str) -> str:
-        """Text in which the kind and number of spaces don't count, so that one speaker doesn't become two."""
-        return " ".join(self.text(column).split())
+        """Text in which spacing and the encoding of accents don't count, so that one speaker doesn't become two."""
+        return " ".join(unicodedata.normalize("NFKC", self.text(column)).split())
 
     def is_blank(self, column: str) -> bool:
         """Empty, or one of the words with which programs and people mark a missing value."""
@@ -67,19 +73,14 @@ class Row:
     def number(self, column: str) -> float | None:
         if self.is_blank(column):
             return None
-        text = unicodedata.normalize("NFKC", self.text(column))
-        if _GROUPED_WITH_POINT.fullmatch(text):
-            return float(text.replace(",", ""))
-        if _GROUPED_OR_DECIMAL.fullmatch(text) and not self._has_decimal_commas():
-            raise self.error(column, f"is {text!r}, which could mean two numbers; write it with a decimal point")
         try:
-            return float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
-        except ValueError:
-            raise self.error(column, f"is {text!r}, not a number") from None
+            return read_number(self.text(column), self.semicolons, lambda: self._has_decimal_commas)
+        except ValueError as error:
+            raise self.error(column, f"is {self.text(column)!r}, {error}") from None
 
+    @cached_property
     def _has_decimal_commas(self) -> bool:
-        numbers = (cell for cell in map(str, self.cells.values()) if re.fullmatch(r"-?\d+,\d+", cell))
-        return self.semicolons or any(not _GROUPED_OR_DECIMAL.fullmatch(cell) for cell in numbers)
+        return any(shows_decimal_comma(str(cell), self.semicolons) for cell in self.cells.values())
 
     def error(self, column: str, cause: str) -> DataError:
         return DataError(f"{self.path}, {self.place}: column {column!r} {cause}")
@@ -95,9 +96,7 @@ def read_rows(path: Path, needed: Sequence[str]) -> Iterator[Row]:
     names_before: Sequence[str] = ()
     keys: list[str] = []
     try:
-        for count, (place, names, values, semicolons) in enumerate(read(path, needed), 1):
-            if count > MAX_ROWS:
-                raise DataError(f"{path}: has more than {MAX_ROWS:,} rows, which is the most")
+        for place, names, values, semicolons in read(path, needed):
             if names is not names_before:
                 names_before, keys = names, _keys(path, names, needed, place)
             yield Row(path, place, {key: value for key, value in zip(keys, values, strict=False) if key}, semicolons)
@@ -116,18 +115,43 @@ def _keys(path: Path, names: Sequence[str], needed: Sequence[str], place: str) -
     return keys
 
 
-def _open_text(path: Path) -> TextIO:
+def _check_size(path: Path, rows: int, columns: int = 1) -> None:
+    for count, most, noun in (
+        (rows, MAX_ROWS, "rows"),
+        (columns, MAX_COLUMNS, "columns"),
+        (rows * columns, MAX_CELLS, "cells"),
+    ):
+        if count > most:
+            raise DataError(f"{path}: has more than {most:,} {noun}, which is the most")
+
+
+def _count_lines(path: Path) -> int:
+    """A quick pass, so that a file that is too large is refused before its rows fill the memory."""
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise DataError(f"{path}: is over {MAX_TEXT_BYTES >> 30} GiB, the most for a text file; use Parquet")
-    return path.open(encoding="utf-8-sig", newline="")
+    feeds, returns, unended = 0, 0, False
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            feeds, returns = feeds + chunk.count(b"\n"), returns + chunk.count(b"\r")
+            unended = not chunk.endswith((b"\n", b"\r"))
+    return max(feeds, returns) + unended
+
+
+def _lines(path: Path, longest: int) -> Generator[str, None, None]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        for number, line in enumerate(iter(partial(file.readline, longest + 1), ""), 1):
+            if len(line) > longest:
+                raise DataError(f"{path}, line {number}: has more than {longest:,} characters, which is the most")
+            yield line
 
 
 def _delimited(path: Path, needed: Sequence[str]) -> _Records:
-    with _open_text(path) as file:
-        above, delimiter = _find_header(path, islice(file, _LINES_ABOVE_HEADER), needed)
-        file.seek(0)
+    count = _count_lines(path)
+    with closing(_lines(path, MAX_LINE)) as lines:
+        above, header, delimiter = _find_header(path, islice(lines, _LINES_ABOVE_HEADER), needed)
+        _check_size(path, count - above - 1, header.count(delimiter) + 1)
         # Strict, or one unclosed quote would swallow the rows after it.
-        reader = csv.reader(islice(file, above, None), delimiter=delimiter, skipinitialspace=True, strict=True)
+        reader = csv.reader(chain([header], lines), delimiter=delimiter, skipinitialspace=True, strict=True)
         line = above + 1
         try:
             names = next(reader)
@@ -145,37 +169,43 @@ def _delimited(path: Path, needed: Sequence[str]) -> _Records:
             raise DataError(f"{path}, line {line}: {error}; check the double quotes from this line on") from None
 
 
-def _find_header(path: Path, lines: Iterable[str], needed: Sequence[str]) -> tuple[int, str]:
-    """How many lines stand above the header, and its delimiter."""
-    widest: list[str] = []
+def _find_header(path: Path, lines: Iterable[str], needed: Sequence[str]) -> tuple[int, str, str]:
+    """How many lines stand above the header, its line, and its delimiter."""
+    likeliest, likeness, absent = [""], (0, 0), list(needed)
     for above, line in enumerate(lines):
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
-            names = [name.strip(' "\r\n') for name in line.split(delimiter)]
-            if set(needed) <= set(map(column_key, names)):
-                return above, delimiter
-            if sum(map(bool, names)) > len(widest):
-                widest = [name[:40] for name in names if name]
-    found = f"the likeliest header has {shorten(widest)}" if widest else "the file is empty"
-    raise DataError(f"{path}: no header with the column{'s' * (len(needed) > 1)} {shorten(list(needed))}; {found}")
+            _check_size(path, 0, line.count(delimiter) + 1)
+            names = [name for cell in line.split(delimiter) if (name := cell.strip(' "\r\n'))]
+            found = set(needed).intersection(map(column_key, names))
+            if found == set(needed):
+                return above, line, delimiter
+            if (len(found), len(names)) > likeness:
+                likeliest, likeness = [name[:40] for name in names], (len(found), len(names))
+                absent = [key for key in needed if key not in found]
+    seen = f"the likeliest header has {shorten(likeliest)}" if any(likeliest) else "the file is empty"
+    raise DataError(f"{path}: no header with the column{'s' * (len(absent) > 1)} {shorten(absent)}; {seen}")
 
 
 def _json_lines(path: Path, needed: Sequence[str]) -> _Records:
-    with _open_text(path) as file:
-        for number, line in enumerate(file, 1):
+    _check_size(path, _count_lines(path))
+    with closing(_lines(path, MAX_JSON_LINE)) as lines:
+        for number, line in enumerate(lines, 1):
             if not line.strip():
                 continue
             try:
                 record = json.loads(line, parse_int=str, parse_float=str)  # an id of 1.10 is not the id 1.1
             except (ValueError, RecursionError) as error:
-                raise DataError(f"{path}, line {number}: is not one whole JSON object: {error}") from None
+                cause = error.msg if isinstance(error, json.JSONDecodeError) else "nested too deep"
+                raise DataError(f"{path}, line {number}: {cause}; {_ONE_OBJECT_A_LINE}") from None
             if not isinstance(record, dict):
-                raise DataError(f"{path}, line {number}: must be one JSON object, with each row on its own line")
+                raise DataError(f"{path}, line {number}: is not an object; {_ONE_OBJECT_A_LINE}")
             yield _Record(f"line {number}", list(record), list(record.values()))
 
 
 def _parquet(path: Path, needed: Sequence[str]) -> _Records:
     with open_parquet(path) as file:
         names = file.schema_arrow.names
+        _check_size(path, file.metadata.num_rows, len(names))
         batches = (batch.columns for batch in file.iter_batches(batch_size=256))
         rows = (row for columns in batches for row in zip(*(column.to_pylist() for column in columns), strict=True))
         for number, values in enumerate(rows):

@@ -15,20 +15,36 @@ from numpy.typing import NDArray
 from flocktune.trainer.errors import DataError
 
 MAX_MODALITIES = 16
+MAX_ROWS = 10_000_000
+
+_FROM_COLUMNS = (
+    "If each feature is a column, beside id and label, make a feature table with: "
+    "flocktune extract FILE --features NAME=FILE --set 'NAME.columns=PATTERN*' --out features.parquet"
+)
 
 
 @contextmanager
 def open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
     """Opens `path` for streaming. Damage found at any point of the reading becomes a DataError."""
+    if path.is_dir():
+        raise DataError(
+            f"{path}: is a folder, not a Parquet file. If it holds one table in parts, join them in Python: "
+            "import pyarrow.parquet as pq; pq.write_table(pq.read_table(FOLDER), 'features.parquet')"
+        )
     if not path.is_file():
-        raise DataError(f"{path}: {'is a folder, not a Parquet file' if path.is_dir() else 'no such file'}")
+        raise DataError(f"{path}: no such file")
     try:
+        with path.open("rb") as raw:
+            if raw.read(4) != b"PAR1":
+                raise DataError(f"{path}: can't be read as Parquet, since it is another kind of file. {_FROM_COLUMNS}")
         file = pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True)
     except (pa.ArrowException, OSError) as error:
         raise DataError(f"{path}: can't be read as Parquet: {error}") from error
     with file:
         if file.metadata.num_rows == 0:
             raise DataError(f"{path}: the table has no rows")
+        if file.metadata.num_rows > MAX_ROWS:
+            raise DataError(f"{path}: the table has {file.metadata.num_rows:,} rows; the most is {MAX_ROWS:,}")
         yield file
 
 
@@ -70,13 +86,21 @@ def list_depth(kind: pa.DataType) -> tuple[int, pa.DataType]:
     return depth, kind
 
 
+def holds_floats(field: pa.Field) -> bool:
+    """Whether the column is one of float lists, which is a modality unless the user says otherwise."""
+    depth, inner = list_depth(field.type)
+    return depth > 0 and pa.types.is_floating(inner)
+
+
 def find_modalities(path: Path, schema: pa.Schema, wanted: tuple[str, ...] | None) -> dict[str, str]:
     """Maps each modality's name to its column."""
     if wanted is None:
-        nested = {field.name: list_depth(field.type) for field in schema}
-        wanted = tuple(name for name, (depth, inner) in nested.items() if depth and pa.types.is_floating(inner))
+        wanted = tuple(dict.fromkeys(field.name for field in schema if holds_floats(field)))
         if not wanted:
-            raise DataError(f"{path}: no column holds lists of floats; its columns are {shorten(schema.names)}")
+            raise DataError(
+                f"{path}: no column holds lists of floats; its columns are {shorten(schema.names)}. "
+                f"Lists of integers must be named as the modalities. {_FROM_COLUMNS}"
+            )
     if len(wanted) > MAX_MODALITIES:
         raise DataError(f"{path}: {len(wanted)} modalities; the most is {MAX_MODALITIES}. Name some in data.modalities")
     columns: dict[str, str] = {}

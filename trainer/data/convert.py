@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -23,8 +24,12 @@ def convert_column(path: Path, column: str, folder: Path) -> None:
     with open_parquet(path) as file, (folder / VALUES_FILE).open("wb") as values_file:
         sequence = list_depth(file.schema_arrow.field(column).type)[0] == 2
         reader = _FrameReader(f"{path}: column {column!r}", sequence)
+        densest = _most_values_a_row(file, column)
+        if densest > (most := MAX_FEATURES * (MAX_FRAMES if sequence else 1)) and densest > _VALUES_PER_BATCH:
+            # Rows that only just pass a limit are cheap to read, and are then refused by their number.
+            raise DataError(f"{path}: column {column!r} has rows of {densest:,} values; the most is {most:,}")
         lengths = []
-        for batch in read_batches(path, file, column, _rows_per_batch(file)):
+        for batch in read_batches(path, file, column, int(np.clip(_VALUES_PER_BATCH // densest, 1, 8192))):
             frames, frames_per_row = reader.read(batch)
             lengths.append(frames_per_row)
             if reader.features and values_file.tell() == 0:
@@ -37,10 +42,13 @@ def convert_column(path: Path, column: str, folder: Path) -> None:
     (folder / SUMMARY_FILE).write_text(json.dumps(summary))
 
 
-def _rows_per_batch(file: pq.ParquetFile) -> int:
-    group = file.metadata.row_group(0)
-    most_values = max(group.column(index).num_values for index in range(group.num_columns))
-    return int(np.clip(_VALUES_PER_BATCH * group.num_rows // max(most_values, 1), 1, 8192))
+def _most_values_a_row(file: pq.ParquetFile, column: str) -> int:
+    """The highest mean of any row group, by the file's own counts, so that nothing is decoded for it."""
+    # Each level of lists adds two names to a leaf's path, or one in files of the older layout.
+    path = re.escape(column) + r"(\.\w+){1,4}"
+    leaves = [index for index, leaf in enumerate(file.schema) if re.fullmatch(path, leaf.path)]
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    return max([1, *(group.column(leaf).num_values // max(group.num_rows, 1) for group in groups for leaf in leaves)])
 
 
 class _FrameReader:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from flocktune.trainer.data.columns import Categories, plain, shorten
-from flocktune.trainer.data.splits import Shares, Split, fold_parts, split_folds, split_parts
+from flocktune.trainer.data.splits import Shares, Split, fewest_to_split, fold_parts, split_folds, split_parts
 from flocktune.trainer.data.table import Rows
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.settings import DEFAULT_PARTS
@@ -14,7 +14,7 @@ MAX_CLASSES = 1000
 MAX_FOLDS = 100
 
 _PARTS = ("train", "validation", "test")
-_PART_SPELLINGS = {"train": 0, "training": 0, "validation": 1, "valid": 1, "val": 1, "dev": 1, "test": 2, "testing": 2}
+PART_SPELLINGS = {"train": 0, "training": 0, "validation": 1, "valid": 1, "val": 1, "dev": 1, "test": 2, "testing": 2}
 
 
 def split_table(
@@ -38,7 +38,8 @@ def split_table(
     purpose = "one fold (a held-out fifth)" if folds == 1 else f"{folds} folds"
     if parts is None:
         everything = np.arange(len(labels.codes))
-        _check_enough(path, labels, groups, everything, needed + 2, f"; {purpose}, a validation and a test part")
+        use = f"; {purpose}, a validation and a test part"
+        _check_enough(path, labels, groups, everything, fewest_to_split(folds), use)
         train, validation, test = split_parts(labels.codes, group_codes, needed, seed, shares)
     else:
         train, validation, test = _given_parts(path, parts, groups)
@@ -70,12 +71,12 @@ def _check_enough(path: Path, labels: Categories, groups: Categories | None, row
 
 def _given_parts(path: Path, parts: Categories, groups: Categories | None) -> tuple[Rows, Rows, Rows]:
     for code, name in enumerate(parts.names):
-        if plain(name) not in _PART_SPELLINGS:
+        if plain(name) not in PART_SPELLINGS:
             row = int(np.argmax(parts.codes == code))
             raise DataError(
                 f"{path}: column {parts.column!r}, row {row} is {name!r}; it must be train, validation or test"
             )
-    part_of_row = np.array([_PART_SPELLINGS[plain(name)] for name in parts.names])[parts.codes]
+    part_of_row = np.array([PART_SPELLINGS[plain(name)] for name in parts.names])[parts.codes]
     rows = {name: np.flatnonzero(part_of_row == index) for index, name in enumerate(_PARTS)}
     for name, members in rows.items():
         if not len(members):

@@ -50,6 +50,11 @@ def fold_parts(folds: int) -> int:
     return 5 if folds == 1 else folds
 
 
+def fewest_to_split(folds: int) -> int:
+    """The groups, and the rows of each class, that a drawn split needs: for the folds and two further parts."""
+    return fold_parts(folds) + 2
+
+
 def split_parts(
     labels: Rows, groups: Rows | None, fewest_in_train: int, seed: int, shares: Shares = DEFAULT_PARTS
 ) -> tuple[Rows, Rows, Rows]:

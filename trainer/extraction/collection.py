@@ -73,9 +73,13 @@ class Collection:
                 return len(self._awaiting[key]) == 1
         return False
 
+    @property
+    def has_work(self) -> bool:
+        return bool(self._requests)
+
     def compute(self, runner: Runner) -> int:
         """Returns the number of clips that had to be decoded or encoded."""
-        if not self._requests:
+        if not self.has_work:
             return 0
         # In random order the first clips are a fair sample, of the faults and of the time left.
         random.Random(0).shuffle(self._requests)

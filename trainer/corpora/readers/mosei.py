@@ -66,6 +66,8 @@ def read(root: Path, options: ReadOptions) -> Iterator[Clip | Dropped]:
             yield Dropped("", "a rating or time is missing")
         elif max(map(abs, segment.scores)) > _TOP_OF_SCALE:
             yield Dropped("", "a rating is off the scale")
+        elif not name:
+            yield Dropped(label or "", "its video is not named")
         elif label is None:
             yield Dropped("", "two emotions are equally strong")
         elif segment.end <= start:
