@@ -43,7 +43,10 @@ class Parameter(ABC):
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    try:
+        return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    except OverflowError:  # a whole number beyond any float
+        return False
 
 
 def _bin(coordinates: Array, count: int) -> int:
@@ -63,7 +66,7 @@ class _Range(Parameter):
                 f"the range [{self.low}, {self.high}] is empty: the first bound must be below the second "
                 "(a plain value fixes a parameter)"
             )
-        if not math.isfinite(self.high - self.low):
+        if not _is_number(self.high - self.low):
             raise ValueError(f"the range [{self.low}, {self.high}] is wider than a float can hold")
 
     def _require_inside(self, value: Any) -> None:

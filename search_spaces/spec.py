@@ -8,7 +8,8 @@ from flocktune.search_spaces.parameters import Choice, Integer, LogUniform, Para
 from flocktune.search_spaces.space import Space, naming
 
 _RANGES: dict[str, Callable[..., Parameter]] = {"uniform": Uniform, "loguniform": LogUniform, "integer": Integer}
-_KINDS = [*_RANGES, "choice", "simplex"]
+KINDS = [*_RANGES, "choice", "simplex"]
+MISTAKEN_KINDS = ["low", "high", "min", "max"]  # a range as other tools write it, not fixed weights
 
 
 def space_from_spec(spec: Mapping[str, Any]) -> Space:
@@ -41,12 +42,12 @@ def _entry_from_spec(entry: Any) -> Any:
         if not isinstance(entry[kind], list) or len(entry[kind]) != 2:
             raise ValueError(f"{kind} needs two bounds, [low, high], got {entry[kind]!r}")
         return _RANGES[kind](*entry[kind])
-    if entry and not set(entry) & {*_KINDS, "low", "high", "min", "max"} and _all_numbers(entry):
+    if entry and not set(entry) & {*KINDS, *MISTAKEN_KINDS} and _all_numbers(entry):
         return dict(entry)  # fixed weights
-    unknown = [str(key) for key in entry if key not in _KINDS]
-    near = get_close_matches(unknown[0].lower(), [*_KINDS, "floor"], n=1) if unknown else []
+    unknown = [str(key) for key in entry if key not in KINDS]
+    near = get_close_matches(unknown[0].lower(), [*KINDS, "floor"], n=1) if unknown else []
     hint = f"; did you mean {near[0]}?" if near else ""
-    raise ValueError(f"expected a plain value or exactly one of {', '.join(_KINDS)}, got {dict(entry)}{hint}")
+    raise ValueError(f"expected a plain value or exactly one of {', '.join(KINDS)}, got {dict(entry)}{hint}")
 
 
 def _all_numbers(entry: Mapping[str, Any]) -> bool:

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from flocktune.orchestrator.config.schema import Config, RowSettings
+from flocktune.orchestrator.config.shipped_schema import described_keys
+from flocktune.orchestrator.config.yaml_text import parse_yaml
 from flocktune.orchestrator.errors import InputError
 from flocktune.orchestrator.redaction import redact
 from flocktune.orchestrator.tracking.location import anchored
@@ -20,9 +20,15 @@ from flocktune.trainer.files.locations import absolute
 from flocktune.trainer.settings import is_own_model, model_preset
 
 MAX_BYTES = 256 * 1024
-MAX_DEPTH = 16
-MAX_VALUES = 50_000
 _PATHS = (("data", "table"), ("objective", "directory"), ("search", "warm_start"))
+_REMEDIES: dict[tuple[str, type], str] = {
+    ("string_type", int): "; put it in quotes",
+    ("string_type", float): "; put it in quotes",
+    ("int_type", str): "; write digits alone, without quotes",
+    ("float_type", str): "; write it with a decimal point, without quotes",
+    ("bool_type", str): "; write true or false",
+    ("tuple_type", str): "; write it in brackets, as [a, b]",
+}
 
 
 def load_config(path: Path, overrides: Mapping[str, Any]) -> Config:
@@ -37,10 +43,10 @@ def read_values(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: {error.strerror}") from None
     if len(content) > MAX_BYTES:
         raise InputError(f"{path}: a config is a YAML file of at most {MAX_BYTES // 1024} KiB")
-    values = _parse_yaml(content, str(path))
+    values = parse_yaml(content, str(path))
     if not isinstance(values, dict):
         raise InputError(f"{path}: expected YAML settings such as `data:` or `objective:`")
-    return {"name": path.stem, **values}
+    return values | {"name": path.stem} if values.get("name") is None else values
 
 
 def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
@@ -49,7 +55,7 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
         key, equals, value = assignment.partition("=")
         if not (key and equals):
             raise InputError(f"--set {redact(assignment)}: expected key=value, such as search.max_evaluations=500")
-        overrides[key.strip()] = _parse_yaml(value, f"--set {key}")
+        overrides[key.strip()] = parse_yaml(value, f"--set {key}")
     return overrides
 
 
@@ -100,43 +106,11 @@ def _with_preset(values: Mapping[str, Any]) -> dict[str, Any]:
     return filled
 
 
-def _parse_yaml(content: bytes | str, source: str) -> Any:
-    try:
-        # YAML 1.2, in which 1e-4 is a number and a repeated key is an error.
-        values = YAML(typ="safe", pure=True).load(content)
-    except MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(redact(f"{source}{line}: not valid YAML: {error.problem}")) from None
-    except (YAMLError, ValueError, TypeError) as error:
-        raise InputError(f"{source}: not YAML in UTF-8 or UTF-16: {str(error).splitlines()[0]}") from None
-    except RecursionError:
-        raise InputError(f"{source}: nested more than {MAX_DEPTH} deep") from None
-    _check_size(values, source)
-    return values
-
-
-def _check_size(values: Any, source: str) -> None:
-    """Aliases let a few lines stand for billions of values, so count them before anything copies them."""
-    unvisited, count = [(values, 0)], 0
-    while unvisited:
-        value, depth = unvisited.pop()
-        children = list(value.values()) if isinstance(value, dict) else value if isinstance(value, list | tuple) else []
-        count += len(children)
-        if depth > MAX_DEPTH or count > MAX_VALUES:
-            raise InputError(f"{source}: nested more than {MAX_DEPTH} deep, or more than {MAX_VALUES:,} values")
-        if isinstance(value, dict) and not all(isinstance(key, str | int | float) for key in value):
-            raise InputError(f"{source}: keys must be plain text, got {list(value)}")
-        unvisited.extend((child, depth + 1) for child in children)
-
-
 def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
     for name, key in _PATHS:
         section = values.get(name)
         if isinstance(section, dict) and isinstance(section.get(key), str | Path):
-            try:
-                section[key] = str(absolute(section[key], folder))
-            except DataError as error:
-                raise InputError(f"{name}.{key}: {error}") from None
+            section[key] = _absolute(section[key], folder, f"{name}.{key}")
     tracking = values.get("tracking")
     if isinstance(tracking, dict) and isinstance(tracking.get("uri"), str):
         tracking["uri"] = anchored(tracking["uri"], folder)
@@ -154,31 +128,40 @@ def _anchor_own_model(model: dict[str, Any], folder: Path) -> None:
     if isinstance(name := model.get("name"), str) and is_own_model(name):
         file, _, class_name = name.rpartition(":")
         if file.endswith(".py"):
-            model["name"] = f"{folder / Path(file).expanduser()}:{class_name}"
+            model["name"] = f"{_absolute(file, folder, 'model.name')}:{class_name}"
+
+
+def _absolute(named: str | Path, folder: Path, field: str) -> str:
+    try:
+        return str(absolute(named, folder))
+    except DataError as error:
+        raise InputError(f"{field}: {error}") from None
+    except RuntimeError:
+        raise InputError(f"{field}: {named} starts at the home folder of a user who doesn't exist") from None
 
 
 def _explain(error: ValidationError) -> str:
     unknown_kinds = ("extra_forbidden", "unexpected_keyword_argument")
     # A misspelt key is often the cause of the other complaints.
     problem = min(error.errors(), key=lambda each: each["type"] not in unknown_kinds)
-    field = ".".join(map(str, problem["loc"]))
+    field = ".".join(map(str, problem["loc"])).removesuffix(".str")  # the branch of a union
     if problem["type"] in unknown_kinds:
-        return f"{field}: unknown key; {_suggest(field)}"
+        # Such as a no-break space in the indentation, which would not show.
+        return f"{field[:200] if field.isprintable() else repr(field[:200])}: unknown key; {_suggest(field)}"
     if problem["type"] == "value_error":
         message = problem["msg"].removeprefix("Value error, ")
     elif problem["type"] == "missing":
         message = "missing"
+    elif problem["input"] is None:
+        message = "is empty; give it a value, or leave the key out"
     else:
-        message = f"{problem['msg'].replace('Input should', 'should')}, got {str(problem['input'])[:80]!r}"
+        message = f"{problem['msg'].replace('Input should', 'should')}, got {repr(problem['input'])[:80]}"
+        message += _REMEDIES.get((problem["type"], type(problem["input"])), "")
     return f"{field}: {message}" if field else message
 
 
 def _suggest(field: str) -> str:
-    schema = Config.model_json_schema()
-    known = list(schema["properties"])
-    for name, entry in schema["properties"].items():
-        if reference := entry.get("anyOf", [entry])[0].get("$ref"):
-            known += [f"{name}.{key}" for key in schema["$defs"][reference.rpartition("/")[2]]["properties"]]
+    known = [*Config.model_fields, *(key for key in described_keys() if "." in key and not key.startswith("space."))]
     section, _, key = field.rpartition(".")
     if section.startswith("experiment.models."):
         known += [f"{section}.{name}" for name in RowSettings.model_fields]

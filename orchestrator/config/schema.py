@@ -1,44 +1,34 @@
-"""What a config may hold."""
+"""What a config may hold. A field's docstring is its description in the JSON Schema."""
 
 import json
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from flocktune.cluster.connection import HEAD_ADDRESS_RULE, is_head_address
 from flocktune.cluster.placement import MAX_WORKERS, NODE_TIMEOUT, WorkerRequest
 from flocktune.orchestrator.budget import Budget
+from flocktune.orchestrator.config.shorthands import Auto, Seconds
 from flocktune.orchestrator.redaction import redact_uris
 from flocktune.orchestrator.strategies import DEFAULT_STRATEGY, STRATEGIES
-from flocktune.orchestrator.strategies.base import SwarmSettings
+from flocktune.orchestrator.strategies.base import MAX_PARTICLES, SwarmSettings
 from flocktune.search_spaces.spec import space_from_spec
-from flocktune.trainer.settings import DataSettings, ModelSettings, TrainingSettings
+from flocktune.trainer.settings import DEFAULT_FOLDS, DataSettings, ModelSettings, TrainingSettings
 
 DEFAULT_EVALUATIONS = 300
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+MAX_NAME = 200
 
-
-def _seconds(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    if match := re.fullmatch(r"(\d+(?:\.\d+)?) *([smhd])", value.strip().lower()):
-        return float(match[1]) * _SECONDS[match[2]]
-    raise ValueError(f"{value!r} is not a time; write seconds, or a number with s, m, h or d, such as 90m")
-
-
-def _auto(value: Any) -> Any:
-    return None if value == "auto" else value
-
+_FUNCTION = r"^.+:\w+$"
 
 Count = Annotated[int, Field(ge=1)]
-Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0, le=366 * 86400)]
-Auto = BeforeValidator(_auto)
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", strict=True, frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> Self:
@@ -46,38 +36,62 @@ class Section(BaseModel):
 
 
 class ObjectiveSettings(Section):
-    function: str
+    function: str = Field(json_schema_extra={"pattern": _FUNCTION})
+    """A function of (params, fold) that returns the score: train.py:score or package.module:score."""
     metric: str = "score"
+    """The key of the score, if the function returns a dict."""
     mode: Literal["max", "min"] = "max"
-    directory: Path = Path()  # where `function` is looked up and run
+    """Whether the highest score wins, or the lowest."""
+    directory: Path = Path()
+    """Where the function is looked up and run. By default, the config's folder."""
 
     @field_validator("function")
     @classmethod
     def _names_a_function(cls, function: str) -> str:
-        if not re.fullmatch(r".+:\w+", function):
+        if not re.fullmatch(_FUNCTION, function):
             raise ValueError(f"{function!r} must look like train.py:score or package.module:score")
         return function
 
 
 class SearchSettings(Section):
-    strategy: str = DEFAULT_STRATEGY
-    particles: Annotated[Count | None, Auto] = None
-    inertia: float = SwarmSettings.inertia
+    strategy: str = Field(default=DEFAULT_STRATEGY, json_schema_extra={"enum": [*STRATEGIES]})
+    """How the next parameters are chosen."""
+    particles: Annotated[int | None, Auto] = Field(
+        default=None, json_schema_extra={"minimum": 2, "maximum": MAX_PARTICLES}
+    )
+    """The size of the swarm. auto leaves it to the strategy."""
+    inertia: float = Field(default=SwarmSettings.inertia, json_schema_extra={"minimum": 0, "exclusiveMaximum": 1})
+    """The share of its velocity that a particle keeps."""
     cognitive: float = SwarmSettings.cognitive
+    """The pull towards a particle's own best."""
     social: float = SwarmSettings.social
-    folds: int = Field(default=5, ge=1, le=100)
+    """The pull towards the swarm's best."""
+    folds: int = Field(default=DEFAULT_FOLDS, ge=1, le=100)
+    """Cross-validation folds. With one, a fifth of the training part is held out."""
     max_evaluations: Count | None = None
+    """Ends the search after this many evaluations. It is 300 if no limit is given."""
     max_folds: Count | None = None
+    """Ends the search after this many trainings."""
     max_time: Seconds | None = None
+    """Ends the search after this long: seconds, or such as 90m, 2h or 1d."""
     patience: Count | None = None
+    """Ends the search after this many evaluations without an improvement."""
     points: list[dict[str, Any]] = []
+    """Parameter sets to evaluate first."""
     warm_start: str | None = None
+    """An earlier run folder, whose best points are evaluated first."""
     finalists: int = Field(default=3, ge=1, le=100)
+    """How many of the best are cross-validated again with fresh seeds, to pick the winner."""
     test_seeds: int = Field(default=3, ge=1, le=20)
+    """How often the winner and the defaults are each trained for the test part."""
     max_in_flight: Annotated[Count | None, Auto] = None
+    """Jobs at once. More train faster and teach the swarm less."""
     retries: int = Field(default=3, ge=0, le=100)
+    """How often a job is tried again after its worker has died."""
     job_timeout: Annotated[Seconds | None, Auto] = None
+    """The longest that one call of your objective, or one epoch, may take: seconds, or such as 90m."""
     checkpoint_every: Seconds = 120.0
+    """The time between a training's checkpoints: seconds, or such as 5m."""
 
     @field_validator("strategy")
     @classmethod
@@ -101,12 +115,18 @@ class SearchSettings(Section):
 
 
 class ClusterSettings(Section):
-    address: str | None = None
+    address: str | None = Field(default=None, json_schema_extra={"pattern": r"^auto$|^[^/]+:\d+$"})
+    """HOST:PORT of a Ray head, or auto. Without it a private Ray starts on this machine."""
     workers: Annotated[Annotated[int, Field(ge=1, le=MAX_WORKERS)] | None, Auto] = None
+    """auto is one for each GPU, or without GPUs one for each core."""
     gpus_per_worker: Annotated[Annotated[float, Field(ge=0)] | None, Auto] = None
+    """A fraction, a whole number, or 0 for CPUs alone."""
     max_gpus: Annotated[float, Field(ge=0.01)] | None = None
+    """The most GPUs that the search takes in all."""
     cohort: Annotated[Count | None, Auto] = None
+    """The most jobs that a worker holds. auto fits them to its memory."""
     node_timeout: Seconds = NODE_TIMEOUT
+    """How long to wait while the cluster has no node for a worker: seconds, or such as 15m."""
 
     @field_validator("address")
     @classmethod
@@ -134,26 +154,35 @@ class ClusterSettings(Section):
 
 class TrackingSettings(Section):
     uri: str | None = None
+    """The MLflow store. By default MLFLOW_TRACKING_URI, or else one SQLite file for sibling runs."""
 
 
 class RowSettings(Section):
-    """One row of `compare`. Its `model` and `training` are laid over the config's, and its `space` replaces it."""
+    """One row of `compare`."""
 
-    name: str = Field(min_length=1, max_length=200)
+    name: str = Field(min_length=1, max_length=MAX_NAME)
+    """What the results call this row."""
     modalities: Annotated[list[str], Field(min_length=1)] | None = None
+    """Those that this row uses. By default, all."""
     model: dict[str, Any] = {}
+    """Laid over the config's model."""
     training: dict[str, Any] = {}
+    """Laid over the config's training."""
     space: dict[str, Any] | None = None
-    search: bool | None = None  # None: as `experiment.search`
+    """Takes the place of the config's space."""
+    search: bool | None = None
+    """Whether this row is searched. By default, as experiment.search."""
 
 
 class ExperimentSettings(Section):
-    """What `compare` and `ablate` read. A search passes over it."""
-
     repeats: int = Field(default=1, ge=1, le=100)
-    search: bool = True  # False trains each row's untuned settings
-    models: list[RowSettings] = Field(default=[], max_length=100)  # none: the config's model and its paper's rivals
-    ablations: Annotated[list[str], Field(min_length=1)] | None = None  # None: all
+    """How often each row is run, each time on another split."""
+    search: bool = True
+    """false trains each row's untuned settings."""
+    models: list[RowSettings] = Field(default=[], max_length=100)
+    """The rows of `compare`: model names, or rows in full. By default, the model and its paper's rivals."""
+    ablations: Annotated[list[str], Field(min_length=1)] | None = None
+    """The rows of `ablate`, by name. By default, all."""
 
     @field_validator("models")
     @classmethod
@@ -165,17 +194,28 @@ class ExperimentSettings(Section):
 
 
 class Config(Section):
-    name: str = Field(min_length=1, max_length=200)
+    name: str = Field(min_length=1, max_length=MAX_NAME)
+    """The MLflow experiment. By default, the config file's name."""
     seed: int = Field(default=0, ge=0, lt=2**32)
+    """Decides the split, the swarm and every training."""
     data: DataSettings | None = None
+    """The feature table and the meaning of its columns."""
     model: ModelSettings | None = None
+    """The network, as the untuned defaults."""
     training: TrainingSettings | None = None
+    """The optimizer, the stopping rule and the score, as the untuned defaults."""
     objective: ObjectiveSettings | None = None
+    """A function of your own to tune, in place of data, model and training."""
     space: dict[str, Any] | None = None
+    """What is searched or fixed. By default the fusion weights, the learning rate and dropout."""
     search: SearchSettings = SearchSettings()
+    """The strategy and its budget."""
     cluster: ClusterSettings = ClusterSettings()
+    """Where the jobs run."""
     tracking: TrackingSettings = TrackingSettings()
+    """Where the runs are logged."""
     experiment: ExperimentSettings = Field(default=ExperimentSettings(), exclude=True)
+    """What `compare` and `ablate` read. A search passes over it."""
 
     @field_validator("space")
     @classmethod

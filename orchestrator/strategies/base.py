@@ -1,5 +1,6 @@
 """What a strategy is: a rule that reads the history and proposes the next job."""
 
+import heapq
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -46,6 +47,9 @@ class SwarmSettings:
                 f"cognitive + social must be above 0 and below {limit:.3f} at inertia {inertia}, "
                 f"or the swarm diverges; got {pull:g}"
             )
+
+
+_Standing = tuple[int, float, int]  # the least is the best; it ends in the evaluation's number
 
 
 class Stream(IntEnum):
@@ -104,6 +108,8 @@ class Strategy(ABC):
         self.problem = problem
         self.history = history
         self.untried = Untried(problem.space, history)
+        self._standings: list[_Standing] = []  # a heap, with an entry for each score told
+        self._ends_read = 0
 
     @abstractmethod
     def propose(self, may_move: bool, folds_left: float = math.inf) -> Move | NextFold | None:
@@ -112,11 +118,27 @@ class Strategy(ABC):
     def ranked(self) -> Iterable[Evaluation]:
         """The evaluations that have a score and no failure, best first. Calling it changes no later proposal."""
         scored = [each for each in self.history.evaluations if each.scores and not each.failed]
-        return sorted(scored, key=lambda each: (-len(each.scores), -self.problem.sign * each.score))
+        return sorted(scored, key=self._standing)
 
     def evaluations_since_improvement(self) -> int:
-        leader = next(iter(self.ranked()), None)
-        return sum(not each.pending for each in self.history.evaluations[leader.number + 1 if leader else 0 :])
+        first = self._leader() + 1
+        pending = {number for number, _ in self.history.in_flight if number >= first}
+        return len(self.history.evaluations) - first - len(pending)
+
+    def _standing(self, evaluation: Evaluation) -> _Standing:
+        return -len(evaluation.scores), -self.problem.sign * evaluation.score, evaluation.number
+
+    def _leader(self) -> int:
+        """The number of the first in `ranked`, or -1. It is needed for every job, so nothing is sorted again."""
+        evaluations, ended = self.history.evaluations, self.history.ended
+        for number, _ in ended[self._ends_read :]:
+            if evaluations[number].scores:
+                heapq.heappush(self._standings, self._standing(evaluations[number]))
+        self._ends_read = len(ended)
+        # An evaluation's older entries have fewer folds, so they lie below its newest.
+        while self._standings and evaluations[self._standings[0][-1]].failed:
+            heapq.heappop(self._standings)
+        return self._standings[0][-1] if self._standings else -1
 
     def next_fold(self, evaluation: Evaluation) -> NextFold | None:
         """The first fold that the evaluation has yet to start."""

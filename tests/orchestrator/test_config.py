@@ -31,6 +31,8 @@ def test_numbers_times_paths_and_the_default_name(tmp_path):
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.replace("\n", "\r\n"),
+        "name:\n" + CLEAN,
+        CLEAN.replace("{particles: auto,", "{<<: {particles: auto},"),
         f"---\n# title\n\n{CLEAN}model:\n\n",
     ],
 )
@@ -68,6 +70,18 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'
         ("data: {table: x}\nsearch: {inertia: 1.5}", "inertia"),
         ("data: {table: x}\nsearch: {strategy: pso}", "not one of"),
         ("data: {table: x}\nsearch: {max_time: soon}", "not a time"),
+        (CLEAN + "model:\n\twidth: 8", "indent with spaces"),
+        ("name:\xa0a\n" + CLEAN, "line 2: not valid YAML: mapping values are not allowed here; replace its no-break"),
+        (CLEAN + "model:\n\xa0\xa0width: 8", "'\\xa0\\xa0width': unknown key"),
+        ('data: {table: "C:\\data\\x"}', "in single quotes"),
+        (CLEAN + "---\n" + CLEAN, "line 5: not valid YAML: a config is one document"),
+        (CLEAN + "name: 2027", "name: should be a valid string, got 2027; put it in quotes"),
+        (CLEAN + "name: 2027-13-01", "put text in quotes"),
+        (CLEAN + "model:\n  dropout: 0,3", "got '0,3'; write it with a decimal point"),
+        (CLEAN + "model: {attention: no}", "write true or false"),
+        ("data:\n  table:", "data.table: is empty"),
+        ("data:\n  table: x\n  modalities: a, b", "in brackets"),
+        ("? [a]\n: b", "the key on line 1 must be plain text"),
         ("", "expected YAML settings"),
         ("name: é".encode("latin-1"), "not YAML in UTF-8"),
         ("a: " + "[" * 5000, "nested more than 16"),
@@ -82,6 +96,11 @@ def test_a_bad_config_names_its_file_field_and_cause(tmp_path, content, message)
         load(tmp_path, content)
     assert "émotions.yaml" in str(refusal.value)
     assert message in str(refusal.value)
+
+
+def test_a_path_from_nobodys_home(tmp_path):
+    with pytest.raises(InputError, match=r"data\.table: ~no-such-user/x starts at the home folder"):
+        load(tmp_path, "data: {table: ~no-such-user/x}")
 
 
 def test_any_setting_can_be_searched_or_fixed():

@@ -1,0 +1,186 @@
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from click.testing import CliRunner
+from jsonschema import validate
+from ruamel.yaml import YAML
+
+from flocktune.orchestrator.cli.main import main
+from flocktune.orchestrator.config.loading import load_config
+from flocktune.orchestrator.config.starter import init_config
+from flocktune.orchestrator.service.preparation import prepare
+from flocktune.trainer.data.roles import refuse_unsafe_defaults
+from flocktune.trainer.errors import DataError
+from flocktune.trainer.files import s3
+from flocktune.trainer.settings import DataSettings
+from tests.cluster.servers import S3Server
+from tests.corpora.helpers import shared
+from tests.onboarding.helpers import schema_named_in
+
+ROWS = np.arange(120)
+CLASSES, SPEAKERS = [["sad", "happy"][row // 10 % 2] for row in ROWS], [f"s{row % 10}" for row in ROWS]
+PARTS = [{8: "dev", 9: "Test"}.get(row % 10, "train") for row in ROWS]
+VECTORS = np.random.default_rng(0).random((120, 3)).tolist()
+CLEAN = {"id": list(map(str, ROWS)), "speaker": SPEAKERS, "label": CLASSES, "face": VECTORS, "voice": VECTORS}
+
+
+def write_table(path, changes):
+    pq.write_table(pa.table({key: values for key, values in (CLEAN | changes).items() if values}), path)
+
+
+@pytest.fixture
+def init(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(changes, *options, name="t.parquet"):
+        write_table(name, changes)
+        return CliRunner().invoke(main, ["init", name, *options])
+
+    return run
+
+
+def accepted(path):
+    """By the schema that it names, and by the checks with which a search begins."""
+    validate(YAML(typ="safe", pure=True).load(path), schema_named_in(path))
+    config = load_config(path, {})
+    return config, prepare(config, str(path), None).record
+
+
+@pytest.mark.parametrize(
+    ("changes", "options", "expected"),
+    [
+        ({}, [], ("label", "speaker", None, 5)),
+        (
+            {"label": None, "Emotion ": CLASSES, "speaker": None, "ActorID": SPEAKERS},
+            [],
+            ("Emotion ", "ActorID", None, 5),
+        ),
+        ({"label": None, "mood": CLASSES, "speaker": None}, [], ("mood", None, None, 5)),
+        ({"emotion": CLASSES, "actor": SPEAKERS, "part": SPEAKERS}, [], ("label", "speaker", None, 5)),
+        ({"Split": PARTS}, [], ("label", "speaker", "Split", 5)),
+        ({"Split": PARTS, "sex": CLASSES}, ["--no-split", "--no-group", "--label=SEX"], ("sex", None, None, 5)),
+        ({"speaker": [f"s{row % 5}" for row in ROWS]}, [], ("label", "speaker", None, 3)),
+        ({"speaker": None, "label": ["rare"] * 4 + CLASSES[4:]}, [], ("label", None, None, 2)),
+    ],
+)
+def test_the_columns_and_folds_fit_the_table(init, tmp_path, changes, options, expected):
+    result = init(changes, *options)
+    assert result.exit_code == 0, result.output
+    config, _ = accepted(tmp_path / "search.yaml")
+    assert (config.data.label, config.data.group, config.data.split, config.search.folds) == expected
+    assert config.data.modalities == ("face", "voice")
+
+
+def test_a_label_among_the_float_lists_is_no_modality(init, tmp_path):
+    assert "Left out of the modalities" in init({"labels": VECTORS, "voice": None}).stdout
+    config, record = accepted(tmp_path / "search.yaml")
+    assert (config.data.modalities, list(record["space"])) == (("face",), ["learning_rate", "dropout"])
+
+
+def test_odd_names_stay_text(init, tmp_path):
+    names = ["null", "1e3", "a: b, #c]", 'x\nseed: 7\n"', " 'é😀\u2028\x85\\ ", "*a", "2027-01-02", "{x}"]
+    changes = {"face": None, "voice": None, "label": None, "true": [f"{each}\nseed: 7" for each in CLASSES]}
+    assert init(changes | dict.fromkeys(names, VECTORS), name="a: b #1.parquet").exit_code == 0
+    config, record = accepted(tmp_path / "search.yaml")
+    assert (config.data.modalities, config.data.label, config.seed) == (tuple(names), "true", 0)
+    assert (config.name, record["space"]["weights"]["simplex"]) == ("a: b #1", [name.strip() for name in names])
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"label": None, "emotion": CLASSES, "sentiment": CLASSES}, "'emotion', 'sentiment' could each be the label"),
+        ({"label": None, "mood": CLASSES, "sex": CLASSES}, "say which with --label COLUMN"),
+        ({"label": None}, "no column looks like a label"),
+        ({"speaker": None, "actor": SPEAKERS, "subject": SPEAKERS}, "say which with --group COLUMN"),
+        ({"split": PARTS[1:] + PARTS[:1], "speaker": sorted(SPEAKERS)}, "--no-group to allow it; or pass --no-split"),
+        ({"split": ["train", "test"] * 60}, "no validation rows"),
+        ({"split": [None, *PARTS[1:]]}, "'split', row 0 is empty"),
+        ({"speaker": ["a", "b"] * 60}, "too few groups: 2"),
+        ({"label": ["rare", *CLASSES[1:]]}, "class 'rare' has too few rows"),
+        ({"face": [1.0] * 120, "voice": None}, "flocktune extract FILE --features"),
+    ],
+)
+def test_it_asks_rather_than_guesses(init, tmp_path, changes, message):
+    result = init(changes)
+    assert (result.exit_code, (tmp_path / "search.yaml").exists()) == (2, False)
+    assert message in result.stderr
+
+
+def test_nothing_is_overwritten(init, tmp_path):
+    (tmp_path / "search.yaml").write_text("mine")
+    (tmp_path / "link.yaml").symlink_to("elsewhere.yaml")
+    assert [init({}, "--out", out).exit_code for out in ("search.yaml", "t.parquet", "link.yaml", ".")] == [2] * 4
+    assert (tmp_path / "search.yaml").read_text() == "mine"
+    assert not (tmp_path / "elsewhere.yaml").exists()
+
+
+def test_the_config_finds_its_table_from_anywhere(init, tmp_path):
+    (tmp_path / "project").mkdir()
+    for out in ("project/search.yaml", "configs/new/search.yaml"):
+        init({}, "--out", out, name="project/t.parquet")
+    accepted(tmp_path / "configs/new/search.yaml")
+    accepted((tmp_path / "project").rename(tmp_path / "moved") / "search.yaml")
+
+
+def test_a_csv_or_a_folder_is_told_the_way_to_a_table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lines = [f"{row},{SPEAKERS[row]},{CLASSES[row]},{row / 7},{row % 3}\n" for row in ROWS]
+    (tmp_path / "t.csv").write_text("".join(["id,speaker,label,f1,f2\n", *lines]))
+
+    def run(command):
+        return CliRunner().invoke(main, command.split())
+
+    assert "pq.read_table(FOLDER)" in run("init .").stderr
+    assert "extract FILE --features NAME=FILE --set 'NAME.columns=PATTERN*' --out" in run("init t.csv").stderr
+    run("extract t.csv --features audio=t.csv --set audio.columns=f* --out features.parquet")
+    assert "'audio' (2)" in run("init features.parquet").stdout
+
+
+@pytest.mark.parametrize(
+    ("changes", "message", "answers"),
+    [
+        ({"speaker": None, "Actor ID": SPEAKERS}, "group to 'Actor ID'", [{"group": None}, {"label": "actor id"}]),
+        ({"labels": VECTORS}, "'labels' is named like a label", [{"modalities": ("face", "labels")}]),
+    ],
+)
+def test_a_config_written_by_hand_must_settle_such_columns(tmp_path, changes, message, answers):
+    write_table(path := tmp_path / "t.parquet", changes)
+    with pytest.raises(DataError, match=message):
+        refuse_unsafe_defaults(DataSettings(path))
+    for answer in answers:
+        refuse_unsafe_defaults(DataSettings(path, **answer))
+
+
+def test_ravdess_gets_the_examples_settings(tmp_path, pytestconfig):
+    table = shared("ravdess_table") / "features.parquet"
+    starter = init_config(table, tmp_path / "search.yaml", modalities=["visual", "audio", "text"])
+    ours, example = accepted(starter.path)[0], load_config(pytestconfig.rootpath / "examples/ravdess.yaml", {})
+    assert (ours.model, ours.training, ours.space, ours.search) == (
+        example.model,
+        example.training,
+        example.space,
+        example.search,
+    )
+
+
+@pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS's `weed` on PATH")
+def test_a_table_on_s3_keeps_its_uri(tmp_path, monkeypatch):
+    write_table(tmp_path / "t.parquet", {})
+    (tmp_path / "s3").mkdir()
+    server = S3Server(tmp_path / "s3")
+    for name, value in server.environment.items():
+        monkeypatch.setenv(name, value)
+    s3._client.cache_clear()
+    server.start()
+    try:
+        s3._client().create_bucket(Bucket="bucket")
+        s3.S3Path("bucket", "my tables/t.parquet").upload(tmp_path / "t.parquet")
+        config, _ = accepted(init_config("s3://bucket/my tables/t.parquet", tmp_path / "search.yaml").path)
+    finally:
+        server.stop()
+        s3._client.cache_clear()
+    assert (config.name, config.data.table) == ("t", "s3://bucket/my tables/t.parquet")
