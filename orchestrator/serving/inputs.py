@@ -136,4 +136,5 @@ def _or_without(name: str, wanted: Sequence[str]) -> str:
 
 
 def _in_words(fault: Fault) -> str:
-    return f"{fault.cause} ({fault.detail})" if fault.detail else fault.cause
+    detail = fault.detail.partition("; ")[0]  # what follows is advice on a manifest or a setting
+    return f"{fault.cause} ({detail})" if detail else fault.cause

@@ -68,8 +68,7 @@ def search(tmp_path_factory, table):
     )
     summary = summary_of("search", config, "--run-dir", project / "runs/first")
     folder, store, run_id = RunFolder(project / "runs/first"), *map(summary["mlflow"].get, ("tracking_uri", "run_id"))
-    client, state = MlflowClient(store), folder.read()[0]
-    uri = log_winner(client, run_id, folder, state)
+    client, state, uri = MlflowClient(store), folder.read()[0], summary["mlflow"]["model_uri"]
     tested = load_file(folder.winner / "test_probabilities.safetensors")
     rows = pq.read_table(table).take(tested["rows"])
     return SimpleNamespace(**locals())
@@ -163,6 +162,7 @@ def test_each_winner_is_logged_once_even_after_a_cut(search, monkeypatch):
 
 
 def test_the_searchs_run_has_one_model_and_one_point_for_each_test_score(search):
+    assert log_winner(search.client, search.run_id, search.folder, search.state) == search.uri
     assert len(search.client.get_run(search.run_id).outputs.model_outputs) == 1
     assert len(search.client.get_metric_history(search.run_id, "test_accuracy")) == 1
 
