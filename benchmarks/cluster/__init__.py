@@ -1,0 +1,1 @@
+"""The Compose stack without Docker, and a search that outlives its nodes."""
