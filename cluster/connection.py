@@ -2,23 +2,22 @@
 
 import logging
 import os
-import re
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from unittest.mock import patch
 
+from flocktune.cluster.addresses import in_ray_job, is_shared
 from flocktune.cluster.errors import PlacementError
 from flocktune.cluster.janitor import watched_scratch
-from flocktune.cluster.nodes import Resources, live_nodes
+from flocktune.cluster.nodes import live_nodes
+from flocktune.cluster.workers import Resources
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Ray's own handler would turn SIGTERM into a stack dump.
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
 }
-HEAD_ADDRESS_RULE = "must be HOST:PORT of the Ray head, or auto; from outside the cluster, use `flocktune submit`"
-JOB_SETTINGS = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 _PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
 _OBJECT_STORE_BYTES = 1 << 30  # only jobs, checkpoints and models pass through it; the table is memory-mapped
 
@@ -34,20 +33,6 @@ def connect(address: str | None, workers: int | None = None) -> Iterator[list[Re
             return
         with _joined(address) if is_shared(address) else _embedded(workers):
             yield live_nodes()
-
-
-def in_ray_job() -> bool:
-    """Whether Ray's Jobs API started this process."""
-    return JOB_SETTINGS in os.environ
-
-
-def is_shared(address: str | None) -> bool:
-    """Whether `connect` joins a cluster, as it always does in a job, rather than start a private Ray."""
-    return address is not None or in_ray_job()
-
-
-def is_head_address(address: str) -> bool:
-    return re.fullmatch(r"auto|[\w.:\[\]-]+:\d+", address) is not None
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from urllib.parse import quote, urlsplit
 
 import requests
 
-from flocktune.cluster.connection import JOB_SETTINGS
+from flocktune.cluster.addresses import JOB_SETTINGS
 from flocktune.cluster.errors import JobsError
 
 RayJob = dict[str, Any]

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-Resources = dict[str, float]
+from flocktune.cluster.workers import Resources
 
 AUTOSCALER_SECONDS = 20.0  # it looks at the demand every five
 

@@ -3,28 +3,12 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from flocktune.cluster.errors import PlacementError
-from flocktune.cluster.nodes import Resources, live_nodes, summon_node
-from flocktune.cluster.workers import WorkerShape, size_workers, within_cap
+from flocktune.cluster.nodes import live_nodes, summon_node
+from flocktune.cluster.workers import MAX_WORKERS, WorkerRequest, WorkerShape, within_cap
 
-MAX_WORKERS = 2048
-NODE_TIMEOUT = 900.0
 _LOOK_SECONDS = 2.0
-
-
-@dataclass(frozen=True)
-class WorkerRequest:
-    """None leaves a setting to the cluster's size."""
-
-    workers: int | None = None
-    gpus_per_worker: float | None = None
-    max_gpus: float | None = None
-    node_timeout: float = NODE_TIMEOUT
-
-    def size(self, nodes: list[Resources], shared: bool) -> WorkerShape:
-        return size_workers(nodes, self.workers, self.gpus_per_worker, self.max_gpus, shared)
 
 
 class Placement:

@@ -4,8 +4,11 @@ import math
 from dataclasses import dataclass
 
 from flocktune.cluster.errors import PlacementError
-from flocktune.cluster.nodes import Resources
 
+Resources = dict[str, float]
+
+MAX_WORKERS = 2048
+NODE_TIMEOUT = 900.0
 _ROUNDING = 1e-9
 
 
@@ -26,6 +29,19 @@ class WorkerShape:
         if self.gpus < 1:  # a share can't straddle two GPUs
             return _total(nodes, "GPU") * int(1 / self.gpus + _ROUNDING)
         return sum(int(node.get("GPU", 0) // self.gpus) for node in nodes)
+
+
+@dataclass(frozen=True)
+class WorkerRequest:
+    """None leaves a setting to the cluster's size."""
+
+    workers: int | None = None
+    gpus_per_worker: float | None = None
+    max_gpus: float | None = None
+    node_timeout: float = NODE_TIMEOUT
+
+    def size(self, nodes: list[Resources], shared: bool) -> WorkerShape:
+        return size_workers(nodes, self.workers, self.gpus_per_worker, self.max_gpus, shared)
 
 
 def size_workers(

@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from flocktune.orchestrator.history import Evaluation, Job
     from flocktune.orchestrator.remote.client import Cluster
     from flocktune.orchestrator.remote.doctor import check_cluster
+    from flocktune.orchestrator.report.page import write_report
     from flocktune.orchestrator.service.api import resume_search, run_search
+    from flocktune.orchestrator.serving.classifier import Classifier, predict
     from flocktune.orchestrator.storage.export import export_folds
     from flocktune.orchestrator.storage.summary import search_status
     from flocktune.orchestrator.strategies.base import SwarmSettings
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Budget",
+    "Classifier",
     "Cluster",
     "Evaluation",
     "InputError",
@@ -34,17 +37,20 @@ __all__ = [
     "experiment_status",
     "explain_winner",
     "export_folds",
+    "predict",
     "resume_experiment",
     "resume_search",
     "run_ablation",
     "run_comparison",
     "run_search",
     "search_status",
+    "write_report",
 ]
 
 # Loaded on first use, so that `Study` and the light commands don't pay for Ray.
 _MODULES = {
     "Budget": "budget",
+    "Classifier": "serving.classifier",
     "Cluster": "remote.client",
     "Evaluation": "history",
     "InputError": "errors",
@@ -57,12 +63,14 @@ _MODULES = {
     "experiment_status": "experiments.summary",
     "explain_winner": "experiments.explanation",
     "export_folds": "storage.export",
+    "predict": "serving.classifier",
     "resume_experiment": "experiments.api",
     "resume_search": "service.api",
     "run_ablation": "experiments.api",
     "run_comparison": "experiments.api",
     "run_search": "service.api",
     "search_status": "storage.summary",
+    "write_report": "report.page",
 }
 
 

@@ -91,6 +91,7 @@ def permutation_importance(
     metric: str = "accuracy",
     repeats: int = 5,
     seed: int = 0,
+    device: str = "cpu",
 ) -> dict[str, Importance]:
     """`labels` are indices into `model.classes`, one for each of `rows`."""
     features, source = _chosen(model, table, rows), np.random.default_rng(seed)
@@ -100,7 +101,9 @@ def permutation_importance(
         raise ValueError(f"repeats is {repeats}; it must be at least 2, to give a deviation")
 
     def score(given: FeatureTable) -> float:
-        metrics = score_probabilities(labels, model.probabilities(given), model.training.accuracy_weight).metrics
+        metrics = score_probabilities(
+            labels, model.probabilities(given, device), model.training.accuracy_weight
+        ).metrics
         if metric not in metrics:
             raise ValueError(f"metric is {metric!r}; on these rows it must be one of {', '.join(metrics)}")
         return metrics[metric]

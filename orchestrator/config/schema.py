@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from flocktune.cluster.connection import HEAD_ADDRESS_RULE, is_head_address
-from flocktune.cluster.placement import MAX_WORKERS, NODE_TIMEOUT, WorkerRequest
+from flocktune.cluster.addresses import HEAD_ADDRESS_RULE, is_head_address
+from flocktune.cluster.workers import MAX_WORKERS, NODE_TIMEOUT, WorkerRequest
 from flocktune.orchestrator.budget import Budget
 from flocktune.orchestrator.config.shorthands import Auto, Seconds
 from flocktune.orchestrator.redaction import redact_uris

@@ -14,8 +14,7 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 
-from flocktune.cluster.placement import MAX_WORKERS
-from flocktune.cluster.workers import WorkerShape
+from flocktune.cluster.workers import MAX_WORKERS, WorkerShape
 from flocktune.orchestrator.errors import SearchError
 from flocktune.orchestrator.execution.dispatcher import Dispatcher
 from flocktune.orchestrator.execution.searcher import SwarmSearch

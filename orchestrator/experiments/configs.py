@@ -18,6 +18,8 @@ def new_config(kind: str, path: Path, overrides: Mapping[str, Any]) -> tuple[Rec
     config = build_config(values, {}, str(path), Path.cwd())
     if config.data is None:
         raise InputError(f"{path}: objective: {kind} varies the built-in trainer's model, so it needs data.table")
+    if "test_seeds" not in config.search.model_fields_set:  # an experiment's table reads only the first seed
+        config = config.model_copy(update={"search": config.search.model_copy(update={"test_seeds": 1})})
     given = {section: values.get(section, {}) for section in ("model", "training")}
     return {"kind": kind, "given": given, **_stored(config)}, config.tracking.uri
 

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from flocktune.cluster.connection import HEAD_ADDRESS_RULE, is_head_address
+from flocktune.cluster.addresses import HEAD_ADDRESS_RULE, is_head_address
 from flocktune.cluster.errors import PlacementError
 from flocktune.orchestrator.errors import InputError
 from flocktune.orchestrator.extraction.pool import run_on_ray

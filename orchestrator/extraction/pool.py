@@ -10,11 +10,12 @@ from typing import Any
 
 import psutil
 
-from flocktune.cluster.connection import connect, is_shared
+from flocktune.cluster.addresses import is_shared
+from flocktune.cluster.connection import connect
 from flocktune.cluster.errors import PlacementError
 from flocktune.cluster.nodes import live_nodes
-from flocktune.cluster.placement import WorkerRequest, await_first_node
-from flocktune.cluster.workers import WorkerShape, size_workers
+from flocktune.cluster.placement import await_first_node
+from flocktune.cluster.workers import WorkerRequest, WorkerShape, size_workers
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction.collection import BATCH_CLIPS, Finished
 from flocktune.trainer.extraction.extractor import Extractor, Request

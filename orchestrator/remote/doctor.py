@@ -7,10 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from flocktune.cluster.connection import connect, is_shared
+from flocktune.cluster.addresses import is_shared
+from flocktune.cluster.connection import connect
 from flocktune.cluster.errors import PlacementError
-from flocktune.cluster.nodes import Resources, on_node
-from flocktune.cluster.workers import WorkerShape
+from flocktune.cluster.nodes import on_node
+from flocktune.cluster.workers import Resources, WorkerShape
 from flocktune.orchestrator.config.loading import load_config
 from flocktune.orchestrator.config.schema import ClusterSettings, Config
 from flocktune.orchestrator.errors import InputError
@@ -86,7 +87,7 @@ def _on_every_node(needs: Needs) -> dict[str, list[Finding]]:
         drives = node["NodeID"] == here
         # max_calls ends the process, and so frees the GPUs that it touched.
         task = on_node(node["NodeID"], check_node, max_calls=1, max_retries=0)
-        name = f"{node['NodeManagerAddress']} ({'driver' if drives else node['NodeID'][:6]})"
+        name = f"{node['NodeManagerAddress']} ({'driver' if drives else node['NodeID'][-6:]})"
         calls[name] = task.remote(needs, node["Resources"], drives)
     ray.wait(list(calls.values()), num_returns=len(calls), timeout=_NODE_SECONDS, fetch_local=False)
 

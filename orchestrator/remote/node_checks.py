@@ -12,7 +12,7 @@ from importlib import import_module, metadata
 from pathlib import Path
 from typing import Literal
 
-from flocktune.cluster.nodes import Resources
+from flocktune.cluster.workers import Resources
 from flocktune.orchestrator.redaction import redact
 from flocktune.orchestrator.storage.locks import lock_at
 from flocktune.orchestrator.storage.run_folder import RunFolder

@@ -11,7 +11,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
-from flocktune.cluster.connection import connect, is_shared
+from flocktune.cluster.addresses import is_shared
+from flocktune.cluster.connection import connect
 from flocktune.cluster.errors import PlacementError
 from flocktune.cluster.placement import Placement
 from flocktune.orchestrator.config.changes import WORK_KEYS, allowed_changes

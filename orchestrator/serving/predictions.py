@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from flocktune.orchestrator.experiments.tables import Table, figure
 from flocktune.orchestrator.history import Record
 from flocktune.orchestrator.serving.names import CLASS, probability_column
-from flocktune.orchestrator.storage.spreadsheets import as_text_cell
 from flocktune.trainer.files.durable import write_durably
 from flocktune.trainer.files.locations import Location
+from flocktune.trainer.spreadsheets import as_text_cell
 
 Shares = NDArray[np.float32]  # [rows, classes]
 

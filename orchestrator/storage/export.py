@@ -12,10 +12,10 @@ import pyarrow.parquet
 from flocktune.orchestrator.config.changes import flatten
 from flocktune.orchestrator.errors import InputError
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.orchestrator.storage.spreadsheets import as_text_cell
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.trainer.files.durable import write_durably
 from flocktune.trainer.files.locations import location
+from flocktune.trainer.spreadsheets import as_text_cell
 
 _COLUMNS = ("stage", "evaluation", "particle", "iteration", "progress", "fold", "score", "error")
 

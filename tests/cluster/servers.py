@@ -26,8 +26,8 @@ def end(process):
 class RayCluster:
     """GPUs are logical: Ray only counts them. As root, a worker node doesn't see the head's files or the client's."""
 
-    def __init__(self, folder, *options, **environment):
-        self.folder, self.port, self.processes = folder, free_port(), []
+    def __init__(self, folder, *options, port=None, **environment):
+        self.folder, self.port, self.processes = folder, port or free_port(), []
         self.url, self.token = f"http://127.0.0.1:{free_port()}", secrets.token_hex(32)
         self.client = os.environ | {"RAY_AUTH_TOKEN": self.token, "FLOCKTUNE_ADDRESS": self.url}
         self.scratch = tempfile.mkdtemp(prefix="ray-")  # a socket's path must be short
@@ -36,7 +36,7 @@ class RayCluster:
         self.environment = environment
         head = ["--head", f"--port={self.port}", f"--dashboard-port={self.url.rpartition(':')[2]}", "--num-cpus=0"]
         head += [f"--ray-client-server-port={free_port()}", f"--temp-dir={self.scratch}"]
-        self._start(self.home, [], [*head, *(option.format(port=self.port) for option in options)])
+        self._start(self.home, [], [*head, *options])
         wait_until(lambda: answers(f"{self.url}/api/gcs_healthz"))
 
     def add_node(self, gpus):

@@ -41,7 +41,7 @@ def project(cluster, request):
     return folder
 
 
-def own_objective(cluster, folder, log, **sections):
+def own_objective(cluster, folder, log, /, **sections):
     (folder / "train.py").write_text(OBJECTIVE)
     (folder / "helper.py").write_text("OFFSET = 10")
     (folder / ".env").write_text("PASSWORD=hunter2")

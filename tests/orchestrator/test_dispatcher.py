@@ -107,3 +107,29 @@ def test_a_quick_failure_does_not_shorten_the_timeout():
     Worker(dispatcher, "a", 1).report()
     assert dispatcher.receive("a", Report([Failed("0", "at once")], set(), 1, 0, 0))
     assert dispatcher.open_trial("a").timeout == 24 * 3600
+
+
+def test_a_larger_gpu_gets_a_larger_share_of_the_jobs_in_flight():
+    dispatcher = Dispatcher(Jobs(1000), Limits(2, in_flight=40))
+    workers = [Worker(dispatcher, "small", 20), Worker(dispatcher, "large", 60)]
+    for _ in range(10):
+        for worker in workers:
+            worker.report(*worker.held)
+    assert ([len(each.held) for each in workers], dispatcher.all_are_full) == ([10, 30], False)
+
+
+def test_lost_nodes_are_not_held_against_their_jobs():
+    jobs = Jobs(4)
+    worker = Worker(Dispatcher(jobs, Limits(1, retries=1)), "a", 4).report()
+    for _ in range(5):
+        worker = worker.die("The actor died because its node has died. Node Id: 1f")
+    assert (len(worker.held), jobs.outcomes) == (4, [])
+
+
+def test_jobs_bound_for_a_worker_that_went_between_two_trials_go_to_another():
+    now = [0.0]
+    dispatcher = Dispatcher(Jobs(3), Limits(2), lambda: now[0])
+    lost, other = Worker(dispatcher, "a", 4).report(), Worker(dispatcher, "b", 4)
+    for now[0], expected in ((5.0, set()), (60.0, lost.held)):
+        dispatcher.recall_undelivered("a")
+        assert other.report().held == expected

@@ -50,12 +50,14 @@ def result_of(member: Member, dataset: Dataset, feed: Feed) -> Trained | Failed:
     return Trained(job.key, metrics, member.curve, member.seconds, scores.confusion, files)
 
 
-def modality_importance(model: "SavedModel", dataset: Dataset) -> NDArray[np.float64]:
+def modality_importance(model: "SavedModel", dataset: Dataset, device: str = "cpu") -> NDArray[np.float64]:
     """For each modality, how far the test accuracy falls when it is shuffled among the test rows."""
     from flocktune.trainer.explain import permutation_importance
 
     rows = np.sort(np.random.default_rng(0).permutation(dataset.split.test)[:_MOST_SHUFFLED_ROWS])
-    falls = permutation_importance(model, dataset.open_table(), dataset.labels[rows], rows, repeats=_SHUFFLES)
+    falls = permutation_importance(
+        model, dataset.open_table(), dataset.labels[rows], rows, repeats=_SHUFFLES, device=device
+    )
     return np.array([each.mean for each in falls.values()])
 
 
@@ -72,7 +74,7 @@ def _test(member: Member, dataset: Dataset, feed: Feed) -> tuple[np.ndarray, dic
         {
             "rows": rows,
             "probabilities": np.exp(log_probabilities),
-            "importance": modality_importance(model, dataset),
+            "importance": modality_importance(model, dataset, str(feed.device)),
             **truth_of_test_part(dataset),
         }
     )

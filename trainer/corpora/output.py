@@ -2,17 +2,13 @@
 
 import csv
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.durable import drafted
-
-# A cell that already starts with the apostrophe gets another, so that reading it back is exact.
-_FORMULA = re.compile(r"'*\s*[=+\-@]")
-_NUMBER = re.compile(r"-\d+(\.\d+)?")
+from flocktune.trainer.spreadsheets import as_text_cell
 
 
 @contextmanager
@@ -41,14 +37,5 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]], 
     # The byte order mark is how Excel knows that the file is UTF-8.
     with replacing(path) as draft, draft.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
         writer = csv.writer(file, delimiter=delimiter)
-        writer.writerow(map(_as_text_cell, header))
-        writer.writerows(map(_as_text_cell, row) for row in rows)
-
-
-def _as_text_cell(cell: str) -> str:
-    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
-
-
-def from_text_cell(cell: str) -> str:
-    """Undoes what `write_csv` does to keep a cell from being run as a formula."""
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+        writer.writerow(map(as_text_cell, header))
+        writer.writerows(map(as_text_cell, row) for row in rows)

@@ -1,0 +1,1 @@
+"""Worker use and driver load on large clusters."""
