@@ -102,9 +102,11 @@ class LostNodes(Story):
         shutil.rmtree(self.head.disk)
         reported = {"on S3": self.journal.refresh().scores(), "in MLflow": checks.fold_scores(self.observer, NAME)}
 
-        # A worker ends a minute after its head, and Compose starts it again on the same disk. This doesn't wait.
-        third.kill()
         stack.wait_for(stack.start("head"))
+        # A worker ends a while after its head, and Compose starts it again on the same disk.
+        if self.short:
+            third.kill()
+        third.process.wait(PATIENCE)
         for worker in (first, third):
             stack.restart(worker)
         limit = max(len(self.journal.of("move")) + 10, 0 if self.short else 300)

@@ -15,10 +15,7 @@ if (($# < 2)); then
   echo "usage: sbatch search.sbatch CONFIG RUN_DIR [--set KEY=VALUE]..." >&2
   exit 2
 fi
-search=(flocktune search "$1" --run-dir "$2" --resume "${@:3}")
 scratch=$(mktemp -d /tmp/flocktune-XXXXXX) # short, since Ray's sockets are in it
-# Ray would count all of the machine's cores, not the job's.
-cpus=$SLURM_CPUS_PER_TASK
 
 stop_all() {
   # shellcheck disable=SC2046
@@ -42,6 +39,7 @@ interrupted() {
 start_cluster() {
   RAY_AUTH_TOKEN=$(od -An -vtx1 -N32 /dev/urandom | tr -d ' \n')
   export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
+  export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0 # or Ray holds a preempted job's nodes for 30 s more
   # Other jobs may share these nodes, so no port is fixed.
   local options=(--block --min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0)
 
@@ -55,7 +53,8 @@ start_cluster() {
   done
   address=$(<"$scratch/ray_current_cluster")
 
-  # srun doesn't inherit the job's --cpus-per-task in every release of Slurm.
+  # Ray would count all of a machine's cores, and not every release of srun inherits --cpus-per-task.
+  local cpus=$SLURM_CPUS_PER_TASK
   srun --cpus-per-task="$cpus" --kill-on-bad-exit=0 --wait=0 \
     ray start --address="$address" --num-cpus="$cpus" "${options[@]}" &
 }
@@ -65,6 +64,6 @@ trap interrupted USR1 TERM
 start_cluster
 
 # In the background, because bash runs no trap while it waits for a command in the foreground.
-"${search[@]}" --set cluster.address="$address" &
+flocktune search "$1" --run-dir "$2" --resume "${@:3}" --set cluster.address="$address" &
 driver=$!
 wait "$driver"

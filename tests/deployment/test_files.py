@@ -86,6 +86,14 @@ def test_a_service_refuses_to_start_without_its_secrets(service):
     assert result.returncode == 1
 
 
+def test_the_head_starts_with_what_keeps_ray_from_asking_metadata_servers(tmp_path):
+    for name, body in {"ray": "cat ~/ray_bootstrap_config.yaml", "hostname": "echo 127.0.0.1"}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o700)
+    environment = {"PATH": f"{tmp_path}:/usr/bin:/bin", "HOME": tmp_path, "RAY_AUTH_TOKEN": "any"}
+    assert subprocess.check_output([ROOT / "docker/services/head.sh"], env=environment) == b"{}\n"
+
+
 @needs("docker-compose")
 def test_compose_refuses_each_missing_secret(secrets):
     lines = secrets.read_text().splitlines()
@@ -149,12 +157,11 @@ def test_the_ray_job_names_a_search_that_resumes(tmp_path):
     found = manifests("rayjob.yaml")
     job, [(name, text)] = found["RayJob"]["spec"], found["ConfigMap"]["data"].items()
     (tmp_path / name).write_text(text)
-    assert (
-        load_config(tmp_path / name, {}).cluster.max_gpus <= job["rayClusterSpec"]["workerGroupSpecs"][0]["maxReplicas"]
-    )
+    [workers] = job["rayClusterSpec"]["workerGroupSpecs"]
+    assert load_config(tmp_path / name, {}).cluster.max_gpus == workers["maxReplicas"]
 
     program, command, *arguments = shlex.split(job["entrypoint"])
     [mount] = job["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]["containers"][0]["volumeMounts"]
     assert (program, arguments[0]) == ("flocktune", f"{mount['mountPath']}/{name}")
-    assert main.commands[command].make_context(command, arguments).params["resume"]
+    assert main.commands[command].make_context(command, arguments).params["may_resume"]
     assert job["backoffLimit"] > 0
