@@ -19,6 +19,7 @@ _QUIET = {
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
 }
 _PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
+_DEFAULTS = {"RAY_worker_niceness": "0"}  # at Ray's 15, any other work on the machine starves the workers
 _OBJECT_STORE_BYTES = 1 << 30  # only jobs, checkpoints and models pass through it; the table is memory-mapped
 
 
@@ -62,7 +63,7 @@ def _embedded(workers: int | None) -> Iterator[None]:
     from ray._private.utils import get_num_cpus
 
     with (
-        patch.dict(os.environ, _PRIVATE),
+        patch.dict(os.environ, {**_DEFAULTS, **os.environ, **_PRIVATE}),
         # Read from the environment when Ray was imported. Off, Ray binds to loopback.
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         # Even with no dashboard and no usage statistics, this process asks cloud metadata servers where it runs.

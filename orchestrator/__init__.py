@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from flocktune.orchestrator.budget import Budget
+    from flocktune.orchestrator.config.starter import init_config
     from flocktune.orchestrator.errors import InputError
     from flocktune.orchestrator.execution.searcher import SwarmSearch
     from flocktune.orchestrator.experiments.api import resume_experiment, run_ablation, run_comparison
@@ -37,6 +38,7 @@ __all__ = [
     "experiment_status",
     "explain_winner",
     "export_folds",
+    "init_config",
     "predict",
     "resume_experiment",
     "resume_search",
@@ -63,6 +65,7 @@ _MODULES = {
     "experiment_status": "experiments.summary",
     "explain_winner": "experiments.explanation",
     "export_folds": "storage.export",
+    "init_config": "config.starter",
     "predict": "serving.classifier",
     "resume_experiment": "experiments.api",
     "resume_search": "service.api",

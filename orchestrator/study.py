@@ -16,8 +16,7 @@ from flocktune.orchestrator.strategies import DEFAULT_STRATEGY, strategy_class
 from flocktune.orchestrator.strategies.base import Move, NextFold, Problem, SwarmSettings
 from flocktune.search_spaces import Space
 from flocktune.search_spaces.space import detached
-
-MAX_FOLDS = 100
+from flocktune.trainer.settings import MAX_FOLDS
 
 
 def derive_seed(*key: int) -> int:

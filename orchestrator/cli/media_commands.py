@@ -53,11 +53,12 @@ def _exit_statuses() -> Iterator[None]:
 
 
 @click.command()
-@click.argument("sources", metavar="CORPUS ROOT [CORPUS ROOT]...", nargs=-1, required=True)
+@click.argument("sources", metavar="CORPUS ROOT [CORPUS ROOT]...", nargs=-1, required=True, type=click.Path())
 @click.option("--out", type=PATH, required=True, help="The manifest: .csv, .tsv, .jsonl or .parquet.")
 @click.option("--labels", default="own", help="own (the default), six (ECMAF's classes), iemocap4 or iemocap6.")
 @click.option("--votes", default="acted", help="CREMA-D's label: acted (the default), multimodal, voice or face.")
 @click.option("--pose", type=PATH, help="A folder of OpenPose output, named after the videos.")
+@click.option("--keep-rare", is_flag=True, help="Keep classes that are too rare for any search.")
 @_column_option
 def prepare(sources: tuple[str, ...], out: Path, **options: Any) -> None:
     """List the clips of the corpus in ROOT as a manifest. Several corpora are merged.

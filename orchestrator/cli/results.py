@@ -8,6 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+from flocktune.cluster.addresses import in_ray_job
 from flocktune.orchestrator.config.changes import flatten
 from flocktune.orchestrator.experiments.results import results_table
 from flocktune.orchestrator.report.verdict import comparison_sentences
@@ -84,6 +85,7 @@ def _next_steps(summary: Summary) -> list[str]:
         "flocktune" if shutil.which("flocktune") else shlex.quote(str(Path(sys.executable).with_name("flocktune")))
     )
     folder, mlflow = shlex.quote(summary["run_dir"]), summary["mlflow"]
+    resume = f"{command} {'submit' if 'job' in summary or in_ray_job() else 'resume'} {folder}"
     lines = [f"Model: {summary['model_dir']}"] if summary.get("model_dir") else []
     lines += [f"Saved: {path}" for path in summary.get("files", ())]
     if summary.get("report"):
@@ -91,9 +93,9 @@ def _next_steps(summary: Summary) -> list[str]:
     elif "report" in summary and summary["evaluations"]:
         lines.append(f"Write a report: {command} report {folder}")
     if summary["state"] in ("interrupted", "failed"):
-        lines.append(f"Continue: {command} resume {folder}")
+        lines.append(f"Continue: {resume}")
     if mlflow["error"] or (summary["state"] == "finished" and not mlflow["up_to_date"]):
-        remedy = "It catches up by itself." if summary["state"] == "running" else f"Fill it: {command} resume {folder}"
+        remedy = "It catches up by itself." if summary["state"] == "running" else f"Fill it: {resume}"
         lines += [f"MLflow is behind: {mlflow['error'] or 'it was too slow'}", remedy]
         if "***" in (mlflow["tracking_uri"] or ""):
             lines.append("The URI's credentials aren't stored: give it whole in MLFLOW_TRACKING_URI.")

@@ -15,7 +15,7 @@ from flocktune.orchestrator.redaction import redact_uris
 from flocktune.orchestrator.strategies import DEFAULT_STRATEGY, STRATEGIES
 from flocktune.orchestrator.strategies.base import MAX_PARTICLES, SwarmSettings
 from flocktune.search_spaces.spec import space_from_spec
-from flocktune.trainer.settings import DEFAULT_FOLDS, DataSettings, ModelSettings, TrainingSettings
+from flocktune.trainer.settings import DEFAULT_FOLDS, MAX_FOLDS, DataSettings, ModelSettings, TrainingSettings
 
 DEFAULT_EVALUATIONS = 300
 MAX_NAME = 200
@@ -66,7 +66,7 @@ class SearchSettings(Section):
     """The pull towards a particle's own best."""
     social: float = SwarmSettings.social
     """The pull towards the swarm's best."""
-    folds: int = Field(default=DEFAULT_FOLDS, ge=1, le=100)
+    folds: int = Field(default=DEFAULT_FOLDS, ge=1, le=MAX_FOLDS)
     """Cross-validation folds. With one, a fifth of the training part is held out."""
     max_evaluations: Count | None = None
     """Ends the search after this many evaluations. It is 300 if no limit is given."""

@@ -24,7 +24,7 @@ def check_rows(
 
     shared, repeats = config["shared"], range(config["experiment"]["repeats"])
     if plan is None:
-        whole = _dataset(shared)
+        whole = _dataset(shared, is_new=True)
         plan = plan_rows(config, whole.shapes, source)
         plan = Plan(plan.rows, plan.notes + whole.notes)
     for repeat in repeats:
@@ -39,12 +39,15 @@ def check_rows(
     return plan, datasets
 
 
-def _dataset(stored: Record) -> "Dataset":
+def _dataset(stored: Record, is_new: bool = False) -> "Dataset":
     from flocktune.trainer.data.dataset import prepare_dataset
+    from flocktune.trainer.data.roles import refuse_unsafe_defaults
 
     config = Config.from_stored(stored)
     assert config.data
     try:
+        if is_new:
+            refuse_unsafe_defaults(config.data)
         return prepare_dataset(config.data, config.search.folds, config.seed)
     except DataError as error:
         raise InputError(str(error)) from None

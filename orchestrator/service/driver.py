@@ -69,7 +69,8 @@ class Driver(ThreadedDriver):
             return cls(folder, str(run_dir), lambda stored: build_config(stored, overrides, str(run_dir), Path.cwd()))
 
     def _work(self, resources: ExitStack) -> None:
-        preparation = prepare(self._config, self._source, self._state.prepared) if self._has_work else None
+        earlier = self._state.prepared
+        preparation = prepare(self._config, self._source, earlier, self._is_new) if self._has_work else None
         if self._interrupted():
             return
         self._ledger = ledger = self._open_ledger(preparation)

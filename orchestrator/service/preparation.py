@@ -1,5 +1,6 @@
 """Checks a search's inputs and settles what it will search, before Ray starts."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -32,9 +33,13 @@ class Preparation:
     runner_for: Callable[[WorkerShape, "Delivery"], Callable[[], Any]]
 
 
-def prepare(config: Config, source: str, earlier: Record | None) -> Preparation:
+def prepare(config: Config, source: str, earlier: Record | None, is_new: bool = False) -> Preparation:
     """On a resume, `earlier` is the record of the first preparation, which the data must still match."""
     try:
+        if is_new and config.data:
+            from flocktune.trainer.data.roles import refuse_unsafe_defaults  # it needs pyarrow
+
+            refuse_unsafe_defaults(config.data)
         preparation = _for_objective(config, config.objective) if config.objective else _for_trainer(config)
         if earlier:
             _require_same_data(config, earlier, preparation.record)
@@ -124,8 +129,8 @@ def _add_points(config: Config, record: Record) -> None:
     if config.search.warm_start:
         with naming("search.warm_start"):
             points += _best_points_of(config.search.warm_start, space, defaults)
-    searched = [{name: point[name] for name in space.parameters} for point in points]
-    record["points"] = [point for index, point in enumerate(searched) if point not in searched[:index]]
+    searched = ({name: point[name] for name in space.parameters} for point in points)
+    record["points"] = list({json.dumps(point, sort_keys=True): point for point in searched}.values())
 
 
 def _best_points_of(run_dir: str, space: Space, defaults: Params) -> list[Params]:

@@ -8,10 +8,9 @@ from flocktune.trainer.data.columns import Categories, plain, shorten
 from flocktune.trainer.data.splits import Shares, Split, fewest_to_split, fold_parts, split_folds, split_parts
 from flocktune.trainer.data.table import Rows
 from flocktune.trainer.errors import DataError
-from flocktune.trainer.settings import DEFAULT_PARTS
+from flocktune.trainer.settings import DEFAULT_PARTS, MAX_FOLDS
 
 MAX_CLASSES = 1000
-MAX_FOLDS = 100
 
 _PARTS = ("train", "validation", "test")
 PART_SPELLINGS = {"train": 0, "training": 0, "validation": 1, "valid": 1, "val": 1, "dev": 1, "test": 2, "testing": 2}
