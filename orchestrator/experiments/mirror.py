@@ -6,6 +6,7 @@ from flocktune.orchestrator.experiments.results import evaluation_table, results
 from flocktune.orchestrator.experiments.summary import METRICS, summarize_experiment
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.tracking.contents import RUN_STATUS, SEARCH_TAG, RunContents, as_texts
+from flocktune.orchestrator.tracking.description import DESCRIPTION_TAG, for_mlflow
 from flocktune.orchestrator.tracking.mirror import Mirror
 from flocktune.orchestrator.tracking.status import read_tracking_status, write_tracking_status
 
@@ -32,7 +33,8 @@ class EvaluationMirror(_OneRunMirror):
     def sync(self, final: bool) -> None:
         time = self._state.created
         run = RunContents(f"evaluate {self._folder.path.name}", time, time, "FINISHED")
-        tags = {"flocktune.experiment": "evaluate", "mlflow.note.content": evaluation_table(self._summary).markdown()}
+        description = for_mlflow(evaluation_table(self._summary).markdown())
+        tags = {"flocktune.experiment": "evaluate", DESCRIPTION_TAG: description}
         run.tags = as_texts(tags | ({"mlflow.parentRunId": self._search_run} if self._search_run else {}))
         for row in self._summary["rows"]:
             run.add_metrics(f"{row['name'].replace(': ', '/')}/", {name: row[name] for name in METRICS}, time)
@@ -76,7 +78,7 @@ class ExperimentMirror(_OneRunMirror):
         tags = {"flocktune.experiment": self._kind, "flocktune.state": ending.get("state", "running")}
         if final and ending:
             summary = summarize_experiment(folder, running=False)
-            tags["mlflow.note.content"] = results_table(summary, wide=True).markdown()
+            tags[DESCRIPTION_TAG] = for_mlflow(results_table(summary, wide=True).markdown())
             for row, result in zip(self._plan.rows, summary["rows"], strict=True):
                 figures = {name: result[name] for name in (*METRICS, "parameters", "deviation", "difference")}
                 run.add_metrics(f"{row.folder}/", flatten(figures), ending["time"])

@@ -1,20 +1,29 @@
 """What MLflow shows of a search and of each evaluation."""
 
 import json
+import math
 import re
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import lru_cache
 from statistics import mean
 from typing import Any
 
 from flocktune.orchestrator.config.changes import RESUMABLE_KEYS, flatten
 from flocktune.orchestrator.history import Evaluation
-from flocktune.orchestrator.storage.state import SearchState
+from flocktune.orchestrator.storage.state import Candidate, SearchState
 from flocktune.orchestrator.storage.summary import best_of, defaults_of
+from flocktune.orchestrator.tracking.series import best_so_far, is_kept, swarm_spread
+from flocktune.search_spaces import LogUniform
+from flocktune.search_spaces.spec import space_from_spec
 
 SEARCH_TAG, EVALUATION_TAG, POSITION_TAG = "flocktune.search", "flocktune.evaluation", "flocktune.position"
+KIND_TAG, FINALIST_TAG, REVISION_TAG = "flocktune.kind", "flocktune.finalist", "flocktune.revision"
+LOG_PREFIX, CURVE_PREFIX = "log10/", "held_out_loss/"
 _LONGEST_KEY, _LONGEST_VALUE = 200, 5000
+_GREY, _COLOURS = "#999999", ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 RUN_STATUS = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
 
 
@@ -31,25 +40,42 @@ class RunContents:
 
     def add_metrics(self, prefix: str, values: Mapping[str, float | None], time: float, step: int = 0) -> None:
         self.metrics += [
-            (_key(prefix + name), value, time, step) for name, value in values.items() if value is not None
+            (as_key(prefix + name), value, time, step)
+            for name, value in values.items()
+            if value is not None and math.isfinite(value)
         ]
 
     def revision(self) -> str:
         return f"{zlib.crc32(repr(self).encode()):08x}"
 
 
-def evaluation_contents(state: SearchState, evaluation: Evaluation, parent_id: str) -> RunContents:
+@dataclass
+class StoredRun:
+    """What MLflow is known to hold."""
+
+    id: str
+    status: str
+    tags: dict[str, str]
+    ended: int | None = None  # in milliseconds
+    params: set[str] = field(default_factory=set)  # their keys
+    metrics: set[tuple[str, float, float, int]] = field(default_factory=set)
+
+
+def evaluation_contents(state: SearchState, evaluation: Evaluation, parent_id: str, was_finalist: bool) -> RunContents:
     number, progress = evaluation.number, state.progress_of(evaluation)
     times = {fold: state.ended_at[number, fold] for fold in (*evaluation.scores, *evaluation.errors)}
     ended = max(times.values())
     run = RunContents(
         f"evaluation-{number:05}", state.moved_at[number], ended, "FAILED" if evaluation.failed else "FINISHED"
     )
-    run.params = as_texts(flatten(evaluation.params))
+    run.params = as_texts({key: _sortable(value) for key, value in flatten(evaluation.params).items()})
     tags = {
         "mlflow.parentRunId": parent_id,
         SEARCH_TAG: state.id,
+        KIND_TAG: "evaluation",
         EVALUATION_TAG: number,
+        FINALIST_TAG: _role(state, number, was_finalist),
+        "mlflow.runColor": _colour(state, number),
         POSITION_TAG: evaluation.position,
         "flocktune.velocity": evaluation.velocity,
         "flocktune.particle": evaluation.particle,
@@ -61,6 +87,12 @@ def evaluation_contents(state: SearchState, evaluation: Evaluation, parent_id: s
         "flocktune.error": next(iter(evaluation.errors.values()), None),
     }
     run.tags = as_texts({key: value for key, value in tags.items() if value is not None})
+    # MLflow's axes are linear, and would press most values of these against one end.
+    logarithms = {name: math.log10(evaluation.params[name]) for name in on_log_scale(state)}
+    run.add_metrics(LOG_PREFIX, logarithms, run.started)
+    scores = list(evaluation.scores.values())
+    for count, fold in enumerate(evaluation.scores, 1):
+        run.add_metrics("", {"running_score": mean(scores[:count])}, times[fold], count)
     for fold, metrics in evaluation.metrics.items():
         run.add_metrics("fold_", metrics, times[fold], fold)
     # No means for a partly raced evaluation: one easy fold would put it at the top of a sorted table.
@@ -71,6 +103,7 @@ def evaluation_contents(state: SearchState, evaluation: Evaluation, parent_id: s
     if confirmed := state.confirmations.get(number):
         last = max(each["time"] for each in confirmed.values())
         run.add_metrics("", {"confirmed_score": state.confirmed_score(number)}, last)
+        _add_curves(run, state, number, CURVE_PREFIX)
     return run
 
 
@@ -87,6 +120,7 @@ def search_contents(state: SearchState, name: str) -> RunContents:
     best = best_of(state)
     tags = {
         SEARCH_TAG: state.id,
+        KIND_TAG: "search",
         "flocktune.state": ending["state"] if ending else "running",
         "flocktune.message": (ending or {}).get("message") or "",
         "flocktune.test_looks": state.test_looks,
@@ -97,13 +131,52 @@ def search_contents(state: SearchState, name: str) -> RunContents:
         **{key: value for key, value in settings.items() if key.startswith(RESUMABLE_KEYS)},
     }
     run.tags = as_texts({key: value for key, value in tags.items() if value is not None})
-    run.add_metrics("majority_", prepared.get("majority_baseline", {}), prepared["time"])
-    for leader in state.leaders:
-        if leader["folds"] == state.folds:
-            run.add_metrics("", {"best_so_far": leader["score"]}, leader["time"], leader["folds_trained"])
+    run.metrics += [("best_so_far", *point) for point in best_so_far(state, minimizes(state))]
+    run.metrics += [("swarm_spread", *point) for point in swarm_spread(state)]
+    _add_curves(run, state, None, f"defaults_{CURVE_PREFIX}")  # defaults outside the space have no run of their own
     if ending:
         _add_results(run, state, ending["time"])
+    if run.metrics:  # never first, as the UI's comparison of runs opens with the metric that was logged first
+        run.add_metrics("majority_", prepared.get("majority_baseline", {}), prepared["time"])
     return run
+
+
+def minimizes(state: SearchState) -> bool:
+    return bool((state.config["objective"] or {}).get("mode") == "min")
+
+
+@lru_cache(maxsize=1)
+def on_log_scale(state: SearchState) -> list[str]:
+    assert state.prepared
+    parameters = space_from_spec(state.prepared["space"]).parameters
+    return [name for name, each in parameters.items() if isinstance(each, LogUniform)]
+
+
+def _role(state: SearchState, number: int, was_finalist: bool) -> str | None:
+    if number == state.winner:
+        return "winner"
+    if state.defaults and number == state.defaults["evaluation"]:
+        return "defaults"
+    if number in (state.finalists or ()):
+        return "finalist"
+    return "former" if was_finalist else None
+
+
+def _colour(state: SearchState, number: int) -> str | None:
+    """The UI's own choice often gives two of the few learning curves the same one."""
+    finalists = state.finalists or []
+    if state.defaults and number == state.defaults["evaluation"]:
+        return _GREY
+    return _COLOURS[finalists.index(number) % len(_COLOURS)] if number in finalists else None
+
+
+def _add_curves(run: RunContents, state: SearchState, candidate: Candidate, prefix: str) -> None:
+    trainings = {f"fold_{fold}": each for fold, each in state.confirmations.get(candidate, {}).items()}
+    for name, training in (trainings | {"final": state.tests.get(candidate, {})}).items():
+        curve = training.get("curve", ())
+        for epoch, loss in enumerate(curve, 1):
+            if is_kept(epoch) or epoch == len(curve):
+                run.add_metrics(prefix, {name: loss}, training["time"], epoch)
 
 
 def _add_results(run: RunContents, state: SearchState, time: float) -> None:
@@ -120,13 +193,22 @@ def _add_results(run: RunContents, state: SearchState, time: float) -> None:
         run.add_metrics("defaults_test_", defaults["test"] or {}, time, look)
 
 
+def milliseconds(seconds: float) -> int:
+    return round(seconds * 1000)
+
+
+def _sortable(value: Any) -> Any:
+    """MLflow sorts parameters as text, where 9e-05 comes after 0.01."""
+    return format(Decimal(repr(value)), "f") if isinstance(value, float) and abs(value) < 1 else value
+
+
 def as_texts(values: Mapping[str, Any]) -> dict[str, str]:
     texts = {key: value if isinstance(value, str) else json.dumps(value) for key, value in values.items()}
     # The end is kept, as that is where a traceback names its error.
-    return {_key(key): text[-_LONGEST_VALUE:] for key, text in texts.items()}
+    return {as_key(key): text[-_LONGEST_VALUE:].encode(errors="replace").decode() for key, text in texts.items()}
 
 
-def _key(name: str) -> str:
+def as_key(name: str) -> str:
     """A key that MLflow accepts. One that had to change gets a checksum, so that two can't become one."""
     key = re.sub(r"[^\w.\- /]|\.\.|^[./]|/(?=[./]|$)", "_", name)[:_LONGEST_KEY]
     return key if key == name and key else f"{key}_{zlib.crc32(name.encode()):08x}"

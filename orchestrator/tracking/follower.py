@@ -6,9 +6,7 @@ import threading
 from collections.abc import Callable
 
 from flocktune.orchestrator.redaction import redact
-from flocktune.orchestrator.storage.journal import JournalReader
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.tracking.status import write_tracking_status
 
 _INTERVAL, _LONGEST_BACKOFF = 2.0, 15.0
@@ -18,40 +16,35 @@ _STDIN, _STDOUT, _STDERR = 0, 1, 2
 
 def follow(path: str, closing: threading.Event, on_run: Callable[[], object]) -> None:
     # Imported after the watch on the driver has begun, as it takes seconds.
-    from flocktune.orchestrator.tracking.mirror import Mirror
+    from flocktune.orchestrator.tracking.projection import Projection
 
     folder = RunFolder(path)
-    state, journal = SearchState(**folder.read_header()), JournalReader(folder.journal)
-    mirror = Mirror(os.environ["MLFLOW_TRACKING_URI"], state, folder, on_run)
-
-    def sync(final: bool) -> None:
-        for record in journal.read():
-            state.apply(record)
-            mirror.notice(record)
-        mirror.sync(final)
-
-    keep_in_step(sync, folder, closing)
+    keep_in_step(Projection(os.environ["MLFLOW_TRACKING_URI"], folder, on_run).sync, folder, closing)
 
 
-def keep_in_step(sync: Callable[[bool], None], folder: RunFolder, closing: threading.Event) -> None:
+def keep_in_step(sync: Callable[[bool], str | None], folder: RunFolder, closing: threading.Event) -> None:
+    """`sync` raises where the store fails, and returns what is amiss where it needs no rest."""
     wait, final_attempts = _INTERVAL, 0
     while final_attempts < _FINAL_ATTEMPTS:
         final = closing.is_set()
         final_attempts += final
         try:
-            sync(final)
+            amiss = sync(final)
         except Exception as error:
             _note_failure(folder, error)
             wait = min(2 * wait, _LONGEST_BACKOFF)
         else:
-            write_tracking_status(folder.tracking_status, error=None, up_to_date=final)
             wait = _INTERVAL
-            if final:
-                return
+            if amiss:
+                _note_failure(folder, amiss)
+            else:
+                write_tracking_status(folder.tracking_status, error=None, up_to_date=final)
+                if final:
+                    return
         closing.wait(wait)
 
 
-def _note_failure(folder: RunFolder, error: Exception) -> None:
+def _note_failure(folder: RunFolder, error: Exception | str) -> None:
     write_tracking_status(folder.tracking_status, error=redact(str(error))[:500])
 
 

@@ -34,7 +34,7 @@ class MirrorProcess:
     def __init__(self, folder: RunFolder, uri: str, follower: str = "flocktune.orchestrator.tracking.follower") -> None:
         self._status_path = folder.tracking_status
         moved = read_tracking_status(self._status_path)["tracking_uri"] != redact_uris(uri)
-        ids = {"run_id": None, "experiment_id": None} if moved else {}
+        ids = dict.fromkeys(("run_id", "experiment_id", "model_uri", "searches_page")) if moved else {}
         store = {"tracking_uri": redact_uris(uri), "default_store": uri == default_uri(folder)}
         write_tracking_status(self._status_path, up_to_date=False, error=None, **store, **ids)
         self._process = subprocess.Popen(

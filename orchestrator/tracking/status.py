@@ -12,6 +12,8 @@ _UNKNOWN = {
     "default_store": True,
     "experiment_id": None,
     "run_id": None,
+    "model_uri": None,
+    "searches_page": None,
     "up_to_date": False,
     "error": None,
 }

@@ -110,11 +110,14 @@ def test_mlflow_catches_up_after_an_outage_and_its_password_is_never_stored(tmp_
     behind = summary_of("resume", run, "--set", budget, env=environment)
     assert (behind["state"], behind["mlflow"]["up_to_date"]) == ("finished", False)
     assert "MLflow is behind" in flocktune("status", run).stdout
+    assert (run / "report.html").exists()
     try:
         server.start()
         summary = summary_of("resume", run, env=environment)
     finally:
         server.stop()
     assert summary["mlflow"]["up_to_date"]
+    [attached] = tmp_path.glob(f"mlartifacts/*/{summary['mlflow']['run_id']}/artifacts/report.html")
+    assert attached.read_bytes() == (run / "report.html").read_bytes()
     mirrored(summary | {"mlflow": summary["mlflow"] | {"tracking_uri": server.store}})
     assert b"hunter2" not in b"".join(path.read_bytes() for path in [*run.rglob("*.*"), tmp_path / "server.db"])

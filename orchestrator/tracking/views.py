@@ -1,0 +1,132 @@
+"""Saved views: the filters, columns and charts that MLflow's UI keeps as tags of an experiment."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from flocktune.orchestrator.config.changes import flatten
+from flocktune.orchestrator.history import Record
+from flocktune.orchestrator.storage.state import SearchState
+from flocktune.orchestrator.tracking.contents import (
+    CURVE_PREFIX,
+    FINALIST_TAG,
+    KIND_TAG,
+    LOG_PREFIX,
+    SEARCH_TAG,
+    as_key,
+    milliseconds,
+    minimizes,
+    on_log_scale,
+)
+from flocktune.orchestrator.tracking.links import SEARCHES_VIEW
+from flocktune.search_spaces.spec import space_from_spec
+
+_TAG_PREFIX = "mlflow.sharedViewState."
+_MOST_PARAMETERS, _MOST_FOLDS = 12, 10  # so that axes stay legible, and a view fits into a tag
+_SECTION, _BY_FOLDS = "flocktune", "Searches: the step is the number of folds trained"
+
+
+def evaluations_view(state: SearchState) -> str:
+    return f"evaluations-{state.id}"
+
+
+def finalists_view(state: SearchState) -> str:
+    return f"finalists-{state.id}"
+
+
+def view_tags(state: SearchState) -> dict[str, str]:
+    # Only a view with a name is listed. A search's own have none, as a user can't save any once the list holds 40.
+    listed = {"name": "Searches", "createdAt": milliseconds(state.created), "state": json.dumps(_searches(state))}
+    views = {SEARCHES_VIEW: listed, evaluations_view(state): _evaluations(state)}
+    if state.defaults:
+        views[finalists_view(state)] = _finalists(state)
+    return {_TAG_PREFIX + name: json.dumps(view, separators=(",", ":")) for name, view in views.items()}
+
+
+def _searches(state: SearchState) -> Record:
+    tested = ["test_accuracy", "defaults_test_accuracy", "test_macro_f1"] if state.defaults else []
+    columns = [
+        *_columns("metrics", ["best_score", *tested, "evaluations", "folds_trained"]),
+        *_columns("params", ["search.strategy", "seed"]),
+        *_columns("tags", [as_key(f"best.{name}") for name in _searched(state)]),
+        *_columns("attributes", ["Models", "Dataset"] if state.defaults else []),
+    ]
+    charts = [
+        *map(_line, ["best_so_far", "swarm_spread"]),
+        *({"type": "BAR", "metricKey": key} for key in ["best_score", *tested[:1]]),
+    ]
+    return _view(f"tags.`{KIND_TAG}` = 'search'", "attributes.start_time", False, columns, charts, _BY_FOLDS)
+
+
+def _evaluations(state: SearchState) -> Record:
+    score = as_key((state.config["objective"] or {}).get("metric", "score"))
+    names, logarithmic = _searched(state), on_log_scale(state)
+    axes = [as_key(name) for name in names if name not in logarithmic]
+    logarithms = [as_key(LOG_PREFIX + name) for name in names if name in logarithmic]
+    columns = [
+        *_columns("metrics", [score, "running_score"]),
+        *_columns("params", map(as_key, names)),
+        *_columns("tags", ["flocktune.folds", "flocktune.particle", "flocktune.iteration", FINALIST_TAG]),
+    ]
+    parallel = {"type": "PARALLEL", "selectedParams": axes, "showAllRuns": True}
+    charts = [parallel | {"selectedMetrics": [*logarithms, last]} for last in (score, "running_score")]
+    only = f"tags.`{SEARCH_TAG}` = '{state.id}' and tags.`{KIND_TAG}` = 'evaluation'"
+    return _view(only, f"metrics.`{score}`", minimizes(state), columns, charts, "Parameters", across=1)
+
+
+def _finalists(state: SearchState) -> Record:
+    columns = [
+        *_columns("metrics", ["confirmed_score", "score"]),
+        *_columns("params", map(as_key, _searched(state))),
+        *_columns("tags", [FINALIST_TAG]),
+    ]
+    folds = [f"fold_{fold}" for fold in range(min(state.folds, _MOST_FOLDS))]
+    charts = [_line(CURVE_PREFIX + training) for training in ("final", *folds)]
+    only = f"tags.`{SEARCH_TAG}` = '{state.id}' and tags.`{FINALIST_TAG}` != 'former'"
+    return _view(only, "metrics.`confirmed_score`", False, columns, charts, "Learning curves: the step is the epoch")
+
+
+def _searched(state: SearchState) -> list[str]:
+    """With a name for each weight of a simplex."""
+    assert state.prepared
+    space = space_from_spec(state.prepared["space"])
+    example = space.decode(space.project(np.zeros(space.dimensions)))
+    return list(flatten({name: example[name] for name in space.parameters}))[:_MOST_PARAMETERS]
+
+
+def _columns(kind: str, keys: Iterable[str]) -> list[str]:
+    return [f"{kind}.`{key}`" for key in keys]
+
+
+def _width(column: str) -> int:
+    """Pixels for its whole heading."""
+    return min(240, max(100, 36 + 7 * len(column.partition("`")[2])))
+
+
+def _line(key: str) -> Record:
+    scales = {"xAxisKey": "step", "xAxisScaleType": "linear", "scaleType": "linear", "lineSmoothness": 0}
+    return {"type": "LINE", "metricKey": key, **scales}
+
+
+def _view(
+    only: str, order: str, ascending: bool, columns: list[str], charts: list[Any], title: str, across: int = 2
+) -> Record:
+    return {
+        "searchFilter": only,
+        "orderByKey": order,
+        "orderByAsc": ascending,
+        "selectedColumns": columns,
+        "columnOrder": columns,
+        "columnWidths": {column: _width(column) for column in columns},
+        "compareRunCharts": [
+            {"uuid": f"{_SECTION}-{index}", "metricSectionId": _SECTION, **chart} for index, chart in enumerate(charts)
+        ],
+        # The UI adds a chart for every other metric, to a section that is closed here.
+        "compareRunSections": [
+            {"uuid": _SECTION, "name": title, "display": True, "isReordered": True, "columns": across},
+            {"uuid": "metrics", "name": "Model metrics", "display": False, "isReordered": False},
+        ],
+        "isAccordionReordered": True,
+    }
