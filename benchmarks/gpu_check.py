@@ -35,9 +35,10 @@ from flocktune.trainer.data.columns import Categories
 from flocktune.trainer.data.dataset import Dataset, prepare_dataset
 from flocktune.trainer.data.splits import Split
 from flocktune.trainer.data.synthetic import write_synthetic_table
-from flocktune.trainer.settings import PRECISIONS, DataSettings
+from flocktune.trainer.settings import DataSettings
 
 Finding = dict[str, Any]
+PRECISIONS = ("float32", "tf32")
 TOLERANCE = 2e-3  # on held-out losses; rounding differences grow from step to step
 EVALUATIONS = 3000
 RACED_FOLDS = 1.1  # what the guided swarm trains for an evaluation

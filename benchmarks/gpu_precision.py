@@ -8,9 +8,10 @@ import numpy as np
 from scipy import stats
 
 from benchmarks.cohort_speed import FOLDS, sample_jobs, train_cohort, with_training
+from benchmarks.gpu_check import PRECISIONS
 from flocktune.trainer.cohort.trainer import CohortTrainer
 from flocktune.trainer.data.dataset import prepare_dataset
-from flocktune.trainer.settings import PRECISIONS, DataSettings
+from flocktune.trainer.settings import DataSettings
 
 if __name__ == "__main__":
     dataset = prepare_dataset(DataSettings(Path(sys.argv[1]), ("visual", "audio_frames", "text")), FOLDS, seed=0)

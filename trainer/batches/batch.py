@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from flocktune.trainer.compute.tape import aligned
+from flocktune.trainer.compute.tape import GPU_ALIGNMENT, aligned
 from flocktune.trainer.data.table import ModalityShape
 
-_VECTOR_LOAD = 4  # floats; a GPU's fast matrix kernels need rows that start on such a boundary
+_VECTOR_LOAD = 4  # floats
 
 
 class Batch:
@@ -27,10 +27,12 @@ class Batch:
         device: torch.device,
     ) -> None:
         self.members, self.rows, self.frames = members, rows, tuple(frames)
-        widths = [aligned(shape.features + 1, _VECTOR_LOAD) for shape in shapes]
+        # A GPU reads a row fastest if it starts on a cache line. The spare columns stay zero.
+        boundary = GPU_ALIGNMENT if device.type == "cuda" else _VECTOR_LOAD
+        widths = [aligned(shape.features + 1, boundary) for shape in shapes]
         packed_widths = [0 if shape.sequence else width for shape, width in zip(shapes, widths, strict=True)]
         packed_widths += [classes, len(shapes)]
-        packed = torch.zeros(members * rows, 1, aligned(sum(packed_widths), _VECTOR_LOAD), device=device)
+        packed = torch.zeros(members * rows, 1, aligned(sum(packed_widths), boundary), device=device)
         *vectors, targets, lengths = packed.view(members, rows, -1)[..., : sum(packed_widths)].split(packed_widths, -1)
 
         self.targets: Tensor = targets  # one-hot

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from flocktune.trainer.batches.batch import Batch
 from flocktune.trainer.batches.gpu_memory import available_bytes
+from flocktune.trainer.compute.kernels import has_kernels
 from flocktune.trainer.data.table import BLANK_FRAME, FeatureTable, Rows
 
 # Standardized values are clipped here, so that one wild value in a held-out row can't overflow a loss.
@@ -60,6 +61,13 @@ class DeviceTable:
         lengths = self._lengths[:, rows]
         batch.lengths.copy_(send(lengths.T.contiguous(), self.device).view(batch.lengths.shape))
         for index, inputs in enumerate(batch.inputs):
+            if has_kernels(self.home):
+                from flocktune.trainer.batches.fill_kernel import fill_frames
+
+                modality = self._values[index], self._starts[index], self._lengths[index]
+                own = scaling.means[index], scaling.factors[index]
+                fill_frames(inputs[..., :-1], modality, rows, own, MOST_DEVIATIONS)
+                continue
             steps = torch.arange(batch.frames[index], device=self.home)
             places = self._starts[index][rows].unsqueeze(1) + steps
             places.masked_fill_(steps >= lengths[index].unsqueeze(1), BLANK_FRAME)

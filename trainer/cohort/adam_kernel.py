@@ -1,43 +1,67 @@
-"""One Adam or AdamW step of a whole stack in a single pass over GPU memory. Triton comes with torch's CUDA builds."""
+# mypy: disable-error-code="no-untyped-def, untyped-decorator"
+"""Adam or AdamW steps of a whole stack, each in a single pass over GPU memory.
 
-import math
+`state` is the parameters and both moments. A `Rule` holds, for each member: its learning rate, the factor of its weight
+decay and its L2 penalty; β^step - 1 for each β; and 1 if it moves now, else 0. Last come 1 - β for each, and ε.
+"""
+
+from functools import partial
 
 import triton
 import triton.language as tl
 from torch import Tensor
-from triton.language.extra import libdevice
+
+from flocktune.trainer.compute.product_kernel import matrix_of, own_tile, places_of, tile_of_product, tiled
+from flocktune.trainer.compute.products import Operation
+
+Rule = tuple[Tensor, Tensor, Tensor, tuple[float, float, float]]
 
 _BLOCK = 2048
+_TILE = 16, 32, 128
 
 
-def step_stack(buffers: list[Tensor], steps: Tensor, rates: Tensor, betas: tuple[float, float], epsilon: float) -> None:
-    """`buffers` are parameters, gradients and both moments, each [members, size]. `steps` count this one already.
-
-    A member's `rates` are its learning rate, the factor of its weight decay, and its L2 penalty.
-    """
-    members, size = buffers[0].shape
-    logarithms = (math.log(max(beta, 1e-30)) for beta in betas)
-    _kernel[triton.cdiv(size, _BLOCK), members](
-        *buffers, steps, rates, size, *(1 - beta for beta in betas), *logarithms, epsilon, block=_BLOCK, num_warps=8
-    )
+def step_from_gradients(state: tuple[Tensor, ...], gradients: Tensor, rule: Rule) -> Operation:
+    """All are [members, size], with the same strides."""
+    members, size = gradients.shape
+    kernel = _from_gradients[triton.cdiv(size, _BLOCK), members]
+    return partial(kernel, state, gradients, gradients.stride(0), size, rule, _BLOCK, num_warps=8)
 
 
-@triton.jit  # type: ignore[untyped-decorator]
-def _kernel(  # type: ignore[no-untyped-def]
-    parameters, gradients, firsts, seconds, steps, rates, size, gain1, gain2, log1, log2, epsilon, block: tl.constexpr
-):
-    member = tl.program_id(1)
+def step_from_product(state: tuple[Tensor, ...], left: Tensor, right: Tensor, rule: Rule) -> Operation:
+    """For a layer [members, groups, inputs + 1, outputs] whose gradient, left @ right, then never reaches memory."""
+    kernel = tiled(_from_product, state[0], left.shape[3], _TILE)
+    return partial(kernel, state, left, right, state[0].stride(), left.stride(), right.stride(), rule, num_stages=1)
+
+
+@triton.jit
+def _from_gradients(state, gradients, stride, size, rule, block: tl.constexpr):
     columns = tl.program_id(0) * block + tl.arange(0, block)
-    inside, at = columns < size, member.to(tl.int64) * size + columns
-    step, rate = tl.load(steps + member), tl.load(rates + 3 * member)
-    value = tl.load(parameters + at, inside)
-    gradient = tl.load(gradients + at, inside) + tl.load(rates + 3 * member + 2) * value
-    first, second = tl.load(firsts + at, inside), tl.load(seconds + at, inside)
-    first += gain1 * (gradient - first)
-    second += gain2 * (gradient * gradient - second)
-    # expm1, because 1 - β^step loses its digits in the first steps.
-    scale = tl.sqrt(second / -libdevice.expm1(step * log2)) + epsilon
-    value = value * tl.load(rates + 3 * member + 1) + rate / libdevice.expm1(step * log1) * first / scale
-    tl.store(parameters + at, value, inside)
-    tl.store(firsts + at, first, inside)
-    tl.store(seconds + at, second, inside)
+    at, inside = tl.program_id(1).to(tl.int64) * stride + columns, columns < size
+    _step(state, at, inside, tl.load(gradients + at, inside), rule)
+
+
+@triton.jit
+def _from_product(state, left, right, strides, left_strides, right_strides, rule, sizes, blocks: tl.constexpr):
+    group, rows, columns = own_tile(sizes, blocks)
+    left, right = matrix_of(left, left_strides, group), matrix_of(right, right_strides, group)
+    padded = tl.cdiv(sizes[0], 4) * 4, sizes[1], sizes[2]  # into the inputs' zero columns, so that loads are wide
+    # Never TF32: the step waits for memory, and tensor cores would only take registers from it.
+    gradient = tile_of_product(left, right, left_strides, right_strides, rows, columns, padded, blocks, False)
+    at, inside = places_of(matrix_of(0, strides, group), strides, rows, columns, sizes[0], sizes[2])
+    _step(state, at, inside, gradient, rule)
+
+
+@triton.jit
+def _step(state, at, inside, gradient, rule):
+    rates, corrections, constants = rule[0] + 3 * tl.program_id(1), rule[1] + 2 * tl.program_id(1), rule[3]
+    moves, value = tl.load(rule[2] + tl.program_id(1)) > 0, tl.load(state[0] + at, inside)
+    first, second = tl.load(state[1] + at, inside), tl.load(state[2] + at, inside)
+    gradient += tl.load(rates + 2) * value
+    first += constants[0] * (gradient - first)
+    second += constants[1] * (gradient * gradient - second)
+    scale = tl.sqrt(second / -tl.load(corrections + 1)) + constants[2]
+    value = value * tl.load(rates + 1) + tl.load(rates) / tl.load(corrections) * first / scale
+    if moves:
+        tl.store(state[0] + at, value, inside)
+        tl.store(state[1] + at, first, inside)
+        tl.store(state[2] + at, second, inside)

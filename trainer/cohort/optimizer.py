@@ -1,27 +1,28 @@
 """Adam and AdamW, over a stack's flat buffers or a module's parameters. Each member has its own rate and decay."""
 
-import logging
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from flocktune.trainer.batches.device_table import send
+from flocktune.trainer.compute.kernel_tape import columns_by_group
 from flocktune.trainer.compute.layout import ParameterLayout
-from flocktune.trainer.compute.products import Operation
-from flocktune.trainer.compute.tape import LateGradients
+from flocktune.trainer.compute.products import Operation, member_products, product
+from flocktune.trainer.compute.tape import LateGradients, aligned_zeros, with_zero_columns
 from flocktune.trainer.settings import TrainingSettings
 
 _BETA2, _EPSILON = 0.999, 1e-8
+# A gradient summed over more rows is computed faster by cuBLAS than inside the optimizer's kernel.
+_MOST_ROWS_TO_FUSE = 64
 # torch.optim calls these kernels too, with fused=True. Importing it would add seconds to a worker's start.
 _KERNELS = {
     name: partial(kernel, beta2=_BETA2, eps=_EPSILON, amsgrad=False, maximize=False)
     for name, kernel in (("adamw", torch._fused_adamw_), ("adam", torch._fused_adam_))
 }
-
-logger = logging.getLogger(__name__)
 
 
 def _update_of(member: TrainingSettings) -> Callable[..., None]:
@@ -68,8 +69,9 @@ class StackState:
 
     @classmethod
     def zeros(cls, slots: int, size: int, device: torch.device) -> "StackState":
-        parameters, first_moments, second_moments = (torch.zeros(slots, size, device=device) for _ in range(3))
-        return cls(parameters, first_moments, second_moments, torch.zeros(slots, 1, device=device))
+        steps = torch.zeros(slots, 1, device=device)
+        parameters, first_moments, second_moments = (aligned_zeros(steps, slots, size) for _ in range(3))
+        return cls(parameters, first_moments, second_moments, steps)
 
     def row(self, slot: int) -> dict[str, Tensor]:
         return {name: tensor[slot] for name, tensor in vars(self).items()}
@@ -97,6 +99,7 @@ def updates_by_member(
     """One step of the members in the first slots, each in a single pass over its row. Suits a CPU."""
     operations: list[Operation] = [partial(state.steps[: len(members)].add_, 1)]
     places = layout.places_without(late_gradients)
+    late_products = {layer: member_products(*factors) for layer, factors in late_gradients.items()}
     for slot, member in enumerate(members):
         adamw = _update_of(member)
         rows = [buffer[slot] for buffer in (state.parameters, gradients, state.first_moments, state.second_moments)]
@@ -105,7 +108,7 @@ def updates_by_member(
             operations.append(
                 partial(adamw, *([row[place] for place in places] for row in rows), [], [step] * len(places))
             )
-        for layer, products in late_gradients.items():
+        for layer, products in late_products.items():
             parameters, _, first, second = (row[layout.place(layer)] for row in rows)
             operations.append(partial(_update_late, adamw, parameters, products[slot], first, second, step))
     return operations
@@ -122,36 +125,53 @@ def _update_late(
     adamw([parameters], [gradient().view(-1)], [first], [second], [], [step])
 
 
-def joint_update(state: StackState, gradients: Tensor, members: Sequence[TrainingSettings]) -> list[Operation] | None:
-    """The same step in one kernel for all, which suits a GPU; None where that kernel can't run.
+def rates_of(member: TrainingSettings) -> list[float]:
+    """Its learning rate, the factor of its weight decay, and its L2 penalty."""
+    if member.optimizer == "adam":
+        return [member.learning_rate, 1.0, member.weight_decay]
+    return [member.learning_rate, 1 - member.learning_rate * member.weight_decay, 0.0]
 
-    The members agree in their optimizer and its β1.
+
+def joint_update(
+    state: StackState,
+    gradients: Tensor,
+    rates: Tensor,
+    beta1: float,
+    layout: ParameterLayout,
+    late_gradients: LateGradients,
+    row_weights: Tensor,
+) -> list[Operation]:
+    """The same step in Triton kernels, each for all the members. `rates` holds each member's `rates_of`.
+
+    A member whose rows weigh nothing doesn't move, so one CUDA graph serves every step, and is safe to capture.
     """
-    if (step_stack := _stack_kernel(gradients.device)) is None:
-        return None
-    count = len(members)
-    buffers = [each[:count] for each in (state.parameters, gradients, state.first_moments, state.second_moments)]
-    rates = [
-        [one.learning_rate, 1.0, one.weight_decay]
-        if one.optimizer == "adam"
-        else [one.learning_rate, 1 - one.learning_rate * one.weight_decay, 0.0]
-        for one in members
+    from flocktune.trainer.cohort.adam_kernel import step_from_gradients, step_from_product
+
+    count = len(row_weights)
+    logarithms = send(torch.tensor([math.log(max(beta, 1e-30)) for beta in (beta1, _BETA2)]), gradients.device)
+    steps, moves, corrections = state.steps[:count], gradients.new_empty(count, 1), gradients.new_empty(count, 2)
+    rule = rates, corrections, moves, (1.0 - beta1, 1.0 - _BETA2, _EPSILON)
+    operations: list[Operation] = [
+        partial(torch.sign, row_weights[:, 0], out=moves),
+        partial(steps.add_, moves),
+        partial(torch.mul, steps, logarithms, out=corrections),
+        corrections.expm1_,  # because 1 - β^step loses its digits in the first steps
     ]
-    steps, on_device = state.steps[:count], send(torch.tensor(rates), gradients.device)
-    return [
-        partial(steps.add_, 1),
-        partial(step_stack, buffers, steps, on_device, (members[0].beta1, _BETA2), _EPSILON),
-    ]
+    buffers = [each[:count] for each in (state.parameters, state.first_moments, state.second_moments)]
 
+    def step_at(place: slice) -> Operation:
+        return step_from_gradients(tuple(each[:, place] for each in buffers), gradients[:count, place], rule)
 
-@cache
-def _stack_kernel(device: torch.device) -> Callable[..., None] | None:
-    try:
-        from flocktune.trainer.cohort.adam_kernel import step_stack
-
-        *buffers, steps, rates = torch.ones(6, 1, 16, device=device)
-        step_stack(buffers, steps, rates, (0.9, _BETA2), _EPSILON)
-    except Exception as error:  # no Triton, say, or no C compiler for it
-        logger.warning("The optimizer's GPU kernel can't be compiled, so members are updated one by one: %s", error)
-        return None
-    return step_stack
+    operations += map(step_at, layout.places_without(late_gradients))
+    layers, padded = [layout.views(each) for each in buffers], layout.padded_views(gradients[:count])
+    for name, (left, right) in late_gradients.items():
+        if left.dim() == 3 and left.shape[2] > _MOST_ROWS_TO_FUSE:
+            # The spare rows overwrite the start of the next layer's gradient, which is spent or yet to be computed.
+            inputs = with_zero_columns(left.mT, padded[name].shape[1])
+            operations += [product(inputs.mT, right, padded[name]), step_at(layout.place(name))]
+            continue
+        # One group is added before the transposition, or its stride is odd and Triton loads single values.
+        factors = (left, right) if left.dim() == 4 else (left.mT.unsqueeze(1).mT, right.unsqueeze(1))
+        grouped = tuple(columns_by_group(factors[0].shape[1], each[name]) for each in layers)
+        operations.append(step_from_product(grouped, *factors, rule))
+    return operations

@@ -1,6 +1,6 @@
 """A network recorded for a given number of members: once to learn, once to predict."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 import torch
@@ -8,8 +8,11 @@ from torch import Tensor
 
 from flocktune.trainer.batches.batch import Batch
 from flocktune.trainer.batches.feed import Feed, in_batches
+from flocktune.trainer.compute.kernel_tape import KernelTape
+from flocktune.trainer.compute.kernels import has_kernels
+from flocktune.trainer.compute.products import Operation
 from flocktune.trainer.compute.replay import replayer
-from flocktune.trainer.compute.tape import Node, Tape
+from flocktune.trainer.compute.tape import LateGradients, Node, Tape
 from flocktune.trainer.data.table import Rows
 from flocktune.trainer.models.network import Inputs, Network
 
@@ -28,20 +31,22 @@ class TrainingPass:
         constants: Tensor,
         rows: int,
         level: int,
-        launch_bound: bool,
+        update: Callable[[LateGradients, Tensor], list[Operation]] | None,
     ) -> None:
+        """`update`, given the late gradients and the row weights, plans an optimizer's step to end `run` with."""
         members = len(parameters)
         self.batch = feed.new_batch(members, rows, level)
         masks = parameters.new_zeros(members, network.dropout_layers, rows, network.width)
         self.masks = masks.view(-1, network.width)
         self.mask_count = len(self.masks)
         self._row_weights = self._row_weights_source = parameters.new_zeros(members, rows, 1)
-        tape = Tape(allow_late_gradients=not launch_bound)
+        tape = _new_tape(feed.device)
         weights = network.layout.nodes(parameters, gradients)
         logits = network.record(tape, _inputs(self.batch, feed, weights, constants, masks.unbind(1)))
         tape.minimize_cross_entropy(logits, self.batch.targets, self._row_weights)
         self.late_gradients = tape.late_gradients
-        self.run = replayer(tape.operations, as_graph=parameters.is_cuda)
+        updates = update(tape.late_gradients, self._row_weights) if update else []
+        self.run = replayer(tape.operations + updates, as_graph=parameters.is_cuda)
 
     def weigh_rows(self, weights: Tensor) -> None:
         if weights is not self._row_weights_source:  # they stay the same until an epoch's last steps
@@ -54,12 +59,16 @@ class PredictionPass:
         self, network: Network, feed: Feed, parameters: Tensor, constants: Tensor, rows: int, level: int
     ) -> None:
         self.batch = feed.new_batch(len(parameters), rows, level)
-        tape = Tape()
+        tape = _new_tape(feed.device)
         weights = network.layout.nodes(parameters, None)
         inputs = _inputs(self.batch, feed, weights, constants, [None] * network.dropout_layers)
         self.logits = network.record(tape, inputs).value
         # Few and large steps: a CUDA graph wouldn't repay its capture.
         self.run = replayer(tape.operations, as_graph=False)
+
+
+def _new_tape(device: torch.device) -> Tape:
+    return KernelTape() if has_kernels(device) else Tape()
 
 
 def _inputs(

@@ -10,10 +10,12 @@ from torch import Tensor
 from flocktune.trainer.batches.device_table import send
 from flocktune.trainer.batches.feed import Feed, in_batches
 from flocktune.trainer.cohort.member import Member
-from flocktune.trainer.cohort.optimizer import StackState, joint_update, updates_by_member
+from flocktune.trainer.cohort.optimizer import StackState, joint_update, rates_of, updates_by_member
 from flocktune.trainer.cohort.passes import Predictor, TrainingPass
 from flocktune.trainer.cohort.randomness import EpochDraws, draw_epoch, generator
-from flocktune.trainer.compute.products import Operation
+from flocktune.trainer.compute.kernels import has_kernels
+from flocktune.trainer.compute.products import Operation, run_each
+from flocktune.trainer.compute.tape import aligned_zeros
 from flocktune.trainer.models.network import Network
 
 
@@ -39,7 +41,8 @@ class Stack:
         self.state = StackState.zeros(0, network.layout.size, feed.device)
         self._feed, self._batch_rows, self._prediction_rows = feed, batch_rows, prediction_rows
         self._launch_bound = launch_bound
-        self._gradients = self._constants = torch.zeros(0, 0)
+        self._updates_in_pass = has_kernels(feed.device)
+        self._gradients = self._constants = self._rates = torch.zeros(0, 0)
         self._steps: list[_Step] = []  # empty after a change of members
         self._updates: dict[tuple[int, TrainingPass], list[Operation]] = {}  # by active members
         self._passes: dict[tuple[int, int], TrainingPass] = {}  # by members and level of padding
@@ -54,7 +57,8 @@ class Stack:
         for slot in range(len(self.members)):
             grown.write(slot, self.state.row(slot))
         self.state = grown
-        self._gradients = torch.zeros_like(grown.parameters)
+        self._gradients = aligned_zeros(grown.parameters, *grown.parameters.shape)
+        self._rates = self._gradients.new_zeros(slots, 3)
 
     def seat(self, member: Member, saved: dict[str, Tensor] | None) -> None:
         """`saved` is a row of StackState from a checkpoint; None starts the member from its seed."""
@@ -83,8 +87,8 @@ class Stack:
             torch.index_select(windows, 0, mask_starts[index, : training.mask_count], out=training.masks)
             training.weigh_rows(step.row_weights)
             training.run()
-            for update in self._updates.get((step.active, training)) or self._plan_update(step.active, training):
-                update()
+            if not self._updates_in_pass:
+                run_each(self._updates.get((step.active, training)) or self._plan_update(step.active, training))
 
         held_out = [member.rows.held_out for member in self.members]
         # The one place in an epoch where the host waits for the device.
@@ -117,11 +121,14 @@ class Stack:
         """Brings everything that depends on who the members are up to date."""
         self._put_longest_first()
         self._updates = {}
+        if self._updates_in_pass:
+            self._gradients.zero_()  # a diverged member's spare rows leave NaN between layers, where no pass writes
         count = len(self.members)
         constants = torch.tensor([self.network.constants(member.job.model) for member in self.members])
         if not len(self._constants):
             self._constants = self._gradients.new_zeros(len(self._gradients), constants.shape[1])
         self._constants[:count] = constants
+        self._rates[:count] = torch.tensor([rates_of(member.job.training) for member in self.members])
         if count not in self._predictors:
             if self._launch_bound:
                 self._passes, self._predictors = {}, {}
@@ -156,14 +163,15 @@ class Stack:
 
     def _plan_update(self, active: int, training: TrainingPass) -> list[Operation]:
         buffers, settings = (self.state, self._gradients), [member.job.training for member in self.members[:active]]
-        joint = joint_update(*buffers, settings) if self._launch_bound else None
-        operations = joint or updates_by_member(*buffers, settings, self.network.layout, training.late_gradients)
+        operations = updates_by_member(*buffers, settings, self.network.layout, training.late_gradients)
         self._updates[active, training] = operations
         return operations
 
     def _record(self, members: int, level: int) -> TrainingPass:
         buffers = self.state.parameters[:members], self._gradients[:members], self._constants[:members]
+        beta1 = self.members[0].job.training.beta1  # which all share
+        update = partial(joint_update, self.state, self._gradients, self._rates, beta1, self.network.layout)
         self._passes[members, level] = TrainingPass(
-            self.network, self._feed, *buffers, self._batch_rows, level, self._launch_bound
+            self.network, self._feed, *buffers, self._batch_rows, level, update if self._updates_in_pass else None
         )
         return self._passes[members, level]

@@ -23,6 +23,17 @@ class ParameterLayout:
         """Each layer of `flat` [..., size] as [..., inputs + 1, outputs], its bias in the last row."""
         return {name: flat[..., place].unflatten(-1, shape) for name, (place, shape) in self._places.items()}
 
+    def padded_views(self, flat: Tensor) -> dict[str, Tensor]:
+        """As `views`, but running on into the next layer until four divides the rows, as cuBLAS's fast kernels need.
+
+        The spare rows are for zeros to multiply. A layer too near the end of `flat` gets none.
+        """
+        views = self.views(flat)
+        for name, (place, (rows, columns)) in self._places.items():
+            if (stop := place.start + aligned(rows, 4) * columns) <= self.size:
+                views[name] = flat[..., place.start : stop].unflatten(-1, (-1, columns))
+        return views
+
     def named(self, flat: Tensor) -> dict[str, Tensor]:
         """Views of one member's layers, named and shaped as for torch.nn.Linear."""
         tensors: dict[str, Tensor] = {}
@@ -48,8 +59,9 @@ class ParameterLayout:
 
     def nodes(self, parameters: Tensor, gradients: Tensor | None) -> dict[str, Node]:
         gradient_views = {} if gradients is None else self.views(gradients)
+        padded = self.padded_views(parameters)
         return {
-            name: Node(view, gradient=gradient_views.get(name), layer=name)
+            name: Node(view, gradient=gradient_views.get(name), layer=name, padded=padded[name])
             for name, view in self.views(parameters).items()
         }
 

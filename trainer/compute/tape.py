@@ -17,13 +17,25 @@ from torch import Tensor
 from flocktune.trainer.compute.products import Operation, member_products, product
 
 ALIGNMENT = 16  # floats in a cache line
+GPU_ALIGNMENT = 32
 
-# For a layer's name, a function for each member that computes the layer's gradient.
-LateGradients = dict[str, list[Callable[[], Tensor]]]
+# For a layer's name, the two tensors whose product is its gradient.
+LateGradients = dict[str, tuple[Tensor, Tensor]]
 
 
 def aligned(count: int, multiple: int = ALIGNMENT) -> int:
     return -(-count // multiple) * multiple
+
+
+def aligned_zeros(like: Tensor, *shape: int) -> Tensor:
+    """Each row starts on a cache line, and is filled up with zeros to the next."""
+    *outer, columns = shape
+    return like.new_zeros(*outer, aligned(columns, GPU_ALIGNMENT if like.is_cuda else ALIGNMENT))[..., :columns]
+
+
+def with_zero_columns(extended: Tensor, columns: int) -> Tensor:
+    """An input and its bias column, with some of the zeros that fill up the rows of its buffer."""
+    return extended.as_strided((*extended.shape[:2], columns), extended.stride())
 
 
 @dataclass(eq=False)
@@ -34,6 +46,7 @@ class Node:
     reached: bool = False  # whether the backward pass, as recorded so far, has written `gradient`
     uses: int = 0  # how many operations read it
     layer: str | None = None  # the name of a parameter
+    padded: Tensor | None = None  # a parameter as `ParameterLayout.padded_views` gives it
 
     @classmethod
     def input(cls, extended: Tensor) -> "Node":
@@ -49,13 +62,12 @@ Term = tuple[Node, Node]  # and its factor
 
 
 class Tape:
-    def __init__(self, allow_late_gradients: bool = False) -> None:
-        """A wide layer's gradient would leave a CPU's cache before the optimizer read it. If allowed, it is left out
-        of `operations` and put in `late_gradients`, for the optimizer to compute when it needs it.
+    def __init__(self) -> None:
+        """A wide layer's gradient would leave the cache before the optimizer read it. So it is left out of
+        `operations` and put in `late_gradients`, for the optimizer to compute when it needs it.
         """
         self.operations: list[Operation] = []
         self.late_gradients: LateGradients = {}
-        self._allow_late_gradients = allow_late_gradients
         self._backward_recorders: list[Callable[[], None]] = []
 
     def linear(self, inputs: Node, weight: Node) -> Node:
@@ -158,18 +170,29 @@ class Tape:
     def _multiply(self, inputs: Node, weight: Node, out: Node) -> Node:
         extended = inputs.extended
         assert extended is not None
-        self.operations.append(product(extended, weight.value, out.value))
+        self.operations.append(self._forward_product(extended, weight, out.value))
 
         def record_backward(gradient: Tensor) -> None:
-            self._send(inputs, partial(product, gradient, weight.value[:, :-1].mT))
-            may_wait = self._allow_late_gradients and weight.uses == 1
-            if may_wait and weight.layer is not None and (late := member_products(extended.mT, gradient)):
-                self.late_gradients[weight.layer] = late
-            else:
+            self._send_product(inputs, gradient, weight.value[:, :-1].mT)
+            if not self._leave_for_later(weight, extended.mT, gradient):
                 self._send(weight, partial(product, extended.mT, gradient))
 
         self._on_backward(out, record_backward)
         return out
+
+    def _forward_product(self, extended: Tensor, weight: Node, out: Tensor) -> Operation:
+        return product(extended, weight.value, out)
+
+    def _send_product(self, node: Node, left: Tensor, right: Tensor) -> None:
+        self._send(node, partial(product, left, right))
+
+    def _leave_for_later(self, weight: Node, left: Tensor, right: Tensor) -> bool:
+        if weight.uses == 1 and weight.layer is not None and self._pays_to_wait(left, right):
+            self.late_gradients[weight.layer] = left, right
+        return weight.layer in self.late_gradients
+
+    def _pays_to_wait(self, left: Tensor, right: Tensor) -> bool:
+        return bool(member_products(left, right))
 
     def _on_backward(self, node: Node, record: Callable[[Tensor], None]) -> None:
         if node.gradient is not None:
@@ -194,7 +217,7 @@ class Tape:
     @staticmethod
     def _new_extended(like: Tensor, shape: Sequence[int]) -> Tensor:
         members, rows, columns = shape
-        return like.new_zeros(members, rows, aligned(columns + 1))[..., : columns + 1]
+        return aligned_zeros(like, members, rows, columns + 1)
 
 
 def _use(inputs: Sequence[Node]) -> bool:

@@ -7,11 +7,37 @@ Shapes: m members, b rows, h heads, s head size, q query frames, k key frames, f
 `lengths` are [m, b, 1]. A `layer` is [m, f + 1, h * s], its bias in the last row.
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
+from flocktune.trainer.compute.kernel_tape import MOST_HEAD_SIZE, MOST_KEYS, KernelTape
+from flocktune.trainer.compute.tape import Node, Tape
+
 # Finite, so that a missing sequence gets uniform weights rather than NaN. Its result is multiplied by zero later.
 MASKED = -1e30
+
+
+def record_mean(tape: Tape, frames: Node, lengths: Tensor) -> Node:
+    """`mean_of_frames`, by the tape's own kernels if it has any."""
+    if not isinstance(tape, KernelTape):
+        return tape.apply(partial(mean_of_frames, lengths=lengths), frames)
+    rows = lengths.shape[1]
+    weights = tape.apply(partial(_mean_weights, count=frames.value.shape[1] // rows), Node(lengths))
+    return tape.mix_frames(weights, frames, rows)
+
+
+def record_attention(
+    tape: Tape, queries: Node, keys: Node, frames: Node, value_layer: Node, lengths: tuple[Tensor, Tensor], heads: int
+) -> Node:
+    """`attend_from_sequence`, by the tape's own kernels if they can take it. `lengths` are the queries' and keys'."""
+    rows, (_, count, units) = lengths[0].shape[1], keys.value.shape
+    if isinstance(tape, KernelTape) and count <= rows * MOST_KEYS and units <= heads * MOST_HEAD_SIZE:
+        weights = tape.pooled_attention(queries, keys, lengths, heads)
+        return tape.linear_by_head(tape.mix_frames(weights, frames, rows), value_layer, heads)
+    attend = partial(attend_from_sequence, query_lengths=lengths[0], key_lengths=lengths[1], heads=heads)
+    return tape.apply(attend, queries, keys, frames, value_layer)
 
 
 def mean_of_frames(frames: Tensor, *, lengths: Tensor) -> Tensor:

@@ -8,12 +8,7 @@ from torch import Tensor
 
 from flocktune.trainer.compute.tape import Node, Tape, Term
 from flocktune.trainer.data.table import ModalityShape
-from flocktune.trainer.models.attention import (
-    attend_from_sequence,
-    attend_from_vector,
-    attention_weights,
-    mean_of_frames,
-)
+from flocktune.trainer.models.attention import attend_from_vector, attention_weights, record_attention, record_mean
 from flocktune.trainer.models.fusion_weights import learned_weights
 from flocktune.trainer.models.network import Inputs, Network
 from flocktune.trainer.models.projection import Projection
@@ -155,7 +150,7 @@ class Model(Network):
     ) -> list[Term]:
         """The mean of H and of each answer of a modality that is a sequence."""
         projection, lengths = projections[source], inputs.lengths.split(1, dim=2)
-        mean = tape.apply(partial(mean_of_frames, lengths=lengths[source]), projection.frames)
+        mean = record_mean(tape, projection.frames, lengths[source])
         terms = [
             (mean if projection.pending is None else tape.linear(mean, projection.pending), factors[source, source])
         ]
@@ -163,13 +158,12 @@ class Model(Network):
             query, key, value, output = (
                 inputs.weights[f"attention.{asker}.{source}.{role}"] for role in ("query", "key", "value", "output")
             )
+            keys = projection.through(key) if self.shapes[asker].sequence else projection.layer(key)
+            operands = projections[asker].through(query), keys, projection.frames, projection.layer(value)
             if self.shapes[asker].sequence:
-                attend, keys = partial(attend_from_sequence, query_lengths=lengths[asker]), projection.through(key)
+                heads = record_attention(tape, *operands, (lengths[asker], lengths[source]), self.heads)
             else:
-                attend, keys = partial(attend_from_vector), projection.layer(key)
-            attend = partial(attend, key_lengths=lengths[source], heads=self.heads)
-            heads = tape.apply(
-                attend, projections[asker].through(query), keys, projection.frames, projection.layer(value)
-            )
+                attend = partial(attend_from_vector, key_lengths=lengths[source], heads=self.heads)
+                heads = tape.apply(attend, *operands)
             terms.append((tape.linear(heads, output), factors[asker, source]))
         return terms
