@@ -22,7 +22,6 @@ STORES = {"disk": 0.002, "S3": 0.03}  # seconds a commit; assumed
 EPOCHS = (8, 16)  # of a job; the sample trainings of benchmarks.gpu_check take 12 on average
 FILLS = 10  # the budget, in full loads of all stacks
 MOST_FOLDS = 40_000
-REPORT_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Run:
 
     folds: int
     busy: float
-    use: float  # these two and the load are taken from the start until the last job is handed out
+    use: float  # these two and the load are taken from the start until the last evaluation is handed out
     overall_use: float  # until the last job ends
     driver_load: float
     folds_per_second: float
@@ -50,7 +49,8 @@ class Run:
 class Gpu:
     """An epoch takes a full stack's time however few train, which errs against the driver."""
 
-    def __init__(self, workload, rng):
+    def __init__(self, workload, rng, cohort):
+        self.cohort, self.news_at = cohort, 0.0
         self.stack, self.epoch, self.rng = workload.stack, workload.stack / workload.epochs_per_second, rng
         self.free_at = [0.0] * workload.stack
         self.jobs = {}  # by key: when it ends, and the job
@@ -62,14 +62,15 @@ class Gpu:
         heapq.heapreplace(self.free_at, end)
         self.jobs[job.key] = end, job
         self.spans.append((start, end))
+        self.news_at = now
 
     def next_report(self, now):
-        """As a worker does: when a job ends, or after a second; sooner while it has room."""
-        wait = REPORT_SECONDS if len(self.jobs) >= self.stack else REPORT_SECONDS / 4
+        wait = self.cohort.wait_for_news(len(self.jobs) < self.stack, now - self.news_at)
         return max(now, min([now + wait, *(end for end, _ in self.jobs.values())]))
 
     def report(self, now):
         ended = [self.jobs.pop(key)[1] for key, (end, _) in list(self.jobs.items()) if end <= now]
+        self.news_at = now if ended else self.news_at
         outcomes = [Trained(job.key, {"score": self._score(job)}, [], 0.0, []) for job in ended]
         return Report(outcomes, set(self.jobs), self.stack, 0.0, 0.0)
 
@@ -103,9 +104,9 @@ def simulate(workload, gpus, report_cost, trial_cost, commit_cost, seed=0):
         limits = Limits(gpus, default_in_flight(config.search, gpus))
         dispatcher = Dispatcher(SearchPlan(ledger, study, "score", lambda: now), limits, lambda: now)
         rng = random.Random(seed)
-        workers = {str(index): Gpu(workload, rng) for index in range(gpus)}
-        reports = [(0.0, name) for name in workers if dispatcher.open_trial(name)]
-        last_handout = None
+        workers = {str(index): Gpu(workload, rng, dispatcher.open_trial(str(index))) for index in range(gpus)}
+        reports = sorted((0.0, name) for name in workers)
+        evaluations, last_handout = 0, None
         while not study.finished:
             sent, name = heapq.heappop(reports)
             now, report = max(now, sent), workers[name].report(sent)
@@ -116,8 +117,8 @@ def simulate(workload, gpus, report_cost, trial_cost, commit_cost, seed=0):
             now, load = now + spent, load + spent
             for job in jobs:
                 workers[name].add(job, now)
-            if jobs:
-                last_handout = now, load
+            if len(study.history.evaluations) > evaluations:
+                evaluations, last_handout = len(study.history.evaluations), (now, load)
             heapq.heappush(reports, (workers[name].next_report(now), name))
         ledger.close()
         folder.unlock()

@@ -90,7 +90,7 @@ class Dispatcher:
             self._slots[trial_id] = self._between_trials.popleft()
         elif len(self._slots) < self.limits.workers:
             # Empty, so that no job waits on a worker that Ray can't place.
-            self._slots[trial_id] = _Slot()
+            self._slots[trial_id] = _Slot(cohort=Cohort(workers=self.limits.workers))
         else:
             return None
         return self._slots[trial_id].cohort
@@ -108,7 +108,7 @@ class Dispatcher:
         if not slot.held:
             slot.progressed_at = self._clock()
         slot.held.update({job.key: job for job in jobs})
-        slot.cohort = Cohort([self._plan.with_checkpoint(job) for job in jobs], self._timeout())
+        slot.cohort = Cohort([self._plan.with_checkpoint(job) for job in jobs], self._timeout(), self.limits.workers)
         self._between_trials.append(self._slots.pop(trial_id))
         return True
 
@@ -180,7 +180,7 @@ class Dispatcher:
         full = self._full_load(slot)
         room = full - len(slot.held)
         # A trial costs the driver milliseconds, so a large stack is topped up several jobs at a time.
-        if room < max(1, full // 4) or any(map(self._is_suspect, slot.held.values())):
+        if room < max(1, (full + 2) // 5) or any(map(self._is_suspect, slot.held.values())):
             return []
         ready = [each for each in self._all_slots() if each.capacity]
         in_flight = sum(len(each.held) for each in ready) + len(self._waiting)

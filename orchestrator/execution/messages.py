@@ -32,11 +32,19 @@ class Cohort(_Envelope):
 
     assignments: list[Assignment] = field(default_factory=list)
     timeout: float = 0.0
+    workers: int = 1  # of the search
+
+    def wait_for_news(self, has_room: bool, quiet_for: float) -> float:
+        """How long a worker goes without a report. That is also its chance to get jobs, so with room it asks sooner
+        when things have just been happening. Many workers each ask less often, or asking would be all the driver hears.
+        """
+        shortest, longest = 0.01 * max(2, self.workers), max(1.0, self.workers / 32)
+        return min(max(quiet_for / 4, shortest), longest) if has_room else longest
 
 
 @dataclass(repr=False)
 class Report(_Envelope):
-    """What a worker says when jobs end, and at least once a second."""
+    """What a worker says when jobs end, and now and then."""
 
     outcomes: list[Outcome]
     held: set[str]  # jobs delivered whose end is not yet reported

@@ -6,6 +6,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Protocol
 
 from ray import tune
@@ -13,7 +14,6 @@ from ray import tune
 from flocktune.orchestrator.execution.messages import Assignment, Cohort, Outcome, Report
 from flocktune.trainer.jobs import Checkpoint
 
-_SHORTEST_WAIT, _LONGEST_WAIT = 0.02, 1.0
 _STDERR = 2
 
 
@@ -44,17 +44,15 @@ class Worker(tune.Trainable):
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         # Taken out because Tune sends the config back with every result.
         cohort: Cohort = self.config.pop("cohort")
-        self._timeout = cohort.timeout
+        self._cohort = replace(cohort, assignments=[])
         self._held.update(each.key for each in cohort.assignments)
         self._inbox.put(cohort.assignments)
         self._last_news = time.monotonic()
         return True
 
     def step(self) -> dict[str, Any]:
-        # A report is also the worker's chance to get jobs, so it comes sooner when things have just been happening.
-        wait = min(max((time.monotonic() - self._last_news) / 4, _SHORTEST_WAIT), _LONGEST_WAIT)
-        full = len(self._held) >= self._capacity
-        outcomes = self._collect(_LONGEST_WAIT if full else wait)
+        has_room, quiet_for = len(self._held) < self._capacity, time.monotonic() - self._last_news
+        outcomes = self._collect(self._cohort.wait_for_news(has_room, quiet_for))
         self._held.difference_update(each.key for each in outcomes if not isinstance(each, Checkpoint))
         since, busy = self._advancing_since, self._busy
         stalled = time.monotonic() - since if since else 0.0
@@ -93,7 +91,7 @@ class Worker(tune.Trainable):
 
     def _advance(self, runner: Runner) -> list[Outcome]:
         # This watchdog needs no GIL, so it also ends a job that hangs inside a C library, and logs where.
-        faulthandler.dump_traceback_later(self._timeout, exit=True, file=_STDERR)
+        faulthandler.dump_traceback_later(self._cohort.timeout, exit=True, file=_STDERR)
         self._advancing_since = started = time.monotonic()
         try:
             return runner.advance()

@@ -5,7 +5,10 @@ So it is the same to the last bit whenever it is asked for, and a restored study
 """
 
 import math
+import sys
+from bisect import bisect_right
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -24,10 +27,16 @@ ANCHOR_POOL = 400
 
 def milestone(count: int, growth: float) -> int:
     """The last of 0, 1, 2, ..., each `growth` times the one before, that `count` has reached."""
-    reached = 0
-    while (following := max(reached + 1, math.ceil(reached * growth))) <= count:
-        reached = following
-    return reached
+    milestones = _milestones(growth)
+    return milestones[bisect_right(milestones, count) - 1]
+
+
+@cache
+def _milestones(growth: float) -> list[int]:
+    found = [0]
+    while found[-1] < sys.maxsize:
+        found.append(max(found[-1] + 1, math.ceil(found[-1] * growth)))
+    return found
 
 
 @dataclass(frozen=True)
