@@ -1,5 +1,6 @@
 """Addresses within MLflow's UI."""
 
+from flocktune.orchestrator.redaction import redact_uris
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.tracking.location import tracking_uri
 from flocktune.orchestrator.tracking.status import read_tracking_status
@@ -21,7 +22,7 @@ def view_page(experiment: str, view: str, charts: bool = False) -> str:
 def opening_links(server: str, uri: str, path: str | Location) -> list[str]:
     """Lines that lead to a run folder's run, or to each experiment that a folder of them has in the store at `uri`."""
     named, links = RunFolder(path), {}
-    folders = [named] if named.header.exists() else list(map(RunFolder, children(named.path)))
+    folders = [named] if named.tracking_status.exists() else list(map(RunFolder, children(named.path)))
     for folder in folders:
         status = read_tracking_status(folder.tracking_status)
         if not status["run_id"]:
@@ -32,4 +33,5 @@ def opening_links(server: str, uri: str, path: str | Location) -> list[str]:
             continue
         page = status["searches_page"] or f"#/experiments/{status['experiment_id']}/runs?{_FOR_TRAINING}"
         links.setdefault(page, f"Compare {folder.path.name} with other searches")
-    return [f"{title}: {server.rstrip('/')}/{page}" for page, title in links.items()]
+    server = redact_uris(server).replace("://***@", "://").rstrip("/")
+    return [f"{title}: {server}/{page}" for page, title in links.items()]

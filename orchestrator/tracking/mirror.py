@@ -67,7 +67,7 @@ class Mirror:
             return
         try:
             self._sync(final)
-            if final and self._in_doubt:
+            if final and self._in_doubt and not self._sqlite:  # a write to a file can't arrive late
                 self._runs = None
                 self._sync(final)
         except Exception:

@@ -12,7 +12,7 @@ _PRECISION_BITS = 7
 
 def is_kept(step: int) -> bool:
     """Every step up to 128, then 64 for each doubling. A curve that grows keeps the points it had."""
-    return step % 2 ** max(0, step.bit_length() - _PRECISION_BITS) == 0
+    return step % (1 << max(0, step.bit_length() - _PRECISION_BITS)) == 0
 
 
 def best_so_far(state: SearchState, minimize: bool) -> Iterator[Point]:

@@ -121,5 +121,5 @@ def test_links_lead_only_to_what_the_store_has(folder, runs, renderings):
     elsewhere.write_text(json.dumps(json.loads(elsewhere.read_text()) | {"default_store": False}))
     [own, searches] = opening_links("http://host/", uri, folder.path)
     assert own.startswith(f"Open first: http://host/#/experiments/1/runs/{runs_of(folder)[1].info.run_id}?")
-    assert opening_links("http://host", uri, runs) == [searches]
+    assert opening_links("http://ann:hunter2@host", uri, runs) == [searches]
     assert "viewStateShareKey" in searches
