@@ -31,10 +31,10 @@ class Table:
         return "\n".join([one_line(self.title), "", *aligned, *notes])
 
     def markdown(self) -> str:
-        heads, *cells = ([_escaped(cell) for cell in line] for line in (self.heads, *self.cells))
+        heads, *cells = ([markdown_text(cell) for cell in line] for line in (self.heads, *self.cells))
         rule = ["---", *["--:"] * (len(heads) - 1)]
         table = "\n".join(f"| {' | '.join(line)} |" for line in (heads, rule, *cells))
-        return "\n\n".join([f"## {_escaped(self.title)}", table, *map(_escaped, self.notes)]) + "\n"
+        return "\n\n".join([f"## {markdown_text(self.title)}", table, *map(markdown_text, self.notes)]) + "\n"
 
 
 def as_csv(records: Sequence[Record], synthetic: bool) -> str:
@@ -71,5 +71,5 @@ def one_line(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
-def _escaped(text: str) -> str:
+def markdown_text(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", one_line(text))

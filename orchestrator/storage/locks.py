@@ -23,7 +23,7 @@ def lock_at(path: Location) -> "DiskLock | Lease":
 class DiskLock:
     """The kernel frees it when its process ends, however it ends."""
 
-    lost = False
+    lost, owner = False, ""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -49,6 +49,10 @@ class DiskLock:
             self._file.close()
             self._file = None
 
+    def is_owned_by(self, owner: str) -> bool:
+        """It can't be taken from a driver that lives."""
+        return True
+
     def is_held(self) -> bool:
         if not self.path.exists():
             return False
@@ -65,9 +69,9 @@ class Lease:
 
     def __init__(self, path: S3Path) -> None:
         self.path = path
-        self.lost = False
+        self.lost, self.owner = False, uuid.uuid4().hex
         self._etag: str | None = None
-        self._unsent = _fresh_content()
+        self._unsent = self._fresh_content()
         self._writing = threading.Lock()
         self._released = threading.Event()
 
@@ -79,7 +83,7 @@ class Lease:
             if (found := self._info()) and first and found.size and found.etag != first.etag:
                 return False
         try:
-            self._etag = self.path.write_if_unchanged(_fresh_content(), found.etag if found else None)
+            self._etag = self.path.write_if_unchanged(self._fresh_content(), found.etag if found else None)
         except (FileExistsError, BlockingIOError):
             return False
         require_conditional_writes(self.path)
@@ -93,7 +97,7 @@ class Lease:
                 try:
                     # The same content until it is known to have arrived, so that it is then recognized as ours.
                     self._etag = self.path.write_if_unchanged(self._unsent, self._etag)
-                    self._unsent = _fresh_content()
+                    self._unsent = self._fresh_content()
                 except (FileExistsError, FileNotFoundError):
                     self.lost = True
 
@@ -106,6 +110,12 @@ class Lease:
 
     def is_held(self) -> bool:
         return _is_live(self._info())
+
+    def is_owned_by(self, owner: str) -> bool:
+        return self.path.read_bytes().startswith(owner.encode())
+
+    def _fresh_content(self) -> bytes:
+        return f"{self.owner} {uuid.uuid4().hex}".encode()
 
     def _info(self) -> ObjectInfo | None:
         with suppress(FileNotFoundError):
@@ -133,10 +143,6 @@ def require_conditional_writes(existing: S3Path) -> None:
 
 def _is_live(lease: ObjectInfo | None) -> bool:
     return lease is not None and lease.size > 0 and lease.age <= EXPIRY_SECONDS
-
-
-def _fresh_content() -> bytes:
-    return uuid.uuid4().hex.encode()
 
 
 def _try_lock(file: BinaryIO, kind: int) -> bool:

@@ -145,6 +145,14 @@ class RunFolder:
         if self.taken_over:
             raise SearchError(f"{self.path}: another driver has taken over this search")
 
+    @property
+    def driver_id(self) -> str:
+        """With it, a driver's other processes can ask whether it still holds the lock."""
+        return self._lock.owner
+
+    def is_driven_by(self, driver_id: str) -> bool:
+        return self._lock.is_owned_by(driver_id)
+
     def has_driver(self) -> bool:
         return self._lock.is_held()
 

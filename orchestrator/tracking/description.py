@@ -3,7 +3,7 @@
 import re
 import zlib
 
-from flocktune.orchestrator.experiments.tables import _escaped
+from flocktune.orchestrator.experiments.tables import markdown_text
 from flocktune.orchestrator.report.verdict import verdict
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
@@ -35,7 +35,10 @@ def describe(folder: RunFolder, state: SearchState, experiment: str, run: str, w
     result = verdict(folder, state) if state.ending else "The search has not ended."
     if state.prepared and (state.prepared["dataset"] or {}).get("synthetic"):
         result += " The data is synthetic."
-    return [for_mlflow(_escaped(result)), " · ".join(f"[{title}]({page})" for title, page in links.items() if page)]
+    return [
+        for_mlflow(markdown_text(result)),
+        " · ".join(f"[{title}]({page})" for title, page in links.items() if page),
+    ]
 
 
 def description_tags(paragraphs: list[str], stored: dict[str, str]) -> dict[str, str]:

@@ -29,6 +29,8 @@ def keep_in_step(sync: Callable[[bool], str | None], folder: RunFolder, closing:
         final = closing.is_set()
         final_attempts += final
         try:
+            if not folder.is_driven_by(sys.argv[2]):
+                return  # the driver is frozen or cut off, and its successor has a mirror of its own
             amiss = sync(final)
         except Exception as error:
             _note_failure(folder, error)

@@ -39,7 +39,7 @@ class MirrorProcess:
         write_tracking_status(self._status_path, up_to_date=False, error=None, **store, **ids)
         self._process = subprocess.Popen(
             # -P: a user's own mlflow.py or random.py in the working directory must not be imported.
-            [sys.executable, "-P", "-m", follower, str(folder.path)],
+            [sys.executable, "-P", "-m", follower, str(folder.path), folder.driver_id],
             env={**os.environ, **_SETTINGS, "MLFLOW_TRACKING_URI": uri.replace("://***@", "://")},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
