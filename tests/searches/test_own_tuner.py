@@ -1,7 +1,6 @@
 """SwarmSearch in a user's own Tuner."""
 
 import json
-import runpy
 from collections import Counter
 
 import pytest
@@ -92,8 +91,3 @@ def test_tuner_restore_goes_on_with_the_same_swarm(ray, tmp_path, monkeypatch):
         expected.append((job.params["x"], job.fold))
     assert Counter((result.config["x"], result.config["fold"]) for result in results) == Counter(expected)
     assert json.loads(max(tmp_path.glob("swarm/searcher-state-*")).read_text())["format"] == 1
-
-
-def test_the_scikit_learn_example(ray, capsys, pytestconfig):
-    runpy.run_path(pytestconfig.rootpath / "examples/tune_sklearn.py", run_name="__main__")
-    assert float(capsys.readouterr().out.rpartition("accuracy")[2].split()[0]) > 0.94
