@@ -104,11 +104,9 @@ def mlflow_is_whole(observer, summary, journal):
     yield "the search's artifacts come back through MLflow", bool(files), files
 
 
-def table_came_once(workers, table):
-    """Counted on each node's cable, so all of Ray's other traffic is in it."""
-    received = {worker.name: round(worker.bytes_received() / table.stat().st_size, 2) for worker in workers}
-    once = all(1 <= tables < 2 for tables in received.values())
-    yield "the table reached each node once", once, f"bytes received, in tables: {received}"
+def table_came_once(transfers):
+    counts = {worker: counter.count for worker, counter in transfers.items()}
+    yield "the table reached each node once", set(counts.values()) == {1}, counts
 
 
 def command_lines():

@@ -3,7 +3,6 @@
 They share the installed programs, read-only, as containers share an image. Nothing here has a route out.
 """
 
-import json
 import os
 import shutil
 import subprocess
@@ -112,9 +111,6 @@ class Host:
     def plug(self, connected):
         """Unplugged, its peers hear nothing, not even that a connection has closed."""
         _ip("link", "set", self.namespace, "up" if connected else "down")
-
-    def bytes_received(self):
-        return json.loads(_ip("-json", "-stats", "link", "show", self.namespace))[0]["stats64"]["tx"]["bytes"]
 
     def on_its_network(self, *command):
         return ["nsenter", f"--net=/run/netns/{self.namespace}", *command]

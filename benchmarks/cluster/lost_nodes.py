@@ -1,18 +1,15 @@
 """A search is submitted to the Compose stack, loses both of its workers and then its head, and is resubmitted."""
 
-import os
 import shutil
 import sys
 from pathlib import Path
-
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from benchmarks.cluster import checks
 from benchmarks.cluster.hosts import HOME, ROOT
 from benchmarks.cluster.observer import BUCKET, Journal
 from benchmarks.cluster.stack import PATIENCE
 from benchmarks.cluster.story import RUN_DIR, Story
+from benchmarks.cluster.transfers import TransferCounter
 from benchmarks.harness import wait_until
 from flocktune.trainer.data.synthetic import write_synthetic_table
 
@@ -20,7 +17,7 @@ CONFIG, NAME = "project/ravdess.yaml", "ravdess"
 # The search gets its limit when it is resubmitted, so that it can't end before the faults do.
 SETTINGS = {"data.table": f"s3://{BUCKET}/tables/features.parquet", "search.max_evaluations": 100_000}
 # Folds are made slow enough that a few hundred outlast the faults.
-REAL = {"search.max_in_flight": 12, "model.width": 256}
+REAL = {"search.max_in_flight": 6, "model.width": 128}
 SHORT = {
     "search.max_in_flight": 6,
     "search.folds": 2,
@@ -31,17 +28,13 @@ SHORT = {
 }
 
 
-def small_table(path):
-    """With a column of noise that nothing reads, so that it stands out from Ray's other traffic."""
-    write_synthetic_table(path, rows=600)
-    pq.write_table(pq.read_table(path).append_column("padding", pa.array(os.urandom(12_000) for _ in range(600))), path)
-    return path
-
-
 class LostNodes(Story):
     def __init__(self, folder, table=None):
         super().__init__(folder)
-        self.short, self.table = table is None, table or small_table(folder / "synthetic.parquet")
+        self.short, self.table = table is None, table or folder / "synthetic.parquet"
+        if self.short:
+            write_synthetic_table(self.table, rows=600)
+        self.transfers = {}
 
     def play(self):
         self.bring_up()
@@ -83,13 +76,13 @@ class LostNodes(Story):
 
     def replace_workers(self):
         first, second = self.workers
-        self.lose(second)
+        self.lose(second, silently=not self.short)  # Ray takes a minute to give up on a silent node
         self.await_the_jobs_in_flight()
         self.workers.append(third := self.add_worker("third", cpus=1))
-        self.watch(lambda: third.bytes_received() > self.table.stat().st_size)
+        self.watch(lambda: self.transfers[third.name].count)
         self.say("added the third worker")
         # With both of the others gone, any further fold is the newcomer's.
-        self.lose(first)
+        self.lose(first, silently=False)
         self.await_the_jobs_in_flight()
         folds = self.await_folds(10)
         self.check([("a node that joins is used", folds >= 10, f"{folds} folds with no other node alive")])
@@ -97,8 +90,9 @@ class LostNodes(Story):
     def replace_head(self):
         stack, (first, _, third) = self.stack, self.workers
         stack.flocktune("logs", self.job["job"])
+        self.watch(lambda: checks.fold_scores(self.observer, NAME))
         self.command_lines, self.old_head_files = checks.command_lines(), list(checks.files_of([self.head]))
-        self.lose(self.head)
+        self.lose(self.head, silently=True)
         shutil.rmtree(self.head.disk)
         reported = {"on S3": self.journal.refresh().scores(), "in MLflow": checks.fold_scores(self.observer, NAME)}
 
@@ -120,7 +114,7 @@ class LostNodes(Story):
         final = Journal(self.observer, RUN_DIR).refresh()
         self.check(checks.nothing_is_lost(reported, final, summary))
         self.check(checks.mlflow_is_whole(self.observer, summary, final))
-        self.check(checks.table_came_once(self.workers, self.table))
+        self.check(checks.table_came_once(self.transfers))
 
     def run_own_code(self):
         small = ["--set=search.max_evaluations=3", "--set=cluster.workers=1"]
@@ -144,11 +138,12 @@ class LostNodes(Story):
         self.check(checks.no_secret_shows(self.stack, places))
 
     def add_worker(self, name, cpus):
-        return self.stack.start("worker", f"--num-cpus={cpus}", name=name)
+        worker = self.stack.start("worker", f"--num-cpus={cpus}", name=name)
+        self.transfers[name] = TransferCounter(worker, self.table)
+        return worker
 
-    def lose(self, host):
-        """Ray takes about a minute to give up on a silent node, so in the short form its connections are closed."""
-        host.plug(self.short)
+    def lose(self, host, silently):
+        host.plug(not silently)
         host.kill()
         self.say(f"killed {host.name}, with {len(self.journal.refresh().scores())} folds reported")
 

@@ -11,7 +11,7 @@ from dotenv import dotenv_values
 from benchmarks.cluster.hosts import ROOT, Host, Network
 from benchmarks.harness import launch, wait_until
 
-PATIENCE = 300  # seconds
+PATIENCE, _LONGEST_COMMAND = 300, 1800  # seconds; `logs --follow` lasts as long as a search
 
 
 def make_secrets(folder):
@@ -64,7 +64,7 @@ class Stack:
     def flocktune(self, *arguments, without=(), status=0):
         """A command on the client, which has sourced client.env."""
         environment = {name: value for name, value in self.client_environment.items() if name not in without}
-        result = self.client.run(["flocktune", *arguments], environment, timeout=PATIENCE)
+        result = self.client.run(["flocktune", *arguments], environment, timeout=_LONGEST_COMMAND)
         self.outputs.append(result.stdout + result.stderr)
         if status is not None and result.returncode != status:
             raise RuntimeError(f"flocktune {arguments} exited {result.returncode}:\n{self.outputs[-1]}")
