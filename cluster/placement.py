@@ -16,7 +16,7 @@ class Placement:
         """On a `shared` cluster it waits for a first node, unless `given_up`. Raises PlacementError if none comes."""
         self._request, self._shared = request, shared
         if shared:
-            await_first_node(request, given_up)
+            _await_first_node(request, given_up)
         self.shape = request.size(nodes := live_nodes(), shared)
         self._cap = min(request.workers or MAX_WORKERS, within_cap(self.shape.gpus, request.max_gpus))
         self._places = self.shape.places_on(nodes)
@@ -45,7 +45,7 @@ class Placement:
             )
 
 
-def await_first_node(request: WorkerRequest, given_up: Callable[[], bool] = lambda: False) -> None:
+def _await_first_node(request: WorkerRequest, given_up: Callable[[], bool] = lambda: False) -> None:
     """Give an autoscaler, or a node that is just starting, the time to bring what the live nodes lack."""
 
     def has_come() -> bool:

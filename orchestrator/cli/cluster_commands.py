@@ -34,11 +34,12 @@ class _Submit(click.Group):
         return super().parse_args(ctx, args if named else ["search", *args])
 
 
-@click.group(cls=_Submit, subcommand_metavar="[COMMAND] CONFIG|DIR --address URL [OPTIONS]")
+@click.group(cls=_Submit, options_metavar="", subcommand_metavar="[COMMAND] CONFIG|DIR [OPTIONS]")
 def submit() -> None:
     """Start work on a Ray cluster, and return at once.
 
-    `submit CONFIG` sends a search with its code. `submit DIR` continues what a run folder holds.
+    `submit CONFIG` sends a search with its code. `submit DIR` continues what a run folder holds. The options are
+    --address URL, --run-dir DIR, --set KEY=VALUE and --json; `submit search --help` describes them.
     """
 
 
@@ -61,7 +62,7 @@ def _add_submit_command(kind: Any, summary: str) -> None:
             _show_submission(cluster.resubmit(source, overrides), address, as_json)
 
 
-_add_submit_command("search", "Submit the search that CONFIG describes, or continue the one in DIR. The default.")
+_add_submit_command("search", "Submit a search, or continue the one in DIR. The default.")
 _add_submit_command("compare", "Submit `flocktune compare`.")
 _add_submit_command("ablate", "Submit `flocktune ablate`.")
 

@@ -11,6 +11,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
+from flocktune.orchestrator.cli.results import counted
 from flocktune.orchestrator.service.progress import Progress
 
 _LIVE_INTERVAL, _PLAIN_INTERVAL = 0.25, 10.0
@@ -46,7 +47,7 @@ def progress_display(stream: TextIO, run_dir: str) -> Iterator[Callable[[Progres
 
 
 def describe(progress: Progress) -> str:
-    parts = [f"{progress.evaluations} evaluations", f"{progress.folds} folds"]
+    parts = [counted(progress.evaluations, "evaluation"), counted(progress.folds, "fold")]
     if progress.best is not None:
         parts.append(f"best {progress.best:.4g}{' (partial)' if progress.best_is_partial else ''}")
     if progress.workers:

@@ -73,9 +73,10 @@ def run_in_foreground(
         driver = Driver.start(config, run_dir, overrides, may_resume)
     else:
         driver = ExperimentDriver.start(kind, config, run_dir, overrides, may_resume)
-    driver.submitted = submitted
+    driver.submitted = submitted or {}
     signals.attach(driver)
-    with _output_to(driver.folder.log) as (stdout, stderr):
+    summary: dict[str, Any] = {"state": "interrupted"}  # all that is known if S3 is out of reach as well
+    with _output_to(driver.folder.log) as (stdout, stderr), suppress(KeyboardInterrupt):
         with progress_display(stderr, str(driver.folder.path)) as show:
             summary = driver.run(show)
         with suppress(OSError):  # the terminal may be gone

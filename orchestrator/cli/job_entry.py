@@ -10,7 +10,7 @@ from flocktune.orchestrator.cli.foreground import run_in_foreground
 from flocktune.orchestrator.cli.media_commands import run_extraction
 from flocktune.orchestrator.errors import InputError
 from flocktune.orchestrator.redaction import redact
-from flocktune.orchestrator.remote.order import ANSWER_MARK, Order
+from flocktune.orchestrator.remote.order import ANSWER_MARK, QUESTIONS, Order
 from flocktune.orchestrator.storage.run_folder import CLUSTER_HOME, RunFolder
 from flocktune.orchestrator.storage.summary import Summary
 from flocktune.trainer.errors import DataError
@@ -26,7 +26,7 @@ def carry_out(order: Order) -> None:
         os.chdir(home)
     if order.kind == "extract":
         run_extraction(**order.options)
-    elif order.kind in ("status", "doctor"):
+    elif order.kind in QUESTIONS:
         try:
             answer = _answer(order, config, shipped)
         except (InputError, DataError, OSError) as error:
@@ -38,6 +38,8 @@ def carry_out(order: Order) -> None:
 
 def _answer(order: Order, config: Path | None, shipped: dict[Path, Path]) -> Summary:
     assert order.run_dir
+    if order.kind == "locate":
+        return {"run_dir": str(RunFolder(order.run_dir).path)}
     if order.kind == "status":
         from flocktune.orchestrator.experiments.summary import status_of
 

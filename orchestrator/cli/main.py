@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,44 @@ from flocktune.trainer.errors import DataError
 _MODULES = (cluster_commands, experiment_commands, media_commands, report_commands, setup_commands, winner_commands)
 
 
+_OVERVIEW = {
+    "Search": {
+        "init": "Write a config that fits a feature table",
+        "search": "Run a search",
+        "resume": "Continue or extend a search or an experiment",
+        "status": "Show how far it has come",
+    },
+    "Results": {
+        "report": "Write the result and its charts as one page",
+        "ui": "Open MLflow",
+        "export": "Write every fold to CSV or Parquet",
+        "predict": "Use the winner on clips or a table",
+        "evaluate": "Score the winner on another table",
+        "explain": "Show what the winner draws on",
+    },
+    "Cluster": {
+        "submit": "Start work on a Ray cluster, and return",
+        "jobs": "List what has been submitted",
+        "logs": "Print a job's output",
+        "stop": "Stop a job",
+        "doctor": "Check every node",
+    },
+    "Data and experiments": {
+        "prepare": "List a corpus's clips as a manifest",
+        "extract": "Turn a manifest into a feature table",
+        "compare": "Search several models alike",
+        "ablate": "Search a model without each of its parts",
+    },
+    "Editors and shells": {"schema": "Print the config's JSON Schema", "completion": "Print a completion script"},
+}
+
+
 class _Commands(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, summaries in _OVERVIEW.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{name:<10}", summary) for name, summary in summaries.items()])
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -35,7 +73,7 @@ class _Commands(click.Group):
         except OSError as error:
             if error.filename is None:
                 raise
-            click.echo(f"flocktune: {error.filename}: {error.strerror}", err=True)
+            click.echo(redact(f"flocktune: {error.filename}: {error.strerror}"), err=True)
             sys.exit(2)
         except KeyboardInterrupt:
             sys.exit(130)
@@ -86,13 +124,12 @@ def status(target: Path, address: str | None, as_json: bool) -> None:
     """Show how far the search or experiment in DIR, or a submitted JOB, has come."""
     from flocktune.orchestrator.cli.results import format_summary
     from flocktune.orchestrator.experiments.summary import status_of
-    from flocktune.trainer.files.locations import location
 
-    # An address that merely stands in the environment is used only for what this machine has no way to read.
-    given = click.get_current_context().get_parameter_source("address") is ParameterSource.COMMANDLINE
-    if not (address and (given or (isinstance(place := location(target), Path) and not place.exists()))):
-        click.echo(format_summary(status_of(target), as_json))
-        return
+    # An address that merely stands in the environment is used only for what this machine can't read.
+    if click.get_current_context().get_parameter_source("address") is not ParameterSource.COMMANDLINE:
+        with suppress(*((InputError, OSError) if address else ())):
+            click.echo(format_summary(status_of(target), as_json))
+            return
     from flocktune.orchestrator.remote.client import Cluster
 
     summary = Cluster(address).status(target)

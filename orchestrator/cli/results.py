@@ -27,12 +27,17 @@ def format_summary(summary: Summary, as_json: bool) -> str:
     return "\n\n".join("\n".join(lines) for lines in [*sections, _next_steps(summary)] if lines)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
 def _overview(summary: Summary) -> list[str]:
     counts = {"partly raced": summary["partial_evaluations"], "failed": summary["failed_evaluations"]}
     among = ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
     lines = [
         f"{summary['name']}: {summary['state']}{' (synthetic data)' if summary['synthetic_data'] else ''}",
-        f"{summary['evaluations']} evaluations{f' ({among})' if among else ''}, {summary['folds_trained']} folds, "
+        f"{counted(summary['evaluations'], 'evaluation')}{f' ({among})' if among else ''}, "
+        f"{counted(summary['folds_trained'], 'fold')}, "
         f"{timedelta(seconds=round(summary['seconds']))} of searching",
     ]
     return [*lines, summary["message"]] if summary["message"] else lines

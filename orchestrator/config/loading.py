@@ -14,6 +14,7 @@ from flocktune.orchestrator.config.shipped_schema import described_keys
 from flocktune.orchestrator.config.yaml_text import parse_yaml
 from flocktune.orchestrator.errors import InputError
 from flocktune.orchestrator.redaction import redact
+from flocktune.orchestrator.storage.run_folder import ON_CLUSTER
 from flocktune.orchestrator.tracking.location import anchored
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.locations import absolute
@@ -110,6 +111,8 @@ def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
     for name, key in _PATHS:
         section = values.get(name)
         if isinstance(section, dict) and isinstance(section.get(key), str | Path):
+            if key == "warm_start" and str(section[key]).startswith(ON_CLUSTER):
+                continue
             section[key] = _absolute(section[key], folder, f"{name}.{key}")
     tracking = values.get("tracking")
     if isinstance(tracking, dict) and isinstance(tracking.get("uri"), str):

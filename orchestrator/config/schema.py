@@ -236,13 +236,18 @@ class Config(Section):
             raise ValueError("space is missing: an objective of your own has no default space")
         return self
 
+    def code_files(self) -> list[Path]:
+        """Those that the user's own objective or models are named by."""
+        names = [self.model.name if self.model else "", *(row.model.get("name") for row in self.experiment.models)]
+        files = [str(name).rpartition(":")[0] for name in ([self.objective.function] if self.objective else names)]
+        start = self.objective.directory if self.objective else Path()
+        return [start / file for file in files if file.endswith(".py")]
+
     def code_folders(self) -> list[Path]:
-        """Where the user's own objective or model is, and so what a worker must have."""
+        """What a worker must have of the user's code."""
         if self.objective:
             return [self.objective.directory]
-        names = [self.model.name if self.model else "", *(row.model.get("name") for row in self.experiment.models)]
-        files = [str(name).rpartition(":")[0] for name in names]
-        return list(dict.fromkeys(Path(file).parent for file in files if file.endswith(".py")))
+        return list(dict.fromkeys(file.parent for file in self.code_files()))
 
     def stored(self) -> dict[str, Any]:
         """Every setting, defaults included, as JSON values without credentials."""

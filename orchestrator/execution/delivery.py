@@ -10,10 +10,10 @@ from typing import Any, Self
 import ray
 
 from flocktune.cluster.nodes import on_node
-from flocktune.orchestrator.storage.code_archive import pack, unpack
-from flocktune.orchestrator.storage.shipped import CODE_COPIES_KEPT
-from flocktune.trainer.files.locations import local_path, use_copies
-from flocktune.trainer.files.node_cache import cached
+from flocktune.orchestrator.storage.code_archive import pack, source_fingerprint, unpacked
+from flocktune.trainer.errors import DataError
+from flocktune.trainer.files.locations import Location, local_path, use_copies
+from flocktune.trainer.files.node_cache import cached, file_fingerprint
 
 _CHUNK_BYTES = 16 << 20  # all that a table of any size takes of Ray's object store, for each node
 
@@ -34,29 +34,35 @@ class Delivery:
         return cls(ray.get_runtime_context().get_node_id(), uuid.uuid4().hex, code)
 
     def with_code(self, make_runner: Callable[[], Any]) -> Any:
-        use_copies({named: copy if copy.is_dir() else self._fetch_code(copy) for named, copy in self.code.items()})
+        use_copies({named: self._code_here(folder) for named, folder in self.code.items()})
         return make_runner()
 
-    def fetch_table(self, path: Path, fingerprint: str) -> Path:
+    def fetch_table(self, path: Path, origin: Location, fingerprint: str) -> Path:
+        """The driver has it at `path`, or can get it from `origin` again."""
+
         def download(destination: Path) -> None:
             with destination.open("wb") as file:
-                while chunk := self._on_driver_node(_read_chunk, path, file.tell()):
+                while chunk := self._on_driver_node(_read_chunk, path, origin, file.tell()):
                     file.write(chunk)
                 logger.warning("Fetched the table, %d bytes, from the driver's node", file.tell())
+            if file_fingerprint(destination) != fingerprint:
+                raise DataError(f"{origin}: the file has changed since the search started")
 
         return cached("delivered", fingerprint, "table.parquet", download)
 
-    def _fetch_code(self, folder: Path) -> Path:
-        def download(destination: Path) -> None:
-            unpack(self._on_driver_node(pack, folder), destination)
+    def _code_here(self, folder: Path) -> Path:
+        """A folder at the driver's path is used where it is, unless it is only a namesake."""
+        if ray.get_runtime_context().get_node_id() == self.driver_node:
+            return folder
+        if (here := source_fingerprint(folder)) and here == self._on_driver_node(source_fingerprint, folder):
+            return folder
+        return unpacked(self.id, folder, lambda: self._on_driver_node(pack, folder).content)
 
-        return cached("code", self.id, folder.name, download, CODE_COPIES_KEPT)
-
-    def _on_driver_node(self, function: Callable[..., bytes], *arguments: object) -> bytes:
-        return bytes(ray.get(on_node(self.driver_node, function).remote(*arguments)))
+    def _on_driver_node(self, function: Callable[..., object], *arguments: object) -> Any:
+        return ray.get(on_node(self.driver_node, function).remote(*arguments))
 
 
-def _read_chunk(path: Path, offset: int) -> bytes:
-    with path.open("rb") as file:
+def _read_chunk(path: Path, origin: Location, offset: int) -> bytes:
+    with (path if path.exists() else local_path(origin)).open("rb") as file:
         file.seek(offset)
         return file.read(_CHUNK_BYTES)

@@ -7,7 +7,6 @@ from safetensors.numpy import load
 from flocktune.orchestrator.errors import SearchError
 from flocktune.orchestrator.experiments.folder import ExperimentFolder, Row
 from flocktune.orchestrator.experiments.intervals import Difference, PairedComparison, Probabilities, ScoredRows
-from flocktune.orchestrator.report.predictions import is_same_data
 from flocktune.trainer.data.dataset import Dataset
 from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE
 
@@ -36,7 +35,7 @@ def _predictions(folder: ExperimentFolder, row: Row, datasets: Sequence[Dataset]
         if not search.header.exists() or not (state := search.read()[0]).finished:
             return None
         assert state.prepared
-        if not is_same_data(dataset, state.prepared["dataset"]):
+        if not dataset.is_as(state.prepared["dataset"]):
             raise SearchError(f"{dataset.path} changed while the experiment ran: {search.path} saw other rows")
         predictions.append(load((search.winner / TEST_PROBABILITIES_FILE).read_bytes())["probabilities"])
     return predictions

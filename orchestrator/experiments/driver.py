@@ -70,6 +70,8 @@ class ExperimentDriver(ThreadedDriver):
 
     def _work(self, resources: ExitStack) -> None:
         if self._plan and not self._has_work:
+            if self.submitted:
+                check_rows(self.folder, self._config, self._plan, self._source)
             self._begin_with(self._plan)
             self._run_searches(self._plan, mirror_all=True)
         else:

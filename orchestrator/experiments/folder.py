@@ -6,7 +6,7 @@ from typing import Any
 
 from flocktune.orchestrator.errors import InputError
 from flocktune.orchestrator.history import Record
-from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.storage.run_folder import ROWS_FOLDER, RunFolder
 from flocktune.trainer.files.durable import write_durably
 from flocktune.trainer.files.locations import Location
 
@@ -76,7 +76,7 @@ class ExperimentFolder(ResultsFolder):
         self._ending = self.path / "ending.json"
 
     def search(self, row: Row, repeat: int) -> RunFolder:
-        return RunFolder(self.path / "rows" / f"{row.folder}-{repeat}")
+        return RunFolder(self.path / ROWS_FOLDER / f"{row.folder}-{repeat}")
 
     def change_config(self, config: Record) -> None:
         header = self.read_header()

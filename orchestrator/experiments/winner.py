@@ -15,7 +15,6 @@ from flocktune.orchestrator.errors import InputError
 from flocktune.orchestrator.experiments.folder import first_search_in
 from flocktune.orchestrator.experiments.speakers import Person, Speakers, read_speakers
 from flocktune.orchestrator.history import Record
-from flocktune.orchestrator.serving.own_code import using_own_code
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.shipped import using_shipped
 from flocktune.trainer.corpora.labels import emotion_name
@@ -26,7 +25,6 @@ from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction.recipe import Recipe, read_recipe
 from flocktune.trainer.files.locations import local_path, location
 from flocktune.trainer.files.node_cache import file_fingerprint
-from flocktune.trainer.model_description import read_description
 from flocktune.trainer.settings import DataSettings
 
 if TYPE_CHECKING:
@@ -64,7 +62,7 @@ class Winner:
     def load_model(self) -> "SavedModel":
         from flocktune.trainer.saved_model import SavedModel  # so that bad input is refused before torch loads
 
-        with using_own_code(self.folder, read_description(self.folder.winner).model.name):
+        with using_shipped(self.folder):
             return SavedModel.load(self.folder.winner)
 
     def recipe(self) -> Recipe | None:
@@ -167,8 +165,7 @@ class Winner:
         """Read from the search's table, since a run folder keeps no one's name."""
         with using_shipped(self.folder):
             dataset = prepare_dataset(self._data, self.config.search.folds, self.config.seed)
-        described = dataset.describe()
-        if any(described[key] != self._dataset[key] for key in ("fingerprint", "split_fingerprint")):
+        if not dataset.is_as(self._dataset):
             raise DataError(f"{dataset.path} has changed since the search")
         with open_parquet(dataset.path) as file:
             speakers = read_speakers(dataset.path, file, self._group())

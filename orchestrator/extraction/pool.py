@@ -2,7 +2,6 @@
 
 import math
 import os
-import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from flocktune.cluster.addresses import is_shared
 from flocktune.cluster.connection import connect
 from flocktune.cluster.errors import PlacementError
 from flocktune.cluster.nodes import live_nodes
-from flocktune.cluster.placement import await_first_node
+from flocktune.cluster.placement import Placement
 from flocktune.cluster.workers import WorkerRequest, WorkerShape, size_workers
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction.collection import BATCH_CLIPS, Finished
@@ -23,7 +22,7 @@ from flocktune.trainer.extraction.faults import Fault, Outcome
 from flocktune.trainer.extraction.recipe import Recipe
 
 _WORKER_BYTES = 3 << 30  # the presets' models, and a batch
-_PLACEMENT_SECONDS = 300
+_FAILED_STARTS = 5  # in a row; a worker can also go with its node
 _TRIES = 2  # of a clip by itself, since a worker can also die with its node
 
 
@@ -52,24 +51,25 @@ class _Batch:
 
 def run_on_ray(recipe: Recipe, requests: Sequence[Request], address: str | None, workers: int | None) -> Finished:
     with connect(address, workers):
-        if shared := is_shared(address):
-            await_first_node(WorkerRequest(workers))
-        shape = _size(live_nodes(), workers, len(requests), shared)
+        shared = is_shared(address)
+        placement = Placement(WorkerRequest(workers if shared else _fitting_here(workers, len(requests))), shared)
+        shape = _with_fewer_threads(placement.shape)
         size = min(BATCH_CLIPS, math.ceil(len(requests) / shape.count))
         batches = deque(_Batch(requests[first : first + size]) for first in range(0, len(requests), size))
         pool = _Pool(recipe, shape)
         try:
-            yield from pool.run(batches)
+            yield from pool.run(batches, placement)
         finally:
             pool.close()
 
 
-def _size(nodes: list[dict[str, float]], workers: int | None, clips: int, shared: bool) -> WorkerShape:
+def _fitting_here(workers: int | None, clips: int) -> int:
     """No more workers than clips, and by default no more than this machine's memory holds."""
-    count = min(size_workers(nodes, workers).count, clips)
-    if not shared and workers is None:
-        count = min(count, max(1, psutil.virtual_memory().available // _WORKER_BYTES))
-    shape = size_workers(nodes, count, shared=shared)
+    in_memory = max(1, psutil.virtual_memory().available // _WORKER_BYTES)
+    return min(workers or min(size_workers(live_nodes()).count, in_memory), clips)
+
+
+def _with_fewer_threads(shape: WorkerShape) -> WorkerShape:
     # On a shared machine, threads that wait for each other cost more than they gain.
     most = os.environ.get("OMP_NUM_THREADS", "")
     return replace(shape, threads=min(shape.threads, int(most) or 1)) if most.isdecimal() else shape
@@ -85,29 +85,27 @@ class _Pool:
         self._worker_class: Any = ray.remote(num_cpus=shape.resources["CPU"], num_gpus=shape.gpus)(ExtractionWorker)
         self._calls: dict[Any, tuple[Any, _Batch | None]] = {}  # None: the worker is starting
         self._idle: list[Any] = []
+        self._failed_starts = 0
 
     def _start_worker(self) -> None:
         worker = self._worker_class.remote(self._recipe, self._shape.threads)
         self._calls[worker.ready.remote()] = worker, None
 
-    def run(self, batches: deque[_Batch]) -> Finished:
+    def run(self, batches: deque[_Batch], placement: Placement) -> Finished:
         import ray
 
-        for _ in range(self._shape.count):
-            self._start_worker()
-        last_news = time.monotonic()
-        while (busy := any(batch for _, batch in self._calls.values())) or batches:
+        while (busy := sum(bool(batch) for _, batch in self._calls.values())) or batches:
+            wanted = min(placement.wanted(busy, all_are_full=bool(batches)), busy + len(batches))
+            for _ in range(wanted - len(self._calls) - len(self._idle)):
+                self._start_worker()
             ready, _ = ray.wait(list(self._calls), timeout=1)
             if not ready:
-                if not busy and time.monotonic() - last_news > _PLACEMENT_SECONDS:
-                    raise PlacementError(f"no worker found a free {self._shape.resources} in {_PLACEMENT_SECONDS} s")
                 continue
             finished = self._collect(ready[0], batches)
             while self._idle and batches:  # before the results are stored, so that no worker waits for the disk
                 worker, batch = self._idle.pop(), batches.popleft()
                 self._calls[worker.extract.remote(batch.requests)] = worker, batch
             yield from finished
-            last_news = time.monotonic()
 
     def _collect(self, call: Any, batches: deque[_Batch]) -> list[tuple[Request, dict[str, Outcome]]]:
         import ray
@@ -118,11 +116,12 @@ class _Pool:
         except ray.exceptions.RayTaskError:
             raise
         except ray.exceptions.RayError as error:
-            if batch is None:
-                raise PlacementError(f"a worker can't start; is flocktune on every node? {error}") from None
             ray.kill(worker)
-            self._start_worker()
-            return _retry_or_give_up(batch, batches)
+            self._failed_starts += batch is None
+            if self._failed_starts >= _FAILED_STARTS * self._shape.count:
+                raise PlacementError(f"workers can't start; is flocktune on every node? {error}") from None
+            return _retry_or_give_up(batch, batches) if batch else []
+        self._failed_starts = 0
         self._idle.append(worker)
         if isinstance(results, DataError):
             raise results

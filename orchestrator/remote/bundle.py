@@ -19,7 +19,7 @@ from flocktune.orchestrator.experiments.folder import ExperimentFolder
 from flocktune.orchestrator.redaction import redact_uris
 from flocktune.orchestrator.service.preparation import prepare
 from flocktune.orchestrator.storage.code_archive import pack
-from flocktune.orchestrator.storage.shipped import CODE_SUFFIX
+from flocktune.orchestrator.storage.shipped import CODE_SUFFIX, name_by_content
 from flocktune.trainer.files.locations import location
 
 MAX_TABLE_BYTES = 64 << 20  # with the code, within the 100 MiB that Ray's Jobs API takes
@@ -48,12 +48,20 @@ def build_bundle(kind: str, path: Path, overrides: Mapping[str, Any]) -> Bundle:
 
     contents = {table: (".parquet", table.read_bytes())} if table else {}
     without = [path.absolute(), *([Path(config.data.table)] if config.data else [])]
-    contents |= {folder: (CODE_SUFFIX, pack(folder, without)) for folder in config.code_folders()}
+    for folder in config.code_folders():
+        code = pack(folder, without)
+        notes += [f"{each} seems to hold a credential, so it is not sent." for each in code.withheld]
+        if left := [each for each in config.code_files() if each.is_relative_to(folder) and each not in code.files]:
+            raise InputError(
+                f"{path}: {left[0]} would not be sent: it is absent, hidden, behind a link to a folder, listed in "
+                ".gitignore or .rayignore, or holds a credential"
+            )
+        contents[folder] = CODE_SUFFIX, code.content
     files, shipped, config_name = io.BytesIO(), {}, f"{path.stem}.yaml"
     with zipfile.ZipFile(files, "w") as archive:
         archive.writestr(config_name, json.dumps(values, default=str))
-        for index, (original, (suffix, content)) in enumerate(contents.items()):
-            shipped[str(original)] = name = f"{index}{suffix}"
+        for original, (suffix, content) in contents.items():
+            shipped[str(original)] = name = name_by_content(content, suffix)
             archive.writestr(name, content)
     return Bundle(config.name, files.getvalue(), config_name, shipped, notes)
 

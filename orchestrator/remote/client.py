@@ -29,7 +29,8 @@ _STATES = {
     "SUCCEEDED": "finished",
     "FAILED": "failed",
 }
-_ANSWER_SECONDS = {"status": 120.0, "doctor": 1800.0}
+_HEADS_OWN = (ON_CLUSTER, "~")
+_ANSWER_SECONDS = {"locate": 120.0, "status": 120.0, "doctor": 1800.0}
 _STOP_SECONDS = 60.0
 
 
@@ -40,6 +41,7 @@ class Cluster:
         if not (address := address or os.environ.get(ADDRESS_VARIABLE)):
             raise InputError(f"name the cluster with --address http://HEAD:8265, or in {ADDRESS_VARIABLE}")
         self._api = JobsApi(address)
+        self._places: dict[str, str] = {}
 
     def submit(
         self,
@@ -99,14 +101,23 @@ class Cluster:
         """The run folder's summary, read on the head, with `job`. Until there is a folder, only the job's state."""
         if (found := self._find(str(target))) is None:
             return self._ask(Order("status", _as_the_cluster_names_it(target))) | {"job": None}
-        summary: Summary = {"state": None, "run_dir": found["metadata"][_RUN_DIR]}
-        if found["metadata"][_KIND] != "extract":
-            with suppress(InputError):  # the job hasn't made it yet, or was refused
-                summary = self._ask(Order("status", summary["run_dir"]))
         job = _describe(found)
+        summary = {key: job[key] for key in ("state", "message", "run_dir")}
+        if job["kind"] == "extract":
+            return summary | {"job": job}
+        try:
+            summary = self._ask(Order("status", job["run_dir"]))
+        except InputError as error:
+            # A job that is starting has no folder yet, and one that was refused says why itself.
+            if job["state"] in ("finished", "interrupted"):
+                summary["message"] = str(error)
+            return summary | {"job": job}
         # The folder doesn't know of a driver that is still starting, or of one that was refused.
-        if summary["state"] is None or job["state"] == "running" or found["driver_exit_code"] == 2:
-            summary |= {"state": job["state"], "message": job["message"]}
+        if job["state"] == "running":
+            summary |= {"state": "running", "message": None}
+        elif found["driver_exit_code"] == 2:
+            state = summary["state"] if summary["state"] in ("running", "finished") else "failed"
+            summary |= {"state": state, "message": f"job {job['job']} was refused: {job['message']}"}
         return summary | {"job": job}
 
     def doctor(
@@ -152,9 +163,21 @@ class Cluster:
         return [job for job in self._api.jobs() if job["submission_id"] and _KIND in (job["metadata"] or {})]
 
     def _find(self, target: str) -> RayJob | None:
-        jobs, folder = self._jobs()[::-1], _as_the_cluster_names_it(target)
-        by_id = (job for job in jobs if job["submission_id"] == target)
-        return next(by_id, None) or next((job for job in jobs if job["metadata"][_RUN_DIR] == folder), None)
+        jobs = self._jobs()[::-1]
+        if found := [job for job in jobs if job["submission_id"] == target]:
+            return found[0]
+        folder = _as_the_cluster_names_it(target)
+        found = [job for job in jobs if self._is_one_folder(job["metadata"][_RUN_DIR], folder)]
+        return min(found, key=lambda job: job["status"] in ENDED, default=None)
+
+    def _is_one_folder(self, *names: str) -> bool:
+        """Only the head knows where cluster:NAME and ~ are, so it is asked when the last parts agree."""
+        if len(set(names)) == 1 or len({re.split("[:/]", name)[-1] for name in names}) > 1:
+            return len(set(names)) == 1
+        for name in names:
+            if name.startswith(_HEADS_OWN) and name not in self._places:
+                self._places[name] = self._ask(Order("locate", name))["run_dir"]
+        return len({self._places.get(name, name) for name in names}) == 1
 
     def _require(self, target: str | Path) -> RayJob:
         if (job := self._find(str(target))) is None:
@@ -172,7 +195,7 @@ def _new_id(name: str) -> str:
 
 def _as_the_cluster_names_it(run_dir: str | Path) -> str:
     name = str(run_dir)
-    return name if name.startswith((ON_CLUSTER, "~")) else str(absolute(name))
+    return name if name.startswith(_HEADS_OWN) else str(absolute(name))
 
 
 def _sendable(value: Any) -> Any:

@@ -9,12 +9,13 @@ from flocktune.orchestrator.errors import InputError
 
 FORMAT_VERSION = 1
 JOB_COMMAND = "run-submitted"
+QUESTIONS = ("status", "locate", "doctor")
 ANSWER_MARK = "flocktune answers: "  # starts the line of a job's log that holds the answer to a question
 
 
 @dataclass(frozen=True)
 class Order:
-    kind: str  # search, compare, ablate, resume or extract; or a question: status or doctor
+    kind: str  # search, compare, ablate, resume or extract; or one of QUESTIONS
     run_dir: str | None = None
     options: dict[str, Any] = field(default_factory=dict)  # a resume's overrides, or an extraction's arguments
     config: str | None = None  # this and the values of `shipped` are names among the job's files

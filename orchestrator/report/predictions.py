@@ -91,11 +91,6 @@ class Predictions:
                 dataset = prepare_dataset(config.data, config.search.folds, config.seed)
         except DataError as error:
             raise UnavailableError(f"{need} its table can't be read ({error})") from None
-        if not is_same_data(dataset, self._described):
+        if not dataset.is_as(self._described):
             raise UnavailableError(f"{need} its table, {config.data.table}, has changed since")
         return dataset
-
-
-def is_same_data(dataset: "Dataset", described: dict[str, Any]) -> bool:
-    now = dataset.describe()
-    return all(now[key] == described[key] for key in ("fingerprint", "split_fingerprint"))

@@ -2,7 +2,6 @@
 
 import math
 import platform
-import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -70,13 +69,15 @@ class Driver(ThreadedDriver):
 
     def _work(self, resources: ExitStack) -> None:
         earlier = self._state.prepared
-        preparation = prepare(self._config, self._source, earlier, self._is_new) if self._has_work else None
+        # A table that comes with a submission is held to the search's, even if nothing is left to train.
+        checks = self._has_work or self.submitted
+        preparation = prepare(self._config, self._source, earlier, self._is_new) if checks else None
         if self._interrupted():
             return
         self._ledger = ledger = self._open_ledger(preparation)
         self._begin()
         self._mirror = MirrorProcess(self.folder, self._tracking_uri)
-        if preparation:
+        if preparation and self._has_work:
             self._search(ledger, preparation, resources)
 
     def _progress(self) -> Progress | None:
@@ -155,10 +156,7 @@ class Driver(ThreadedDriver):
                 "started": dispatcher.workers_started,
                 "busy": busy,
             }
-        # On a full disk, or with S3 out of reach, the journal just ends, as after a kill.
-        closing = threading.Thread(target=self._ledger.close, args=(ending if self._has_work else None,), daemon=True)
-        closing.start()
-        self._join(closing, _LOCK_SECONDS)
+        self._ledger.close(ending if self._has_work else None)
 
 
 def default_in_flight(search: SearchSettings, workers: int) -> int | None:

@@ -19,6 +19,7 @@ from flocktune.search_spaces import Params, Space
 from flocktune.search_spaces.space import naming
 from flocktune.search_spaces.spec import space_from_spec
 from flocktune.trainer.errors import DataError
+from flocktune.trainer.files.locations import origin
 from flocktune.trainer.settings import ModelSettings, TrainingSettings
 
 if TYPE_CHECKING:
@@ -98,7 +99,8 @@ def _for_trainer(config: Config) -> Preparation:
     }
 
     def runner_for(shape: WorkerShape, delivery: "Delivery") -> Callable[[], CohortRunner]:
-        anywhere = replace(dataset, fetch=partial(delivery.fetch_table, dataset.path, dataset.fingerprint))
+        fetch = partial(delivery.fetch_table, dataset.path, origin(dataset.source), dataset.fingerprint)
+        anywhere = replace(dataset, fetch=fetch)
         return partial(CohortRunner, anywhere, settings, config.search.checkpoint_every, shape)
 
     return Preparation(record, runner_for)

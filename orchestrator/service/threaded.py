@@ -6,8 +6,10 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from flocktune.cluster.errors import PlacementError
 from flocktune.orchestrator.errors import InputError, SearchError
@@ -17,10 +19,15 @@ from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.shipped import keep_shipped, using_shipped
 from flocktune.orchestrator.storage.summary import Summary
 from flocktune.orchestrator.tracking.process import MirrorProcess
+from flocktune.trainer.files.s3 import wait_out_outages
 
 GRACE_SECONDS = 30.0  # to stop in, when no signal sets a shorter time
+OUTAGE_SECONDS = 300.0  # for which the work waits for S3
+_LAST_STEP_SECONDS = 2.0
 _TICK = 0.1
 _SETTLING_SECONDS = 0.7  # after an interruption, for the scores in hand to reach the journal
+
+_Result = TypeVar("_Result")
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +38,7 @@ class ThreadedDriver(ABC):
     def __init__(self, folder: RunFolder, source: str, is_new: bool, has_work: bool) -> None:
         """`folder` is locked, and `run` unlocks it. Without `has_work`, there is only MLflow to update."""
         self.folder, self._source, self._is_new, self._has_work = folder, source, is_new, has_work
-        self.submitted: Mapping[Path, Path] | None = None  # in a job, the files that came with it
+        self.submitted: Mapping[Path, Path] = {}  # in a job, the files that came with it
         self._began = False  # whether the inputs have passed their checks, and the folder has been written to
         self._mirror: MirrorProcess | None = None
         self._error: BaseException | None = None
@@ -77,13 +84,35 @@ class ThreadedDriver(ABC):
             raise self._error
         # If it was stopped before it began, the folder still holds the last driver's ending.
         unbegun = {"state": "interrupted", "message": None} if self._has_work and not self._began else {}
-        return self._summary() | unbegun
+        try:
+            return self._in_time(self._summary) | unbegun
+        except OSError as error:
+            if self._interrupted():
+                raise KeyboardInterrupt from None
+            raise SearchError(self._explain(self._error or error)) from None
 
     def _begin(self) -> None:
         """The inputs have passed their checks, so they may replace those that the folder keeps."""
-        if not self._is_new:
-            keep_shipped(self.folder, self.submitted or {})
+        wait_out_outages(OUTAGE_SECONDS)
+        if self._has_work and not self._is_new:
+            keep_shipped(self.folder, self.submitted)
         self._began = True
+
+    def _in_time(self, step: Callable[[], _Result]) -> _Result:
+        """On S3 any step can hang, and an interrupted driver must go all the same. Then it raises TimeoutError."""
+        if isinstance(self.folder.path, Path):
+            return step()
+        outcome: Future[_Result] = Future()
+
+        def take() -> None:
+            try:
+                outcome.set_result(step())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        (thread := threading.Thread(target=take, daemon=True)).start()
+        self._join(thread, _LAST_STEP_SECONDS)
+        return outcome.result(timeout=0)
 
     def _join(self, thread: threading.Thread, at_least: float = 0.0) -> None:
         thread.join(at_least)
@@ -103,8 +132,8 @@ class ThreadedDriver(ABC):
         with ExitStack() as resources:
             try:
                 if self._is_new:
-                    keep_shipped(self.folder, self.submitted or {})
-                if self._has_work:
+                    keep_shipped(self.folder, self.submitted)
+                if self._has_work or self.submitted:
                     resources.enter_context(using_shipped(self.folder, self.submitted))
                 self._work(resources)
             except PlacementError as error:
@@ -120,11 +149,13 @@ class ThreadedDriver(ABC):
         try:
             self._settled.wait(_SETTLING_SECONDS)
             if self._began and not self.folder.taken_over:
-                self._end()
+                with suppress(TimeoutError):  # the journal just ends, as after a kill
+                    self._in_time(self._end)
             if self._mirror:
                 self._mirror.finish(lambda: self._deadline, patient=not self._has_work)
             self._join(self._thread)
             if self._is_new and not self._began and isinstance(self._error, InputError):
                 self.folder.discard()
         finally:
-            self.folder.unlock()
+            with suppress(TimeoutError):  # a lease runs out by itself
+                self._in_time(self.folder.unlock)

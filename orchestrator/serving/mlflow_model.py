@@ -10,8 +10,8 @@ from mlflow.models import Model
 
 from flocktune.orchestrator.config.changes import flatten
 from flocktune.orchestrator.serving.model_folder import write_model_folder
-from flocktune.orchestrator.serving.own_code import using_own_code
 from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.storage.shipped import using_shipped
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.tracking.contents import EVALUATION_TAG, SEARCH_TAG, as_texts
 from flocktune.trainer.jobs import MODEL_WEIGHTS_FILE
@@ -33,7 +33,7 @@ def log_winner(client: MlflowClient, run_id: str, folder: RunFolder, state: Sear
     if logged.status != "READY":
         model = Model(MODEL_NAME, run_id, model_uuid=logged.model_id, model_id=logged.model_id)
         with TemporaryDirectory() as path:
-            with using_own_code(folder, described.model.name):
+            with using_shipped(folder):
                 write_model_folder(Path(path), model, described, weights)
             client.log_model_artifacts(logged.model_id, path)
         look = max(0, state.test_looks - 1)

@@ -3,16 +3,12 @@
 import ast
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 
-from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.orchestrator.storage.shipped import using_shipped
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.locations import local_path
-from flocktune.trainer.settings import is_own_model
 
 
 @dataclass
@@ -20,11 +16,6 @@ class OwnCode:
     name: str  # the model's, relative to `files`
     files: dict[str, bytes] = field(default_factory=dict)
     libraries: set[str] = field(default_factory=set)  # the other top-level modules that they import
-
-
-def using_own_code(folder: RunFolder, model_name: str) -> AbstractContextManager[None]:
-    """A built-in model needs nothing that was shipped, which may include a large table on S3."""
-    return using_shipped(folder) if is_own_model(model_name) else nullcontext()
 
 
 def find_own_code(model_name: str) -> OwnCode:

@@ -84,7 +84,7 @@ class Lease:
                 return False
         try:
             self._etag = self.path.write_if_unchanged(self._fresh_content(), found.etag if found else None)
-        except (FileExistsError, BlockingIOError):
+        except FileExistsError:
             return False
         require_conditional_writes(self.path)
         self._released = threading.Event()

@@ -18,6 +18,7 @@ from flocktune.trainer.files.durable import PARTIAL_SUFFIX, write_durably
 from flocktune.trainer.files.locations import Location, children, location
 
 FORMAT_VERSION = 1
+ROWS_FOLDER = "rows"  # of an experiment; it holds a run folder for each of its searches
 ON_CLUSTER = "cluster:"  # cluster:NAME is a run folder wherever the cluster keeps them, which a client needn't know
 CLUSTER_HOME = Path("~/flocktune")
 

@@ -4,7 +4,6 @@ import errno
 import itertools
 import os
 import re
-import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -16,7 +15,6 @@ from flocktune.trainer.files.locations import Location, children
 from flocktune.trainer.files.s3 import PARALLEL_REQUESTS, S3Path
 
 SEGMENTS_PER_PACK = 200
-OUTAGE_SECONDS = 300.0  # for which a commit waits for S3
 _LAST_SEGMENT = 999_999
 _RESERVE_BYTES = 256 * 1024
 _SEGMENT, _PACK = re.compile(r"\d{6}\.jsonl"), re.compile(r"(\d{6})-(\d{6})\.jsonl")
@@ -151,17 +149,10 @@ class S3Appender:
     def _write(self, content: bytes) -> None:
         if self._last == _LAST_SEGMENT:
             raise SearchError(f"{self._directory}: it holds {_LAST_SEGMENT:,} segments, the most that a journal can")
-        give_up_at = time.monotonic() + OUTAGE_SECONDS
-        while True:
-            try:
-                (self._directory / _segment_name(self._last + 1)).write_if_unchanged(content, None)
-                return
-            except FileExistsError:
-                raise SearchError(f"{self._directory.parent}: another driver has taken over this search") from None
-            except BlockingIOError:
-                if time.monotonic() > give_up_at:
-                    raise
-                time.sleep(1)
+        try:
+            (self._directory / _segment_name(self._last + 1)).write_if_unchanged(content, None)
+        except FileExistsError:
+            raise SearchError(f"{self._directory.parent}: another driver has taken over this search") from None
 
     def _pack(self) -> None:
         name = f"{self._last - len(self._unpacked) + 1:06}-{_segment_name(self._last)}"

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from flocktune.orchestrator.redaction import redact
 from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.tracking.process import DRIVER_VARIABLE
 from flocktune.orchestrator.tracking.status import write_tracking_status
 
 _INTERVAL, _LONGEST_BACKOFF = 2.0, 15.0
@@ -29,7 +30,7 @@ def keep_in_step(sync: Callable[[bool], str | None], folder: RunFolder, closing:
         final = closing.is_set()
         final_attempts += final
         try:
-            if not folder.is_driven_by(sys.argv[2]):
+            if not folder.is_driven_by(os.environ.get(DRIVER_VARIABLE, "")):
                 return  # the driver is frozen or cut off, and its successor has a mirror of its own
             amiss = sync(final)
         except Exception as error:

@@ -16,6 +16,7 @@ from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.tracking.location import NO_TELEMETRY, default_uri
 from flocktune.orchestrator.tracking.status import read_tracking_status, write_tracking_status
 
+DRIVER_VARIABLE = "FLOCKTUNE_DRIVER"
 _PATIENCE = 45.0  # seconds that a closing search waits for MLflow
 _SECONDS_EARNED_PER_RUN = 0.25  # so a healthy store is waited for however much is left, and a crawling one is not
 _SETTINGS = {
@@ -39,8 +40,13 @@ class MirrorProcess:
         write_tracking_status(self._status_path, up_to_date=False, error=None, **store, **ids)
         self._process = subprocess.Popen(
             # -P: a user's own mlflow.py or random.py in the working directory must not be imported.
-            [sys.executable, "-P", "-m", follower, str(folder.path), folder.driver_id],
-            env={**os.environ, **_SETTINGS, "MLFLOW_TRACKING_URI": uri.replace("://***@", "://")},
+            [sys.executable, "-P", "-m", follower, str(folder.path)],
+            env={
+                **os.environ,
+                **_SETTINGS,
+                "MLFLOW_TRACKING_URI": uri.replace("://***@", "://"),
+                DRIVER_VARIABLE: folder.driver_id,
+            },
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,  # its failures go into the status, without their credentials

@@ -5,6 +5,7 @@ import shutil
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from pathlib import Path
 
 import boto3
@@ -92,16 +93,17 @@ def test_a_driver_that_was_replaced_can_write_no_more(place):
 
 
 def test_a_write_whose_answer_was_lost_counts_once(place, monkeypatch):
-    write, lost = client.S3Path.write_if_unchanged, []
+    put, lost = client._client().put_object, []
 
-    def losing_the_first_answer(*arguments):
-        etag = write(*arguments)
+    def losing_the_first_answer(**request):
+        answer = put(**request)
         if not lost:
-            lost.append(etag)
+            lost.append(answer)
             raise BlockingIOError
-        return etag
+        return answer
 
-    monkeypatch.setattr(client.S3Path, "write_if_unchanged", losing_the_first_answer)
+    monkeypatch.setattr(client._client(), "put_object", losing_the_first_answer)
+    monkeypatch.setattr(client, "_patience", ContextVar("patience", default=60))
     commit(writer := writer_of(place), 1)
     commit(writer, 2)
     assert (values_in(place), len(lost)) == ([1, 2], 1)

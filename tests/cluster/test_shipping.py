@@ -8,9 +8,9 @@ import pytest
 from flocktune.orchestrator import InputError
 from flocktune.orchestrator.remote.bundle import build_bundle
 from flocktune.orchestrator.storage import code_archive
-from flocktune.orchestrator.storage.code_archive import pack, unpack
+from flocktune.orchestrator.storage.code_archive import pack, unpacked
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.orchestrator.storage.shipped import keep_shipped, using_shipped
+from flocktune.orchestrator.storage.shipped import keep_shipped, name_by_content, using_shipped
 from flocktune.trainer.files.locations import local_path
 
 
@@ -21,13 +21,16 @@ def write(folder, files):
     return folder
 
 
-def test_secrets_environments_and_ignored_files_stay_behind(tmp_path):
+def test_secrets_environments_and_ignored_files_stay_behind(tmp_path, monkeypatch):
     sent = {"train.py": "", "lib/tool.sh": "", "lib/keep.log": "", "plain.yaml": "uri: http://host"}
     kept = [".env", ".git/config", "key.pem", "env/pyvenv.cfg", "env/x.py", "runs/a/driver.lock", "runs/a/run.json"]
     rules = {".gitignore": "data/\n", "lib/.rayignore": "*.log\n!keep.log\n", "data/x": "", "lib/big.log": ""}
     project = write(tmp_path / "project", sent | dict.fromkeys(kept, "") | rules | {"b.yaml": "uri: http://a:pw@host"})
     (project / "lib/tool.sh").chmod(0o755)
-    unpack(pack(project), copy := tmp_path / "copy")
+    monkeypatch.setenv("SERVICE_TOKEN", "0123456789abcdef")
+    archive = pack(write(project, {"env.sh": "export SERVICE_TOKEN=0123456789abcdef"}))
+    assert [path.name for path in archive.withheld] == ["b.yaml", "env.sh"]
+    copy = unpacked("key", project / "lib/..", lambda: archive.content)
     assert {str(path.relative_to(copy)) for path in copy.rglob("*") if path.is_file()} == set(sent)
     assert (copy / "lib/tool.sh").stat().st_mode & 0o100
 
@@ -39,19 +42,27 @@ def test_too_much_code_names_the_largest_file(tmp_path):
         pack(tmp_path)
 
 
-def test_a_job_runs_what_was_sent_and_a_resume_at_home_runs_the_original(tmp_path):
+def test_what_was_sent_stands_in_for_an_original_that_has_changed_or_gone(tmp_path):
     project, folder = write(tmp_path / "project", {"train.py": "sent"}), RunFolder(tmp_path / "run")
-    (archive := tmp_path / "code.zip").write_bytes(pack(project))
+    content = pack(project).content
+    (archive := tmp_path / name_by_content(content, ".zip")).write_bytes(content)
     keep_shipped(folder, {project: archive})
-    (project / "train.py").write_text("mended")
+    (project / "train.py").write_text("edited")
 
-    def used(submitted):
-        with using_shipped(folder, submitted):
+    def used(run):
+        with using_shipped(RunFolder(tmp_path / run)):
             return local_path(project / "train.py").read_text()
 
-    assert (used({}), used(None)) == ("sent", "mended")
+    assert [used(run) for run in ("run", "run/rows/first-0", "other")] == ["sent", "sent", "edited"]
     project.rename(tmp_path / "moved")
-    assert used(None) == "sent"
+    assert used("run") == "sent"
+
+
+def test_an_objective_that_would_stay_behind_is_refused(tmp_path):
+    config = "objective: {function: 'train.py:score'}\nspace: {x: {uniform: [0, 1]}}"
+    write(tmp_path, {"a.yaml": config, "train.py": "def score(params, fold): ...", ".gitignore": "train.py"})
+    with pytest.raises(InputError, match=r"train\.py would not be sent"):
+        build_bundle("search", tmp_path / "a.yaml", {})
 
 
 @pytest.mark.parametrize(("table", "notes"), [("s3://bucket/t.parquet", 0), ("/only/the/cluster/t.parquet", 1)])

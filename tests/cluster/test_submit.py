@@ -77,7 +77,7 @@ def test_submit_follow_the_nodes_stop_and_resubmit(cluster, project):
 
     running = summary_of("status", job, env=cluster.client)
     assert (running["state"], running["run_dir"], running["job"]["job"]) == ("running", str(run), job)
-    assert "is still working on it" in flocktune("submit", submitted["run_dir"], env=cluster.client).stderr
+    assert "is still working on it" in flocktune("submit", run, env=cluster.client).stderr
     assert summary_of("stop", job, env=cluster.client)["state"] == "interrupted"
     assert journal(run, "ending")[-1]["state"] == "interrupted"
 

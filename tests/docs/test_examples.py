@@ -187,7 +187,6 @@ def test_training(follow, capsys):
 
 def test_models(project, monkeypatch):
     reader = Reader(monkeypatch, placeholders={"runs/ravdess": "runs/first", "clips.parquet": "other.parquet"})
-    reader.names["labels"] = np.array([*map(EMOTIONS.index, pq.read_table("other.parquet")["label"].to_pylist())])
     reader.follow(to_run("models"))
 
     touch(project, "own/mine.py", text=example("models", "class Mine").text)

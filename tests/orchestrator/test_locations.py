@@ -16,6 +16,7 @@ from flocktune.orchestrator.tracking.status import write_tracking_status
         ("postgresql://ann:a/b@c@host:5432/db", "postgresql://***@host:5432/db"),
         ("postgresql://host/db?user=ann&password=pw&ssl=1", "postgresql://host/db?user=ann&password=***&ssl=1"),
         ("mssql+pyodbc:///?odbc_connect=PWD%3Dpw", "mssql+pyodbc:///?odbc_connect=***"),
+        ("s3:/key:pw@bucket/x", "s3:/***@bucket/x"),
         ("postgresql://ann@host/db", None),
         ("abfss://data@account/x", None),
         ("http://host:5000/@ann", None),

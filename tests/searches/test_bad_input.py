@@ -1,11 +1,13 @@
 """Bad input exits 2 with one message, before Ray starts, and leaves nothing behind."""
 
+import re
 import subprocess
 import sys
 
 import pytest
 
 from benchmarks.harness import flocktune, write_config
+from flocktune.orchestrator.cli.main import main
 from flocktune.trainer.data.synthetic import write_synthetic_table
 from tests.searches.projects import SPACE
 
@@ -55,3 +57,8 @@ def test_light_commands_load_no_heavy_library(arguments, pytestconfig):
     loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "click" in loaded
     assert not loaded & {"torch", "ray", "mlflow", "numpy"}
+
+
+def test_the_help_names_every_command():
+    listed = re.findall(r"^  (\w+)  ", flocktune("--help").stdout, re.M)
+    assert sorted(listed) == sorted(name for name, command in main.commands.items() if not command.hidden)

@@ -68,6 +68,13 @@ class Dataset:
             "recipe": self.recipe,
         }
 
+    def is_as(self, described: dict[str, Any]) -> bool:
+        """Whether its content and its split are those of an earlier `describe`."""
+        return (self.fingerprint, self.split.fingerprint()) == (
+            described["fingerprint"],
+            described["split_fingerprint"],
+        )
+
     def majority_baseline(self, accuracy_weight: float) -> dict[str, float]:
         """The mean over the folds of always answering the commonest class of the fold's training rows."""
         per_fold = []

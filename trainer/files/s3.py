@@ -4,13 +4,15 @@ boto3 finds the endpoint and the credentials as every AWS tool does. Its errors 
 """
 
 import errno
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 
 PARALLEL_REQUESTS = 32
 _CHECK_KEYS = "check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and the bucket's policy"
@@ -21,6 +23,13 @@ _BY_STATUS = {
     409: (errno.EAGAIN, "Another write to it is under way"),
     412: (errno.EEXIST, "Someone else has written it"),
 }
+_patience = ContextVar("patience", default=0.0)
+_Answer = TypeVar("_Answer")
+
+
+def wait_out_outages(seconds: float) -> None:
+    """From now on, in this thread, a request is tried again for that long."""
+    _patience.set(seconds)
 
 
 @dataclass(frozen=True)
@@ -68,16 +77,14 @@ class S3Path:
         """The objects and prefixes just below this one; with `after`, only those whose names sort later."""
         query = {"Bucket": self.bucket, "Prefix": self._prefix, "Delimiter": "/"}
         query |= {"StartAfter": self._prefix + after} if after else {}
-        with self._errors():
-            for page in _client().get_paginator("list_objects_v2").paginate(**query):
-                keys = [each["Key"] for each in page.get("Contents", ())]
-                keys += [each["Prefix"] for each in page.get("CommonPrefixes", ())]
-                # Consoles mark a folder with an empty object of its name.
-                yield from (S3Path(self.bucket, key.removesuffix("/")) for key in keys if key != self._prefix)
+        for page in self._ask(lambda: list(_client().get_paginator("list_objects_v2").paginate(**query))):
+            keys = [each["Key"] for each in page.get("Contents", ())]
+            keys += [each["Prefix"] for each in page.get("CommonPrefixes", ())]
+            # Consoles mark a folder with an empty object of its name.
+            yield from (S3Path(self.bucket, key.removesuffix("/")) for key in keys if key != self._prefix)
 
     def read_bytes(self) -> bytes:
-        with self._errors():
-            return bytes(self._call("get_object")["Body"].read())
+        return self._read()[0]
 
     def write_bytes(self, content: bytes) -> None:
         self._call("put_object", Body=content)
@@ -89,10 +96,9 @@ class S3Path:
             return str(self._call("put_object", Body=content, **condition)["ETag"])
         except FileExistsError:
             # A request whose answer was lost is sent again, and then meets its own first try.
-            with self._errors():
-                found = self._call("get_object")
-                if found["Body"].read() == content:
-                    return str(found["ETag"])
+            found, its_etag = self._read()
+            if found == content:
+                return its_etag
             raise
 
     def unlink(self, missing_ok: bool = True) -> None:
@@ -100,8 +106,7 @@ class S3Path:
         self._call("delete_object")
 
     def download(self, destination: Path) -> None:
-        with self._errors():
-            _client().download_file(self.bucket, self.key, str(destination))
+        self._ask(lambda: _client().download_file(self.bucket, self.key, str(destination)))
 
     def upload(self, source: Path) -> None:
         with self._errors(), source.open("rb") as file:
@@ -112,8 +117,25 @@ class S3Path:
         return f"{self.key}/" if self.key else ""
 
     def _call(self, operation: str, **arguments: Any) -> Any:
-        with self._errors():
-            return getattr(_client(), operation)(Bucket=self.bucket, Key=self.key, **arguments)
+        return self._ask(lambda: getattr(_client(), operation)(Bucket=self.bucket, Key=self.key, **arguments))
+
+    def _read(self) -> tuple[bytes, str]:
+        def get() -> tuple[bytes, str]:
+            found = _client().get_object(Bucket=self.bucket, Key=self.key)
+            return found["Body"].read(), found["ETag"]
+
+        return self._ask(get)
+
+    def _ask(self, request: Callable[[], _Answer]) -> _Answer:
+        give_up_at = time.monotonic() + _patience.get()
+        while True:
+            try:
+                with self._errors():
+                    return request()
+            except BlockingIOError:  # EAGAIN
+                if time.monotonic() >= give_up_at:
+                    raise
+                time.sleep(1)
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -127,7 +149,7 @@ class S3Path:
             raise OSError(*_BY_STATUS.get(status, other), str(self)) from None
         except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError):
             raise OSError(errno.EACCES, f"No credentials; {_CHECK_KEYS}", str(self)) from None
-        except (exceptions.ConnectionError, exceptions.HTTPClientError):
+        except (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError):
             raise OSError(errno.EAGAIN, "S3 doesn't answer; check AWS_ENDPOINT_URL", str(self)) from None
         except exceptions.BotoCoreError as error:
             raise OSError(errno.EIO, str(error).splitlines()[0], str(self)) from None
