@@ -1,5 +1,6 @@
 """Runs a search at a terminal: signals, the display, the log file and the exit status."""
 
+import json
 import os
 import signal
 import subprocess
@@ -10,7 +11,7 @@ from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
-from flocktune.orchestrator.errors import InputError
+from flocktune.orchestrator.errors import InputError, SearchError
 
 if TYPE_CHECKING:
     from flocktune.orchestrator.service.threaded import ThreadedDriver
@@ -75,14 +76,22 @@ def run_in_foreground(
         driver = ExperimentDriver.start(kind, config, run_dir, overrides, may_resume)
     driver.submitted = submitted or {}
     signals.attach(driver)
-    summary: dict[str, Any] = {"state": "interrupted"}  # all that is known if S3 is out of reach as well
-    with _output_to(driver.folder.log) as (stdout, stderr), suppress(KeyboardInterrupt):
-        with progress_display(stderr, str(driver.folder.path)) as show:
-            summary = driver.run(show)
+    with _output_to(driver.folder.log) as (stdout, stderr):
+        summary: dict[str, Any]
+        try:
+            with progress_display(stderr, str(driver.folder.path)) as show:
+                summary = driver.run(show)
+            text = format_summary(summary | ({} if as_json else {"message": None}), as_json)
+        except (SearchError, KeyboardInterrupt) as error:  # the run folder is out of reach, or another driver's
+            summary = {
+                "state": "failed" if isinstance(error, SearchError) else "interrupted",
+                "message": str(error) or None,
+            }
+            text = json.dumps(summary) if as_json else ""
         with suppress(OSError):  # the terminal may be gone
             if summary["message"]:
                 print(f"flocktune: {summary['message']}", file=stderr, flush=True)
-            print(format_summary(summary | ({} if as_json else {"message": None}), as_json), file=stdout, flush=True)
+            print(text, file=stdout, flush=True)
     # Not sys.exit: the driver's thread may still be inside Ray, and there is no time to wait for it.
     os._exit({"finished": 0, "failed": 1}.get(summary["state"], 128 + (signals.received or signal.SIGINT)))
 
