@@ -17,7 +17,7 @@ demo: setup
 	$(BIN)/flocktune search examples/demo.yaml --run-dir $(DEMO)
 
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/media
+	$(BIN)/pytest --numprocesses 3 --durations 25 --dist loadfile --ignore tests/media
 
 # The media extra needs torchvision and several GB, so it has an environment of its own.
 setup-media: .venv-media/installed

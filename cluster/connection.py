@@ -29,11 +29,17 @@ def connect(address: str | None, workers: int | None = None) -> Iterator[list[Re
     with patch.dict(os.environ, _QUIET):
         import ray
 
+        logging.getLogger("ray._private.worker").addFilter(_is_worth_showing)
         if ray.is_initialized():
             yield live_nodes()
             return
         with _joined(address) if is_shared(address) else _embedded(workers):
             yield live_nodes()
+
+
+def _is_worth_showing(record: logging.LogRecord) -> bool:
+    """Ray warns that it can't handle SIGTERM outside the main thread, where the driver does so itself."""
+    return "SIGTERM handler is not set" not in record.getMessage()
 
 
 @contextmanager

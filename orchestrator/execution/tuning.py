@@ -29,6 +29,7 @@ _ENVIRONMENT = {
     "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),  # the journal does what Tune's snapshots would
     # More than the workers, so that those still starting never hold up one that is between trials.
     "TUNE_MAX_PENDING_TRIALS_PG": str(MAX_WORKERS + 1),
+    "TUNE_WARN_THRESHOLD_S": "60",  # filling a large stack takes the driver seconds, and that is no fault
     "TUNE_RESULT_BUFFER_LENGTH": "1",
 }
 
