@@ -31,6 +31,7 @@ fi
 source ./.env
 cat >draft.env <<END
 export FLOCKTUNE_ADDRESS=http://127.0.0.1:8265
+export FLOCKTUNE_RUNS=s3://flocktune/runs
 export RAY_AUTH_MODE=token
 export RAY_AUTH_TOKEN=$STACK_RAY_TOKEN
 export MLFLOW_TRACKING_URI=http://127.0.0.1:5000

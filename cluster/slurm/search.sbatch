@@ -57,6 +57,14 @@ start_cluster() {
   local cpus=$SLURM_CPUS_PER_TASK
   srun --cpus-per-task="$cpus" --kill-on-bad-exit=0 --wait=0 \
     ray start --address="$address" --num-cpus="$cpus" "${options[@]}" &
+
+  # A search gives an empty cluster less than a minute, and nodes that read Python from a busy file system take longer.
+  timeout 900 python -c "
+import time, ray
+ray.init('$address', logging_level='ERROR')
+while len(ray.nodes()) < 2:
+    time.sleep(1)" &
+  wait $!
 }
 
 trap stop_all EXIT

@@ -40,5 +40,7 @@ for bucket in flocktune mlflow; do
     weed shell -master=127.0.0.1:9333 <<<"s3.bucket.create -name $bucket"
 done
 
+# A fold counts as stored once its write is answered, so the answer waits for the disk.
+weed shell -master=127.0.0.1:9333 <<<"fs.configure -locationPrefix=/buckets/flocktune/ -fsync -apply" >/dev/null
 socat TCP-LISTEN:8333,fork,reuseaddr,nodelay,backlog=256 TCP:127.0.0.1:8334,nodelay &
 wait -n
