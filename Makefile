@@ -17,7 +17,7 @@ demo: setup
 	$(BIN)/flocktune search examples/demo.yaml --run-dir $(DEMO)
 
 test: setup
-	$(BIN)/pytest --numprocesses 3 --durations 25 --dist loadfile --ignore tests/media
+	$(BIN)/pytest --numprocesses 3 --durations 10 --dist loadfile --ignore tests/media
 
 # The media extra needs torchvision and several GB, so it has an environment of its own.
 setup-media: .venv-media/installed
@@ -30,6 +30,7 @@ setup-media: .venv-media/installed
 
 test-media: setup-media
 	.venv-media/bin/pytest tests/media
+	TRITON_INTERPRET=1 .venv-media/bin/pytest --confcutdir tests/trainer tests/trainer/test_kernels.py
 
 # mypy can't follow package-dir, so it sees the four folders through a link named flocktune.
 lint: setup

@@ -3,7 +3,7 @@
 from typing import Any
 
 import click
-from click.shell_completion import BashComplete, CompletionItem, ZshComplete, add_completion_class
+from click.shell_completion import BashComplete, CompletionItem, FishComplete, ZshComplete, add_completion_class
 
 from flocktune.orchestrator.config.changes import RESUMABLE_KEYS
 from flocktune.orchestrator.config.shipped_schema import described_keys
@@ -69,4 +69,16 @@ class _Zsh(ZshComplete):
         "_describe -V unsorted completions_with_descriptions -U",
         "local -a suffix; [[ $completions_with_descriptions[1] == *=:* ]] && suffix=(-S '')\n"
         '        _describe -V unsorted completions_with_descriptions -U "${suffix[@]}"',
+    )
+
+
+@add_completion_class
+class _Fish(FishComplete):
+    """Before fish 4, a path isn't found after a key."""
+
+    source_template = FishComplete.source_template.replace(
+        "__fish_complete_path $metadata[2];",
+        "set -l key (string match -r '^.*=' -- $metadata[2]);\n"
+        "            __fish_complete_path (string replace -r '^.*=' '' -- $metadata[2])"
+        " | string replace -r -- '^' \"$key\";",
     )

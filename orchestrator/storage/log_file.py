@@ -24,6 +24,8 @@ _STDIN = 0
 
 def start_log_writer(log: Location, echo: bool) -> subprocess.Popen[bytes]:
     """It writes down its standard input, until that ends. With `echo`, it also goes to this process's own errors."""
+    if isinstance(log, Path):
+        log.touch()
     return subprocess.Popen(
         [sys.executable, "-P", "-m", __name__, str(log)],
         stdin=subprocess.PIPE,
