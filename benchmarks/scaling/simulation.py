@@ -31,7 +31,7 @@ class Workload:
 
 
 # The first is a user's own objective of a minute. The others are an H100's figures in docs/figures.md.
-WORKLOADS = {"own": Workload(1, 0.2), "sequences": Workload(51, 10.0), "vectors": Workload(109, 42.3)}
+WORKLOADS = {"own": Workload(1, 0.2), "sequences": Workload(51, 17.8), "vectors": Workload(109, 48.8)}
 
 
 @dataclass(frozen=True)
