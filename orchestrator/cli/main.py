@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs, so that `--help` and `status` start at once."""
 
 import os
+import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -163,6 +164,10 @@ def ui(folder: Path, port: int) -> None:
         click.echo(f"These searches are on the MLflow server at {redact_uris(uri)}")
         click.echo("\n".join(opening_links(uri, uri, folder) if uri.startswith("http") else ()))
         return
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        raise InputError(f"port {port}: {os.strerror(error.errno or 0)}; name another with --port") from None
     click.echo(f"MLflow is starting at http://127.0.0.1:{port} (Ctrl-C ends it)")
     click.echo("\n".join(opening_links(f"http://127.0.0.1:{port}", uri, folder)))
     command = [sys.executable, "-P", "-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"]

@@ -11,9 +11,10 @@ from typing import Any
 from flocktune.cluster.addresses import in_ray_job
 from flocktune.orchestrator.config.changes import flatten
 from flocktune.orchestrator.experiments.results import results_table
-from flocktune.orchestrator.report.verdict import comparison_sentences
+from flocktune.orchestrator.report.verdict import comparison_sentences, counted
 from flocktune.orchestrator.storage.summary import Summary
 
+_IDENTITY = ("evaluation", "params")
 _TEST_METRICS = {"accuracy": "test accuracy", "macro_f1": "test macro F1", "score": "test J"}
 
 
@@ -27,10 +28,6 @@ def format_summary(summary: Summary, as_json: bool) -> str:
     return "\n\n".join("\n".join(lines) for lines in [*sections, _next_steps(summary)] if lines)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
 def _overview(summary: Summary) -> list[str]:
     counts = {"partly raced": summary["partial_evaluations"], "failed": summary["failed_evaluations"]}
     among = ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
@@ -38,17 +35,17 @@ def _overview(summary: Summary) -> list[str]:
         f"{summary['name']}: {summary['state']}{' (synthetic data)' if summary['synthetic_data'] else ''}",
         f"{counted(summary['evaluations'], 'evaluation')}{f' ({among})' if among else ''}, "
         f"{counted(summary['folds_trained'], 'fold')}, "
-        f"{timedelta(seconds=round(summary['seconds']))} of searching",
+        f"{timedelta(seconds=round(summary['seconds']))} of work",
     ]
     return [*lines, summary["message"]] if summary["message"] else lines
 
 
 def _best(summary: Summary) -> list[str]:
-    best = summary["best"]
+    best, defaults = summary["best"], summary["defaults"] or {}
     if best["params"] is None:
         return []
     title = "Winner" if summary["state"] == "finished" else "Best so far"
-    untuned = " (the untuned defaults)" if (summary["defaults"] or {}).get("evaluation") == best["evaluation"] else ""
+    untuned = " (the untuned defaults)" if any(defaults.get(key) == best[key] for key in _IDENTITY) else ""
     folds = f"{best['folds']} of {summary['folds']} folds{', partly raced' if best['partial'] else ''}"
     params = flatten(best["params"])
     width = max(map(len, params))
@@ -62,7 +59,7 @@ def _best(summary: Summary) -> list[str]:
 
 
 def _comparison(summary: Summary) -> list[str]:
-    if not summary["test"]:
+    if not (summary["test"] and summary["state"] == "finished"):
         return []
     winner, defaults = summary["test"], summary["defaults"]["test"] or {}
     rows = {"cross-validated J": (summary["best"]["score"], summary["defaults"]["score"])}

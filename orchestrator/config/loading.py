@@ -42,6 +42,8 @@ def read_values(path: Path) -> dict[str, Any]:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
+    if content.startswith(b"PAR1"):
+        raise InputError(f"{path}: is a feature table, not a config; `flocktune init {path}` writes one for it")
     if len(content) > MAX_BYTES:
         raise InputError(f"{path}: a config is a YAML file of at most {MAX_BYTES // 1024} KiB")
     values = parse_yaml(content, str(path))

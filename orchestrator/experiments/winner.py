@@ -52,8 +52,9 @@ class Winner:
         self.config = Config.from_stored(self.state.config)
         if self.config.data is None:
             raise InputError(f"{run_dir} tuned an objective of your own, so it holds no model")
-        if not (self.state.finished and self.state.prepared):
+        if not self.state.prepared or self.state.last_winner is None:
             raise InputError(f"{run_dir} has no winner yet; finish it with `flocktune resume`")
+        self.model_dir = self.folder.winner if self.state.finished else self.folder.model(self.state.last_winner)
         self._data: DataSettings = self.config.data
         self._dataset: Record = self.state.prepared["dataset"]
         self.synthetic: bool = self._dataset["synthetic"]
@@ -63,7 +64,7 @@ class Winner:
         from flocktune.trainer.saved_model import SavedModel  # so that bad input is refused before torch loads
 
         with using_shipped(self.folder):
-            return SavedModel.load(self.folder.winner)
+            return SavedModel.load(self.model_dir)
 
     def recipe(self) -> Recipe | None:
         """How the search's table was extracted; None if not by flocktune."""

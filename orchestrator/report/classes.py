@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from flocktune.orchestrator.experiments.tables import Table, figure
 from flocktune.orchestrator.report.blocks import Block, Chart, Row, Section, ShadedTable
 from flocktune.orchestrator.report.drawing import BLUE, GREY, HALF, INK, PALETTE, as_svg, label, named_rows, panels
-from flocktune.orchestrator.report.predictions import Predictions, UnavailableError
 from flocktune.orchestrator.report.scores import thinned
+from flocktune.orchestrator.report.stored_tests import StoredTests, UnavailableError
 from flocktune.search_spaces.parameters import Array
 
 _MOST_CLASSES, _MOST_MODALITIES, _MOST_CORNERS = 30, 20, 300
@@ -18,7 +18,7 @@ _MOST_CLASSES, _MOST_MODALITIES, _MOST_CORNERS = 30, 20, 300
 Curve = Array  # [points, 2]: the rates of false and of true positives
 
 
-def classes_section(predictions: Predictions) -> Section:
+def classes_section(predictions: StoredTests) -> Section:
     state = predictions.state
     assert state.prepared
     names: list[str] = state.prepared["dataset"]["classes"]
@@ -101,7 +101,7 @@ def _roc_chart(names: list[str], curves: dict[int, Curve]) -> Chart:
     return Chart("ROC curves", as_svg(axes), f"Each class against the rest, with the area under its curve.{scope}")
 
 
-def _modalities(predictions: Predictions) -> Chart:
+def _modalities(predictions: StoredTests) -> Chart:
     state = predictions.state
     assert state.prepared and state.defaults
     sides = {"winner": (state.winner, BLUE)}

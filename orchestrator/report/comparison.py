@@ -7,14 +7,14 @@ import numpy as np
 from flocktune.orchestrator.config.binding import setting_named
 from flocktune.orchestrator.experiments.intervals import METRICS, Difference, PairedComparison, ScoredRows
 from flocktune.orchestrator.history import Record
-from flocktune.orchestrator.report.predictions import Predictions, UnavailableError
+from flocktune.orchestrator.report.stored_tests import StoredTests, UnavailableError
 from flocktune.orchestrator.storage.state import SearchState
 
 # With fewer, the spread between speakers is all but unknown: an interval is very wide, or narrow by luck.
 FEWEST_SPEAKERS = 4
 
 
-def compare_with_defaults(predictions: Predictions) -> Record:
+def compare_with_defaults(predictions: StoredTests) -> Record:
     """As JSON values. Each of `metrics` has both sides' means over the `seeds` with which both got a score.
 
     Their `difference` lies between `low` and `high` at 95%, unless the interval is `withheld`, which says why.
@@ -52,7 +52,7 @@ def accuracy_weight(state: SearchState) -> float:
     return float((state.config["training"] | fixed)["accuracy_weight"])
 
 
-def _intervals(predictions: Predictions, repeats: list[int]) -> dict[str, Difference]:
+def _intervals(predictions: StoredTests, repeats: list[int]) -> dict[str, Difference]:
     state = predictions.state
     assert state.defaults and state.prepared
     if state.winner_is_untuned:

@@ -17,8 +17,8 @@ from flocktune.orchestrator.report.drawing import report_style
 from flocktune.orchestrator.report.effort import failures_section, progress_section
 from flocktune.orchestrator.report.folds import folds_section
 from flocktune.orchestrator.report.parameters import parameters_section
-from flocktune.orchestrator.report.predictions import Predictions
 from flocktune.orchestrator.report.scores import Scores
+from flocktune.orchestrator.report.stored_tests import StoredTests
 from flocktune.orchestrator.report.swarm import swarm_section
 from flocktune.orchestrator.report.verdict import comparison_of, counted, verdict_sentences
 from flocktune.orchestrator.storage.run_folder import RunFolder
@@ -55,7 +55,7 @@ def render_report(folder: RunFolder, state: SearchState) -> str:
             answer = answer_blocks(scores, comparison)
             sections = [make(scores) for make in (swarm_section, progress_section, parameters_section, folds_section)]
             if comparison:
-                sections.append(classes_section(Predictions(folder, state)))
+                sections.append(classes_section(StoredTests(folder, state)))
     sections += [failures_section(state), Section("Notes", _notes(state))]
     finding, figures = verdict_sentences(state, comparison)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
@@ -78,7 +78,7 @@ def _facts(state: SearchState) -> list[str]:
         f"{state.config['search']['strategy']} strategy",
         counted(len({number for number, _ in state.history.ended}), "evaluation"),
         counted(len(state.history.ended), "fold"),
-        f"{timedelta(seconds=round(state.seconds))} of searching",
+        f"{timedelta(seconds=round(state.seconds))} of work",
         f"as of {datetime.fromtimestamp(state.updated, UTC):%Y-%m-%d %H:%M} UTC",
     ]
 

@@ -19,9 +19,9 @@ def comparison_of(folder: RunFolder, state: SearchState) -> Record | None:
         return state.comparison
     # Imported here because `status` uses this module, and starts without SciPy.
     from flocktune.orchestrator.report.comparison import compare_with_defaults
-    from flocktune.orchestrator.report.predictions import Predictions
+    from flocktune.orchestrator.report.stored_tests import StoredTests
 
-    return compare_with_defaults(Predictions(folder, state))
+    return compare_with_defaults(StoredTests(folder, state))
 
 
 def verdict_sentences(state: SearchState, comparison: Record | None) -> tuple[str, str]:

@@ -7,7 +7,7 @@ from flocktune.orchestrator.errors import SearchError
 from flocktune.orchestrator.execution.messages import Assignment
 from flocktune.orchestrator.history import Record
 from flocktune.orchestrator.report.comparison import compare_with_defaults
-from flocktune.orchestrator.report.predictions import Predictions, predictions_path
+from flocktune.orchestrator.report.stored_tests import StoredTests, predictions_path
 from flocktune.orchestrator.service.ledger import Ledger
 from flocktune.orchestrator.storage.state import Candidate
 from flocktune.orchestrator.study import Study, derive_seed
@@ -108,7 +108,7 @@ class Finishing:
         for path in folder.model(winner).iterdir():
             if not path.name.endswith(PARTIAL_SUFFIX):
                 self._write(folder.winner / path.name, path.read_bytes())
-        if (comparison := compare_with_defaults(Predictions(folder, self._state))) != self._state.comparison:
+        if (comparison := compare_with_defaults(StoredTests(folder, self._state))) != self._state.comparison:
             self._ledger.append({"kind": "comparison", "comparison": comparison})
         self.done = True
 

@@ -14,7 +14,7 @@ from flocktune.orchestrator.experiments.winner import Winner
 from flocktune.orchestrator.serving.clips import clips_from_files
 from flocktune.orchestrator.serving.inputs import ClipReader, Inputs, TableReader
 from flocktune.orchestrator.serving.predictions import Predictions
-from flocktune.trainer.corpora.output import check_output
+from flocktune.orchestrator.storage.table_files import check_destination
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.locations import Location, local_path, location
 from flocktune.trainer.model_description import read_description
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 _TABLE_SUFFIXES = (".parquet", ".parq", ".pq")
 _SHEET_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx")
-_OUT_SUFFIXES = (".csv", ".parquet")
 
 
 def predict(run_dir: str | Path, *files: str | Path, **options: Any) -> Predictions:
@@ -38,7 +37,7 @@ class Classifier:
     def __init__(self, run_dir: str | Path) -> None:
         with _as_input_errors():
             self._winner = Winner(run_dir)
-            self._described = read_description(self._winner.folder.winner)
+            self._described = read_description(self._winner.model_dir)
         self.classes = self._described.classes
         self.modalities = tuple(shape.name for shape in self._described.used_shapes)
 
@@ -57,7 +56,7 @@ class Classifier:
         with _as_input_errors():
             places, destination = [location(file) for file in files], out and location(out)
             if destination:
-                _check_destination(destination, [*places, self._winner.table])
+                check_destination(destination, [*places, self._winner.table])
             inputs = self._read(places, text, self._wanted(without))
             predictions = self._predictions(inputs, without, contributions)
             if destination:
@@ -128,13 +127,6 @@ def _notes_on(missing: Sequence[dict[str, str]]) -> list[str]:
         f"Predicted without {name}{f' in {count} of {len(missing)} rows' if len(missing) > 1 else ''}: {cause}."
         for (name, cause), count in counts.items()
     ]
-
-
-def _check_destination(path: Location, inputs: Sequence[Location]) -> None:
-    if isinstance(path, Path):
-        check_output(path, _OUT_SUFFIXES, [each for each in inputs if isinstance(each, Path)])
-    elif _suffix(path) not in _OUT_SUFFIXES or path in inputs:
-        raise InputError(f"{path}: the output must be a .csv or .parquet, and not also an input")
 
 
 def _suffix(place: Location) -> str:

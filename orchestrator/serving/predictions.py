@@ -1,20 +1,16 @@
 """The winner's answers: as arrays, records, a table in a file, and text."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
-import pyarrow.parquet
 from numpy.typing import NDArray
 
 from flocktune.orchestrator.experiments.tables import Table, figure
 from flocktune.orchestrator.history import Record
 from flocktune.orchestrator.serving.names import CLASS, probability_column
-from flocktune.trainer.files.durable import write_durably
+from flocktune.orchestrator.storage.table_files import write_table
 from flocktune.trainer.files.locations import Location
-from flocktune.trainer.spreadsheets import as_text_cell
 
 Shares = NDArray[np.float32]  # [rows, classes]
 
@@ -64,12 +60,7 @@ class Predictions:
         return pa.table(columns | ({"synthetic_data": np.ones(len(self.ids), bool)} if self.synthetic_data else {}))
 
     def write(self, path: Location) -> None:
-        table, content = self.table(), pa.BufferOutputStream()
-        if Path(path.name).suffix.lower() == ".csv":
-            pyarrow.csv.write_csv(pa.table(list(map(_kept_as_text, table.columns)), table.column_names), content)
-        else:
-            pyarrow.parquet.write_table(table, content)
-        write_durably(path, content.getvalue().to_pybytes())
+        write_table(path, self.table())
 
     def text(self) -> str:
         synthetic = " (synthetic data)" if self.synthetic_data else ""
@@ -117,9 +108,3 @@ def _name(record: Record) -> str:
 
 def _share(record: Record, modality: str) -> str:
     return "missing" if modality in record["missing"] else f"{record['contributions'][modality]:+.3f}"
-
-
-def _kept_as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if not pa.types.is_string(column.type):
-        return column
-    return pa.chunked_array([[text and as_text_cell(text) for text in column.to_pylist()]], pa.string())

@@ -6,35 +6,23 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.csv
-import pyarrow.parquet
 
 from flocktune.orchestrator.config.changes import flatten
-from flocktune.orchestrator.errors import InputError
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
-from flocktune.trainer.files.durable import write_durably
+from flocktune.orchestrator.storage.table_files import check_destination, write_table
 from flocktune.trainer.files.locations import location
-from flocktune.trainer.spreadsheets import as_text_cell
 
 _COLUMNS = ("stage", "evaluation", "particle", "iteration", "progress", "fold", "score", "error")
 
 
 def export_folds(run_dir: str | Path, destination: str | Path) -> int:
     """Write a row for each training to a .csv or .parquet file, and return how many there are."""
-    path = location(destination)
-    suffix = Path(path.name).suffix.lower()
-    if suffix not in (".csv", ".parquet"):
-        raise InputError(f"{path}: the name must end in .csv or .parquet")
-    rows = list(_rows(RunFolder(run_dir).read()[0]))
+    path, state = location(destination), RunFolder(run_dir).read()[0]
+    check_destination(path, [location(data["table"])] if (data := state.config["data"]) else [])
+    rows = list(_rows(state))
     names = dict.fromkeys([*_COLUMNS, *(name for row in rows for name in row)])
-    table = pa.table({name: _column([row.get(name) for row in rows], suffix == ".csv") for name in names})
-    content = pa.BufferOutputStream()
-    (pyarrow.csv.write_csv if suffix == ".csv" else pyarrow.parquet.write_table)(table, content)
-    try:
-        write_durably(path, content.getvalue().to_pybytes())
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
+    write_table(path, pa.table({name: _column([row.get(name) for row in rows]) for name in names}))
     return len(rows)
 
 
@@ -61,11 +49,9 @@ def _row(state: SearchState, stage: str, result: dict[str, Any]) -> dict[str, An
     return row | flatten(params, "params.") | flatten(result.get("metrics") or {}, "metrics.")
 
 
-def _column(values: list[Any], for_spreadsheets: bool) -> pa.Array:
+def _column(values: list[Any]) -> pa.Array:
     kinds = {type(value) for value in values if value is not None}
     if kinds <= {int, float} or kinds == {bool}:
         return pa.array(values)
     texts = [value if value is None or isinstance(value, str) else json.dumps(value) for value in values]
-    if for_spreadsheets:
-        texts = [text and as_text_cell(text) for text in texts]
     return pa.array(texts, pa.string())

@@ -83,7 +83,8 @@ class RunFolder:
                 )
             return {key: header[key] for key in ("id", "created", "config")}
         except OSError as error:
-            raise InputError(f"{self.path} is not a run folder: {self.header.name}: {error.strerror}") from None
+            cause = f"{self.header.name}: {error.strerror}{self._near_miss()}"
+            raise InputError(f"{self.path} is not a run folder: {cause}") from None
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
             raise InputError(f"{self.header} is damaged ({error}). Nothing was changed") from None
 
@@ -156,6 +157,15 @@ class RunFolder:
 
     def has_driver(self) -> bool:
         return self._lock.is_held()
+
+    def _near_miss(self) -> str:
+        if isinstance(self.path, Path):
+            with suppress(OSError):
+                inside = sorted(self.path.glob(f"*/{self.header.name}"), reverse=True)
+                for header in (self.path.parent / self.header.name, *inside):
+                    if header.exists():
+                        return f". Did you mean {header.parent}?"
+        return ""
 
     def _require_unused(self) -> None:
         if self.header.exists():

@@ -25,6 +25,7 @@ class SearchState:
         self.finalists: list[int] | None = None
         self.confirmations: dict[Candidate, dict[int, Record]] = {}  # then by fold
         self.winner: int | None = None
+        self.last_winner: int | None = None  # when the search last finished; it outlasts an extension
         self.tests: dict[Candidate, Record] = {}
         self.retests: dict[tuple[Candidate, int], Record] = {}  # the same with further seeds, numbered from 1
         self.comparison: Record | None = None  # of the winner with the defaults, over all those seeds
@@ -70,6 +71,7 @@ class SearchState:
                 self.comparison = record["comparison"]
             case "ending":
                 self.ending = record
+                self.last_winner = self.winner if self.finished else self.last_winner
         self.updated = record["time"]
 
     @property

@@ -8,8 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.harness import summary_of
-from flocktune.orchestrator import InputError, search_status
+from flocktune.orchestrator import InputError, export_folds, search_status
+from flocktune.orchestrator.experiments.winner import Winner
 from flocktune.orchestrator.storage.journal import JournalReader
+from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.trainer.saved_model import SavedModel
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/run-format-1"
@@ -87,3 +89,33 @@ def test_a_lost_journal_is_not_taken_for_a_new_search(stored):
     shutil.rmtree(stored / "journal")
     with pytest.raises(InputError, match="journal is missing"):
         search_status(stored)
+
+
+def test_export_does_not_overwrite_the_table(stored, tmp_path):
+    (table := tmp_path / "features.parquet").write_text("features")
+    folder = RunFolder(stored)
+    state = folder.read()[0]
+    journal = folder.journal_writer()
+    journal.append({"kind": "driver", "works": False, "config": state.config | {"data": {"table": str(table)}}})
+    journal.commit()
+    journal.close()
+    with pytest.raises(InputError, match="is also an input"):
+        export_folds(stored, table)
+    assert table.read_text() == "features"
+
+
+def test_the_last_winner_serves_while_its_search_is_extended(stored):
+    folder = RunFolder(stored)
+    folder.read()
+    journal = folder.journal_writer()
+    journal.append({"kind": "ask", "evaluation": 0, "fold": 1})
+    journal.commit()
+    journal.close()
+    assert search_status(stored)["state"] == "interrupted"
+    assert len(Winner(stored).load_model().classes) == 6
+
+
+@pytest.mark.parametrize("near", ["winner", ".."])
+def test_a_folder_beside_a_run_folder_names_it(stored, near):
+    with pytest.raises(InputError, match=f"Did you mean {stored}"):
+        search_status(stored / near)

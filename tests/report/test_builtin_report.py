@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save_file
 from scipy import stats
 from sklearn import metrics
 
-from flocktune.orchestrator.report.predictions import predictions_path
+from flocktune.orchestrator.report.stored_tests import predictions_path
 from flocktune.orchestrator.report.verdict import comparison_sentences, verdict
 from flocktune.orchestrator.storage.export import export_folds
 from flocktune.orchestrator.storage.run_folder import RunFolder

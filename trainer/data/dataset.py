@@ -109,6 +109,8 @@ def prepare_dataset(settings: DataSettings, folds: int, seed: int, splitter: Spl
             group = "speaker" if "speaker" in map(plain, schema.names) else None
             if group is None:
                 notes.append("There is no speaker column, so rows are split without groups; data.group names one.")
+        if settings.split is None and "split" in map(plain, schema.names):
+            notes.append("The table's own split column is not used: the seed draws the parts. data.split would use it.")
         labels = read_categories(path, file, settings.label)
         groups = None if group is None else read_categories(path, file, group)
         parts = None if settings.split is None else read_categories(path, file, settings.split)

@@ -29,7 +29,7 @@ def predictions_path(folder: RunFolder, candidate: Candidate, repeat: int) -> Lo
     return folder.path / "retests" / f"{model.name}-{repeat}.safetensors" if repeat else model / TEST_PROBABILITIES_FILE
 
 
-class Predictions:
+class StoredTests:
     """Of a search that has tested its winner. Raises UnavailableError for what is gone.
 
     Trainings of version 0.1 stored probabilities alone, so for those the rest comes from the table.

@@ -1,0 +1,46 @@
+"""Results as a .csv or .parquet file, on a disk or on S3."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from flocktune.orchestrator.errors import InputError
+from flocktune.trainer.corpora.output import check_output
+from flocktune.trainer.errors import DataError
+from flocktune.trainer.files.durable import write_durably
+from flocktune.trainer.files.locations import Location
+from flocktune.trainer.spreadsheets import as_text_cell
+
+_SUFFIXES = (".csv", ".parquet")
+
+
+def check_destination(path: Location, inputs: Sequence[Location]) -> None:
+    """It is a table's name, and none of `inputs`."""
+    if isinstance(path, Path):
+        try:
+            check_output(path, _SUFFIXES, [each for each in inputs if isinstance(each, Path)])
+        except DataError as error:
+            raise InputError(str(error)) from None
+    elif not path.name.lower().endswith(_SUFFIXES) or path in inputs:
+        raise InputError(f"{path}: the output must be a .csv or .parquet, and not also an input")
+
+
+def write_table(path: Location, table: pa.Table) -> None:
+    content = pa.BufferOutputStream()
+    if path.name.lower().endswith(".csv"):
+        pyarrow.csv.write_csv(pa.table(list(map(_kept_as_text, table.columns)), table.column_names), content)
+    else:
+        pyarrow.parquet.write_table(table, content)
+    try:
+        write_durably(path, content.getvalue().to_pybytes())
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+
+
+def _kept_as_text(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
+    if not pa.types.is_string(column.type):
+        return column
+    return pa.array([text and as_text_cell(text) for text in column.to_pylist()], pa.string())
