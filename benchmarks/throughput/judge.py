@@ -2,6 +2,7 @@
 
 from statistics import fmean
 
+from flocktune.cluster.workers import WorkerShape
 from flocktune.orchestrator.config.binding import TrainerSettings
 from flocktune.orchestrator.execution.cohort_runner import CohortRunner
 from flocktune.orchestrator.execution.messages import Assignment
@@ -11,7 +12,9 @@ from flocktune.trainer.settings import TrainingSettings
 
 class Judge:
     def __init__(self, dataset, model, folds=5, seeds=3, training=None):
-        self.runner = CohortRunner(dataset, TrainerSettings(model, training or TrainingSettings()), 1e9, 1, False)
+        self.runner = CohortRunner(
+            dataset, TrainerSettings(model, training or TrainingSettings()), 1e9, WorkerShape(1, 1, 0)
+        )
         self.jobs = [(fold, 1_000_000 + 100 * seed + fold) for fold in range(folds) for seed in range(seeds)]
         self.known = {}
 

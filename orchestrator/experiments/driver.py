@@ -23,7 +23,7 @@ from flocktune.orchestrator.service.threaded import ThreadedDriver
 from flocktune.orchestrator.storage.run_folder import new_run_path
 from flocktune.orchestrator.storage.summary import Summary
 from flocktune.orchestrator.tracking.location import tracking_uri
-from flocktune.orchestrator.tracking.process import MirrorProcess
+from flocktune.orchestrator.tracking.process import MirrorProcess, announce_mirror
 from flocktune.orchestrator.tracking.status import read_tracking_status
 
 
@@ -106,6 +106,7 @@ class ExperimentDriver(ThreadedDriver):
         self.folder.change_config(self._config)
         self.folder.write_plan(plan)
         self._begin()
+        announce_mirror(self.folder, self._uri)
         self._mirror = MirrorProcess(self.folder, self._uri, FOLLOWER)
 
     def _run_searches(self, plan: Plan, mirror_all: bool) -> list[str]:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from hashlib import sha256
 from pathlib import Path
 
@@ -20,12 +21,12 @@ from flocktune.orchestrator.history import Record
 from flocktune.orchestrator.redaction import redact_uris
 from flocktune.orchestrator.storage.summary import Summary
 from flocktune.orchestrator.tracking.location import tracking_uri
-from flocktune.orchestrator.tracking.process import MirrorProcess
+from flocktune.orchestrator.tracking.process import MirrorProcess, announce_mirror
 from flocktune.orchestrator.tracking.status import read_tracking_status
 from flocktune.trainer.data.table import Rows
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.durable import write_durably
-from flocktune.trainer.files.locations import local_path
+from flocktune.trainer.files.locations import Location, local_path
 from flocktune.trainer.files.node_cache import file_fingerprint
 from flocktune.trainer.metrics import score_probabilities
 
@@ -49,16 +50,43 @@ def evaluate_winner(
         raise InputError(f"noise is {noise}; it must be finite and above 0")
     winner = Winner(run_dir)
     uri = tracking_uri(winner.config.tracking.uri, winner.folder) if mlflow else None
-    try:
-        table = local_path(table)
-        labelled = winner.labelled_rows(table, label, group)
-        groups = {name: members for column in by for name, members in subgroups(table, column, labelled.rows).items()}
-        rows = _score_rows(winner, table, labelled, groups, noise)
-        # Other options make another table, which must not replace this one.
-        fingerprint = sha256(repr((file_fingerprint(table), list(by), noise, label, group)).encode()).hexdigest()[:8]
-    except DataError as error:
-        raise InputError(str(error)) from None
-    summary = {
+    with ExitStack() as resources:
+        try:
+            table = local_path(table)
+            # Other options make another table, which must not replace this one.
+            options = file_fingerprint(table), list(by), noise, label, group
+            fingerprint = sha256(repr(options).encode()).hexdigest()[:8]
+            folder = _results_folder(out or winner.folder.path / "evaluations" / f"{table.stem}-{fingerprint}")
+            mirror = resources.enter_context(closing(MirrorProcess(folder, uri, FOLLOWER))) if uri else None
+            summary = _summary(winner, table, winner.labelled_rows(table, label, group), by, noise)
+        except DataError as error:
+            raise InputError(str(error)) from None
+        mirrored = read_tracking_status(winner.folder.tracking_status)
+        search = mirrored["run_id"] if uri and mirrored["tracking_uri"] == redact_uris(uri) else None
+        try:
+            folder.lock()
+            resources.callback(folder.unlock)
+            _save(folder, summary, f"{winner.state.id}-{fingerprint}", search)
+        except OSError as error:
+            raise InputError(f"{folder.path}: {error.strerror}; name another folder with --out") from None
+        if uri and mirror:
+            announce_mirror(folder, uri)
+            mirror.finish(lambda: math.inf, patient=False)
+    files = [str(folder.markdown), str(folder.csv)]
+    return summary | {"files": files, "mlflow": read_tracking_status(folder.tracking_status) if mlflow else None}
+
+
+def _results_folder(path: str | Location) -> EvaluationFolder:
+    folder = EvaluationFolder(path)
+    if not folder.header.exists() and (theirs := [each for each in (folder.markdown, folder.csv) if each.exists()]):
+        raise InputError(f"{theirs[0]} would be overwritten; name another folder with --out")
+    return folder
+
+
+def _summary(winner: Winner, table: Path, labelled: LabelledRows, by: Sequence[str], noise: float) -> Summary:
+    groups = {name: members for column in by for name, members in subgroups(table, column, labelled.rows).items()}
+    rows = _score_rows(winner, table, labelled, groups, noise)
+    return {
         "state": "finished",
         "name": winner.config.name,
         **{name: rows[0][name] for name in ("accuracy", "macro_f1")},
@@ -67,17 +95,6 @@ def evaluate_winner(
         "noise": noise,
         "notes": labelled.notes,
     }
-    folder = EvaluationFolder(out or winner.folder.path / "evaluations" / f"{table.stem}-{fingerprint}")
-    if not folder.header.exists() and (theirs := [path for path in (folder.markdown, folder.csv) if path.exists()]):
-        raise InputError(f"{theirs[0]} would be overwritten; name another folder with --out")
-    mirrored = read_tracking_status(winner.folder.tracking_status)
-    search = mirrored["run_id"] if uri and mirrored["tracking_uri"] == redact_uris(uri) else None
-    try:
-        _save(folder, summary, f"{winner.state.id}-{fingerprint}", search, uri)
-    except OSError as error:
-        raise InputError(f"{folder.path}: {error.strerror}; name another folder with --out") from None
-    files = [str(folder.markdown), str(folder.csv)]
-    return summary | {"files": files, "mlflow": read_tracking_status(folder.tracking_status) if mlflow else None}
 
 
 def _score_rows(
@@ -114,13 +131,7 @@ def _score_rows(
     return rows + [scored(name, intact, members) for name, members in groups.items() if len(members)]
 
 
-def _save(folder: EvaluationFolder, summary: Summary, id: str, search_run: str | None, uri: str | None) -> None:
-    folder.lock()
-    try:
-        folder.write_header(id, time.time(), {"summary": summary, "search_run": search_run})
-        write_durably(folder.markdown, evaluation_table(summary).markdown().encode())
-        write_durably(folder.csv, as_csv(summary["rows"], summary["synthetic_data"]).encode())
-        if uri:
-            MirrorProcess(folder, uri, FOLLOWER).finish(lambda: math.inf, patient=False)
-    finally:
-        folder.unlock()
+def _save(folder: EvaluationFolder, summary: Summary, id: str, search_run: str | None) -> None:
+    folder.write_header(id, time.time(), {"summary": summary, "search_run": search_run})
+    write_durably(folder.markdown, evaluation_table(summary).markdown().encode())
+    write_durably(folder.csv, as_csv(summary["rows"], summary["synthetic_data"]).encode())

@@ -15,6 +15,7 @@ def follow(path: str, closing: threading.Event) -> None:
     if holds_experiment(path):
         keep_in_step(ExperimentMirror(uri, folder := ExperimentFolder(path)).sync, folder, closing)
     else:
+        closing.wait()  # for the scores; it was started early so as to load MLflow meanwhile
         keep_in_step(EvaluationMirror(uri, results := EvaluationFolder(path)).sync, results, closing)
 
 

@@ -28,7 +28,7 @@ from flocktune.orchestrator.service.threaded import ThreadedDriver
 from flocktune.orchestrator.storage.run_folder import RunFolder, new_run_path
 from flocktune.orchestrator.storage.summary import Summary, summarize
 from flocktune.orchestrator.tracking.location import tracking_uri
-from flocktune.orchestrator.tracking.process import MirrorProcess
+from flocktune.orchestrator.tracking.process import MirrorProcess, announce_mirror
 
 _PACKAGES = ("flocktune", "ray", "mlflow", "torch", "numpy", "scipy", "scikit-learn", "pyarrow")
 _LOCK_SECONDS = 0.5  # a commit holds the ledger throughout an outage of S3, and signals must still be heeded
@@ -76,6 +76,7 @@ class Driver(ThreadedDriver):
             return
         self._ledger = ledger = self._open_ledger(preparation)
         self._begin()
+        announce_mirror(self.folder, self._tracking_uri)
         self._mirror = MirrorProcess(self.folder, self._tracking_uri)
         if preparation and self._has_work:
             self._search(ledger, preparation, resources)

@@ -31,13 +31,16 @@ _SETTINGS = {
 }
 
 
+def announce_mirror(folder: RunFolder, uri: str) -> None:
+    """Note in the locked folder where it is now mirrored, and that MLflow is behind."""
+    moved = read_tracking_status(folder.tracking_status)["tracking_uri"] != redact_uris(uri)
+    ids = dict.fromkeys(("run_id", "experiment_id", "model_uri", "searches_page")) if moved else {}
+    store = {"tracking_uri": redact_uris(uri), "default_store": uri == default_uri(folder)}
+    write_tracking_status(folder.tracking_status, up_to_date=False, error=None, **store, **ids)
+
+
 class MirrorProcess:
     def __init__(self, folder: RunFolder, uri: str, follower: str = "flocktune.orchestrator.tracking.follower") -> None:
-        self._status_path = folder.tracking_status
-        moved = read_tracking_status(self._status_path)["tracking_uri"] != redact_uris(uri)
-        ids = dict.fromkeys(("run_id", "experiment_id", "model_uri", "searches_page")) if moved else {}
-        store = {"tracking_uri": redact_uris(uri), "default_store": uri == default_uri(folder)}
-        write_tracking_status(self._status_path, up_to_date=False, error=None, **store, **ids)
         self._process = subprocess.Popen(
             # -P: a user's own mlflow.py or random.py in the working directory must not be imported.
             [sys.executable, "-P", "-m", follower, str(folder.path)],
@@ -65,5 +68,8 @@ class MirrorProcess:
             if select.select([process.stdout], [], [], 0.05)[0] and (runs := len(process.stdout.read(65536))):
                 earned = give_up_at + runs * _SECONDS_EARNED_PER_RUN
                 give_up_at = time.monotonic() + _PATIENCE if patient else earned
-        with process:
-            process.kill()
+        self.close()
+
+    def close(self) -> None:
+        with self._process:
+            self._process.kill()
