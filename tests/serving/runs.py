@@ -30,6 +30,7 @@ def finished_run(project, table, model=None, released=False, **data):
         write_durably(folder.winner / name, content)
     ledger = Ledger(folder, SearchState(**folder.read_header()))
     ledger.append({"kind": "prepared", "dataset": described})
+    ledger.append({"kind": "winner", "evaluation": 0})
     ledger.close({"kind": "ending", "state": "finished"})
     folder.unlock()
     return folder.path
