@@ -4,6 +4,8 @@ import pytest
 from hypothesis import settings
 
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", RAY_USAGE_STATS_ENABLED="0")
+# Tests run side by side, where threads that spin while they wait starve each other.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
     os.environ.pop(name, None)
 

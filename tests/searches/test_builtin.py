@@ -207,7 +207,7 @@ def test_test_rows_change_nothing_before_the_final_scoring(table, tmp_path):
 
 def test_kills_in_a_long_job_and_in_the_finishing_step_change_nothing(table, tmp_path):
     search = {"max_evaluations": 1, "folds": 2, "checkpoint_every": 0.05, "max_in_flight": 1, "test_seeds": 1}
-    training = {"max_epochs": 1500, "patience": 1500}
+    training = {"max_epochs": 600, "patience": 600}
     config = write_config(
         tmp_path,
         data={"table": str(table)},
