@@ -45,7 +45,7 @@ class Placement:
             )
 
 
-def _await_first_node(request: WorkerRequest, given_up: Callable[[], bool] = lambda: False) -> None:
+def _await_first_node(request: WorkerRequest, given_up: Callable[[], bool]) -> None:
     """Give an autoscaler, or a node that is just starting, the time to bring what the live nodes lack."""
 
     def has_come() -> bool:

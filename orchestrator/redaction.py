@@ -19,6 +19,11 @@ def redact_uris(text: str) -> str:
     return _URI_PARAMETER.sub(r"\1***", _URI_USER.sub("***", text))
 
 
+def without_blanked_user(uri: str) -> str:
+    """A URI from `redact_uris` as one to connect to, with credentials from elsewhere."""
+    return uri.replace("://***@", "://")
+
+
 def secrets_in_environment() -> list[str]:
     """The values of the variables that are named like secrets."""
     return [value for name, value in os.environ.items() if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET]

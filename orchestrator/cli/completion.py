@@ -5,7 +5,7 @@ from typing import Any
 import click
 from click.shell_completion import BashComplete, CompletionItem, FishComplete, ZshComplete, add_completion_class
 
-from flocktune.orchestrator.config.changes import RESUMABLE_KEYS
+from flocktune.orchestrator.config.changes import may_change_on_resume
 from flocktune.orchestrator.config.shipped_schema import described_keys
 
 _PATH_KEYS = ("data.table", "objective.directory", "search.warm_start")
@@ -16,7 +16,7 @@ def complete_setting(context: click.Context, option: click.Parameter, typed: str
     """For `--set`: the keys, and after one, its values. A resume is offered only what it may change."""
     keys = described_keys()
     if context.command.name == "resume":
-        keys = {key: entry for key, entry in keys.items() if key.startswith((*RESUMABLE_KEYS, "experiment.repeats"))}
+        keys = {key: entry for key, entry in keys.items() if may_change_on_resume(key)}
     key, equals, _ = typed.partition("=")
     if equals and key in _PATH_KEYS:
         return [CompletionItem(typed, type="file")]

@@ -23,6 +23,11 @@ RESUMABLE_KEYS = (
 WORK_KEYS = ("search.", "data.")  # a change to these gives a finished search more to do
 
 
+def may_change_on_resume(key: str) -> bool:
+    """Of a search or of an experiment."""
+    return key.startswith((*RESUMABLE_KEYS, "experiment.repeats"))
+
+
 def flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     """Nested mappings as one, with dotted keys."""
     flat = {}

@@ -61,10 +61,10 @@ class Cluster:
 
     def resubmit(self, run_dir: str | Path, overrides: Mapping[str, Any] | None = None) -> Summary:
         """Continue or extend a search or an experiment, with the code and the table that its run folder keeps."""
-        from flocktune.orchestrator.config.changes import RESUMABLE_KEYS
+        from flocktune.orchestrator.config.changes import may_change_on_resume
         from flocktune.orchestrator.config.loading import build_config, merge_values
 
-        if refused := [key for key in overrides or {} if not key.startswith((*RESUMABLE_KEYS, "experiment.repeats"))]:
+        if refused := [key for key in overrides or {} if not may_change_on_resume(key)]:
             raise InputError(
                 f"--set {refused[0]}: a resume can change only the budget, the cluster and the tracking URI"
             )

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Literal
 
 from flocktune.cluster.workers import Resources
-from flocktune.orchestrator.redaction import redact
+from flocktune.orchestrator.redaction import redact, without_blanked_user
 from flocktune.orchestrator.storage.locks import lock_at
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.tracking.location import NO_TELEMETRY, sqlite_path, tracking_uri
@@ -163,5 +163,5 @@ def _mlflow_answers(needs: Needs, drives: bool) -> str | Finding:
     os.environ.update(_CLIENT_SETTINGS)
     from mlflow import MlflowClient
 
-    MlflowClient(uri.replace("://***@", "://")).search_experiments(max_results=1)
+    MlflowClient(without_blanked_user(uri)).search_experiments(max_results=1)
     return f"{uri} answers"

@@ -1,6 +1,6 @@
 """Addresses within MLflow's UI."""
 
-from flocktune.orchestrator.redaction import redact_uris
+from flocktune.orchestrator.redaction import redact_uris, without_blanked_user
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.tracking.location import tracking_uri
 from flocktune.orchestrator.tracking.status import read_tracking_status
@@ -33,5 +33,5 @@ def opening_links(server: str, uri: str, path: str | Location) -> list[str]:
             continue
         page = status["searches_page"] or f"#/experiments/{status['experiment_id']}/runs?{_FOR_TRAINING}"
         links.setdefault(page, f"Compare {folder.path.name} with other searches")
-    server = redact_uris(server).replace("://***@", "://").rstrip("/")
+    server = without_blanked_user(redact_uris(server)).rstrip("/")
     return [f"{title}: {server}/{page}" for page, title in links.items()]

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from flocktune.orchestrator.redaction import redact_uris
+from flocktune.orchestrator.redaction import redact_uris, without_blanked_user
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.tracking.location import NO_TELEMETRY, default_uri
 from flocktune.orchestrator.tracking.status import read_tracking_status, write_tracking_status
@@ -47,7 +47,7 @@ class MirrorProcess:
             env={
                 **os.environ,
                 **_SETTINGS,
-                "MLFLOW_TRACKING_URI": uri.replace("://***@", "://"),
+                "MLFLOW_TRACKING_URI": without_blanked_user(uri),
                 DRIVER_VARIABLE: folder.driver_id,
             },
             stdin=subprocess.PIPE,
