@@ -17,11 +17,11 @@ from statistics import median
 from playwright.sync_api import sync_playwright
 
 from benchmarks.harness import FLOCKTUNE, answers, free_port, launch, wait_until, write_config
+from flocktune.orchestrator.analysis.summary import search_status
 from flocktune.orchestrator.config.loading import load_config
 from flocktune.orchestrator.service.ledger import Ledger
 from flocktune.orchestrator.service.preparation import build_study, prepare
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.orchestrator.storage.summary import search_status
 from flocktune.orchestrator.tracking.links import SEARCHES_VIEW, run_page, view_page
 from flocktune.orchestrator.tracking.location import default_uri
 from flocktune.orchestrator.tracking.projection import Projection

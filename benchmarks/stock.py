@@ -26,7 +26,7 @@ from flocktune.cluster.connection import connect
 from flocktune.cluster.workers import size_workers
 from flocktune.orchestrator.config.binding import TrainerSettings
 from flocktune.orchestrator.config.loading import load_config
-from flocktune.orchestrator.execution.objective import load_function
+from flocktune.orchestrator.tasks.function import load_function
 from flocktune.orchestrator.tracking.location import NO_TELEMETRY
 from flocktune.search_spaces import LogUniform, Simplex
 from flocktune.search_spaces.spec import space_from_spec

@@ -16,7 +16,7 @@ from ray.tune.search import ConcurrencyLimiter
 from benchmarks.harness import read_lines, summary_of, write_config
 from flocktune.cluster.connection import connect
 from flocktune.orchestrator import SwarmSearch, SwarmSettings
-from flocktune.orchestrator.execution.objective import load_function
+from flocktune.orchestrator.tasks.function import load_function
 from flocktune.search_spaces import Space, Uniform
 
 WORKERS, PARTICLES, GENERATIONS, START_UP, JOB_SECONDS = 4, 8, 12, 4, 0.5

@@ -4,24 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from flocktune.orchestrator.budget import Budget
+    from flocktune.orchestrator.analysis.experiment_summary import experiment_status
+    from flocktune.orchestrator.analysis.summary import search_status
     from flocktune.orchestrator.config.starter import init_config
-    from flocktune.orchestrator.errors import InputError
+    from flocktune.orchestrator.core.budget import Budget
+    from flocktune.orchestrator.core.errors import InputError
+    from flocktune.orchestrator.core.history import Evaluation, Job
+    from flocktune.orchestrator.core.strategies.base import SwarmSettings
+    from flocktune.orchestrator.core.study import Study
     from flocktune.orchestrator.execution.searcher import SwarmSearch
-    from flocktune.orchestrator.experiments.api import resume_experiment, run_ablation, run_comparison
-    from flocktune.orchestrator.experiments.evaluation import evaluate_winner
-    from flocktune.orchestrator.experiments.explanation import explain_winner
-    from flocktune.orchestrator.experiments.summary import experiment_status
-    from flocktune.orchestrator.history import Evaluation, Job
     from flocktune.orchestrator.remote.client import Cluster
     from flocktune.orchestrator.remote.doctor import check_cluster
+    from flocktune.orchestrator.report.export import export_folds
     from flocktune.orchestrator.report.page import write_report
     from flocktune.orchestrator.service.api import resume_search, run_search
+    from flocktune.orchestrator.service.evaluation import evaluate_winner
+    from flocktune.orchestrator.service.experiment_api import resume_experiment, run_ablation, run_comparison
     from flocktune.orchestrator.serving.classifier import Classifier, predict
-    from flocktune.orchestrator.storage.export import export_folds
-    from flocktune.orchestrator.storage.summary import search_status
-    from flocktune.orchestrator.strategies.base import SwarmSettings
-    from flocktune.orchestrator.study import Study
+    from flocktune.orchestrator.serving.explanation import explain_winner
 
 __all__ = [
     "Budget",
@@ -51,28 +51,28 @@ __all__ = [
 
 # Loaded on first use, so that `Study` and the light commands don't pay for Ray.
 _MODULES = {
-    "Budget": "budget",
+    "Budget": "core.budget",
     "Classifier": "serving.classifier",
     "Cluster": "remote.client",
-    "Evaluation": "history",
-    "InputError": "errors",
-    "Job": "history",
-    "Study": "study",
+    "Evaluation": "core.history",
+    "InputError": "core.errors",
+    "Job": "core.history",
+    "Study": "core.study",
     "SwarmSearch": "execution.searcher",
-    "SwarmSettings": "strategies.base",
+    "SwarmSettings": "core.strategies.base",
     "check_cluster": "remote.doctor",
-    "evaluate_winner": "experiments.evaluation",
-    "experiment_status": "experiments.summary",
-    "explain_winner": "experiments.explanation",
-    "export_folds": "storage.export",
+    "evaluate_winner": "service.evaluation",
+    "experiment_status": "analysis.experiment_summary",
+    "explain_winner": "serving.explanation",
+    "export_folds": "report.export",
     "init_config": "config.starter",
     "predict": "serving.classifier",
-    "resume_experiment": "experiments.api",
+    "resume_experiment": "service.experiment_api",
     "resume_search": "service.api",
-    "run_ablation": "experiments.api",
-    "run_comparison": "experiments.api",
+    "run_ablation": "service.experiment_api",
+    "run_comparison": "service.experiment_api",
     "run_search": "service.api",
-    "search_status": "storage.summary",
+    "search_status": "analysis.summary",
     "write_report": "report.page",
 }
 

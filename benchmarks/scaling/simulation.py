@@ -8,8 +8,8 @@ import time
 from dataclasses import dataclass
 
 from flocktune.orchestrator.config.loading import validate_config
+from flocktune.orchestrator.core.messages import Report
 from flocktune.orchestrator.execution.dispatcher import Dispatcher, Limits
-from flocktune.orchestrator.execution.messages import Report
 from flocktune.orchestrator.service.driver import default_in_flight
 from flocktune.orchestrator.service.ledger import Ledger
 from flocktune.orchestrator.service.plan import SearchPlan

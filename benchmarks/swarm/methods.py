@@ -9,7 +9,7 @@ import numpy as np
 from cmaes import CMA
 
 from flocktune.orchestrator import Job, Study
-from flocktune.orchestrator.study import derive_seed
+from flocktune.orchestrator.core.study import derive_seed
 from flocktune.search_spaces import Params, Simplex, Space
 from flocktune.search_spaces.parameters import Array
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-import flocktune.orchestrator.strategies
+import flocktune.orchestrator.core.strategies
 from benchmarks.swarm import optuna_peers
 from benchmarks.swarm.lcbench import lcbench_task
 from benchmarks.swarm.methods import CmaEs, Flocktune, Method, Setup
@@ -93,5 +93,5 @@ def trace(name: str, family: str, seed: int, workers: int, lcbench: Path) -> dic
 @cache
 def _strategies_version() -> str:
     """Our own traces go stale whenever a strategy is edited. The peers' stay until the cache is deleted."""
-    sources = sorted(Path(flocktune.orchestrator.strategies.__file__).parent.glob("*.py"))
+    sources = sorted(Path(flocktune.orchestrator.core.strategies.__file__).parent.glob("*.py"))
     return "-" + sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]

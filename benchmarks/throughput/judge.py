@@ -4,8 +4,8 @@ from statistics import fmean
 
 from flocktune.cluster.workers import WorkerShape
 from flocktune.orchestrator.config.binding import TrainerSettings
-from flocktune.orchestrator.execution.cohort_runner import CohortRunner
-from flocktune.orchestrator.execution.messages import Assignment
+from flocktune.orchestrator.core.messages import Assignment
+from flocktune.orchestrator.tasks.builtin import CohortRunner
 from flocktune.trainer.jobs import Checkpoint, Trained
 from flocktune.trainer.settings import TrainingSettings
 

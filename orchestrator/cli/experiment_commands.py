@@ -56,8 +56,8 @@ def ablate(config: Path, run_dir: Path | None, **options: Any) -> None:
 @json_option
 def evaluate(run_dir: Path, table: Path, as_json: bool, **options: Any) -> None:
     """Score the winner of the search in DIR on another feature TABLE, also with each modality missing or noised."""
-    from flocktune.orchestrator.experiments.evaluation import evaluate_winner
-    from flocktune.orchestrator.experiments.results import evaluation_table
+    from flocktune.orchestrator.analysis.experiment_tables import evaluation_table
+    from flocktune.orchestrator.service.evaluation import evaluate_winner
 
     summary = evaluate_winner(run_dir, table, **options)
     lines = [evaluation_table(summary).text(), "", *(f"Saved: {path}" for path in summary["files"])]
@@ -78,8 +78,8 @@ def explain(run_dir: Path, table: Path, as_json: bool, **options: Any) -> None:
 
     With --row, show each modality's contribution to that prediction instead; --json adds its attention maps.
     """
-    from flocktune.orchestrator.experiments.explanation import explain_winner
-    from flocktune.orchestrator.experiments.results import explanation_tables
+    from flocktune.orchestrator.analysis.experiment_tables import explanation_tables
+    from flocktune.orchestrator.serving.explanation import explain_winner
 
     summary = explain_winner(run_dir, table, **options)
     click.echo(json.dumps(summary) if as_json else "\n\n".join(each.text() for each in explanation_tables(summary)))

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
-from flocktune.orchestrator.errors import InputError, SearchError
+from flocktune.orchestrator.core.errors import InputError, SearchError
 
 if TYPE_CHECKING:
     from flocktune.orchestrator.service.threaded import ThreadedDriver
@@ -59,9 +59,9 @@ def run_in_foreground(
     from flocktune.orchestrator.cli.display import progress_display
     from flocktune.orchestrator.cli.results import format_summary
     from flocktune.orchestrator.config.loading import parse_overrides
-    from flocktune.orchestrator.experiments.driver import ExperimentDriver
-    from flocktune.orchestrator.experiments.folder import holds_experiment
     from flocktune.orchestrator.service.driver import Driver
+    from flocktune.orchestrator.service.experiment_driver import ExperimentDriver
+    from flocktune.orchestrator.storage.experiment_folder import holds_experiment
 
     if may_resume and not run_dir:
         raise InputError("--resume needs --run-dir, the same at every start")
@@ -100,7 +100,7 @@ def run_in_foreground(
 def _output_to(log: "Location") -> Iterator[tuple[TextIO, TextIO]]:
     """Send all that Ray, its processes and the user's code print to the log, and yield the real streams."""
     from flocktune.cluster.addresses import in_ray_job
-    from flocktune.orchestrator.redacted_streams import redact_standard_streams
+    from flocktune.orchestrator.core.redacted_streams import redact_standard_streams
     from flocktune.orchestrator.storage.log_file import start_log_writer
 
     writer = start_log_writer(log, echo=in_ray_job())

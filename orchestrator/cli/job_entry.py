@@ -6,13 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from flocktune.cluster.jobs import keep_files_from_workers
+from flocktune.orchestrator.analysis.summary import Summary
 from flocktune.orchestrator.cli.foreground import run_in_foreground
 from flocktune.orchestrator.cli.media_commands import run_extraction
-from flocktune.orchestrator.errors import InputError
-from flocktune.orchestrator.redaction import redact
+from flocktune.orchestrator.core.errors import InputError
+from flocktune.orchestrator.core.redaction import redact
 from flocktune.orchestrator.remote.order import ANSWER_MARK, QUESTIONS, Order
 from flocktune.orchestrator.storage.run_folder import CLUSTER_HOME, RunFolder
-from flocktune.orchestrator.storage.summary import Summary
 from flocktune.trainer.errors import DataError
 
 
@@ -41,7 +41,7 @@ def _answer(order: Order, config: Path | None, shipped: dict[Path, Path]) -> Sum
     if order.kind == "locate":
         return {"run_dir": str(RunFolder(order.run_dir).path)}
     if order.kind == "status":
-        from flocktune.orchestrator.experiments.summary import status_of
+        from flocktune.orchestrator.analysis.experiment_summary import status_of
 
         return status_of(order.run_dir)
     from flocktune.orchestrator.remote.doctor import check_cluster

@@ -21,8 +21,8 @@ from flocktune.orchestrator.cli import (
     winner_commands,
 )
 from flocktune.orchestrator.cli.options import PATH, address_option, json_option, resume_option, set_option
-from flocktune.orchestrator.errors import InputError, SearchError
-from flocktune.orchestrator.redaction import redact, redact_uris
+from flocktune.orchestrator.core.errors import InputError, SearchError
+from flocktune.orchestrator.core.redaction import redact, redact_uris
 from flocktune.trainer.errors import DataError
 
 _MODULES = (cluster_commands, experiment_commands, media_commands, report_commands, setup_commands, winner_commands)
@@ -125,8 +125,8 @@ def resume(run_dir: Path, **options: Any) -> None:
 @json_option
 def status(target: Path, address: str | None, as_json: bool) -> None:
     """Show how far the search or experiment in DIR, or a submitted JOB, has come."""
+    from flocktune.orchestrator.analysis.experiment_summary import status_of
     from flocktune.orchestrator.cli.results import format_summary
-    from flocktune.orchestrator.experiments.summary import status_of
 
     # An address that merely stands in the environment is used only for what this machine can't read.
     if click.get_current_context().get_parameter_source("address") is not ParameterSource.COMMANDLINE:
@@ -147,7 +147,7 @@ def status(target: Path, address: str | None, as_json: bool) -> None:
 @click.argument("file", type=PATH)
 def export(run_dir: Path, file: Path) -> None:
     """Write every fold of the search in DIR to a .csv or .parquet FILE."""
-    from flocktune.orchestrator.storage.export import export_folds
+    from flocktune.orchestrator.report.export import export_folds
 
     click.echo(f"Wrote {export_folds(run_dir, file)} rows to {file}")
 
@@ -157,10 +157,11 @@ def export(run_dir: Path, file: Path) -> None:
 @click.option("--port", type=click.IntRange(1, 65535), default=5000, show_default=True)
 def ui(folder: Path, port: int) -> None:
     """Open MLflow on the store of DIR: a run folder, or a folder of them (by default runs/)."""
-    from flocktune.orchestrator.experiments.folder import first_search_in
+    from flocktune.orchestrator.config.uris import is_database
+    from flocktune.orchestrator.storage.experiment_folder import first_search_in
     from flocktune.orchestrator.storage.run_folder import RunFolder
     from flocktune.orchestrator.tracking.links import opening_links
-    from flocktune.orchestrator.tracking.location import is_database, store_of
+    from flocktune.orchestrator.tracking.location import store_of
     from flocktune.orchestrator.tracking.ui import ready_store, server_environment
 
     uri = store_of(first_search_in(folder) or folder)

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from flocktune.cluster.addresses import in_ray_job
+from flocktune.orchestrator.analysis.experiment_tables import results_table
+from flocktune.orchestrator.analysis.summary import Summary
+from flocktune.orchestrator.analysis.verdict import comparison_sentences, counted
 from flocktune.orchestrator.config.changes import flatten
-from flocktune.orchestrator.experiments.results import results_table
-from flocktune.orchestrator.report.verdict import comparison_sentences, counted
-from flocktune.orchestrator.storage.summary import Summary
 from flocktune.orchestrator.tracking.advice import mlflow_advice
 
 _IDENTITY = ("evaluation", "params")

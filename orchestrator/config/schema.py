@@ -10,13 +10,13 @@ from pydantic.json_schema import SkipJsonSchema
 
 from flocktune.cluster.addresses import HEAD_ADDRESS_RULE, is_head_address
 from flocktune.cluster.workers import MAX_WORKERS, NODE_TIMEOUT, WorkerRequest
-from flocktune.orchestrator.budget import Budget
 from flocktune.orchestrator.config.setting_names import models_in
 from flocktune.orchestrator.config.shorthands import Auto, Seconds
-from flocktune.orchestrator.redaction import redact_uris
-from flocktune.orchestrator.strategies import DEFAULT_STRATEGY, STRATEGIES
-from flocktune.orchestrator.strategies.base import MAX_PARTICLES, SwarmSettings
-from flocktune.orchestrator.study import DEFAULT_RETRIES
+from flocktune.orchestrator.core.budget import Budget
+from flocktune.orchestrator.core.redaction import redact_uris
+from flocktune.orchestrator.core.strategies import DEFAULT_STRATEGY, STRATEGIES
+from flocktune.orchestrator.core.strategies.base import MAX_PARTICLES, SwarmSettings
+from flocktune.orchestrator.core.study import DEFAULT_RETRIES
 from flocktune.search_spaces.spec import space_from_spec
 from flocktune.trainer.settings import AUTO, DEFAULT_FOLDS, MAX_FOLDS, DataSettings, ModelSettings, TrainingSettings
 

@@ -12,7 +12,7 @@ from typing import Any, Self
 import ray
 
 from flocktune.cluster.nodes import on_node
-from flocktune.orchestrator.redacted_streams import redact_standard_streams
+from flocktune.orchestrator.core.redacted_streams import redact_standard_streams
 from flocktune.orchestrator.storage.code_archive import Archive, pack, source_fingerprint, unpacked
 from flocktune.orchestrator.storage.log_file import filter_descriptor
 from flocktune.trainer.errors import DataError

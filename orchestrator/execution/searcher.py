@@ -9,12 +9,12 @@ from typing import Any
 
 from ray.tune.search import Searcher
 
-from flocktune.orchestrator.budget import Budget
+from flocktune.orchestrator.core.budget import Budget
+from flocktune.orchestrator.core.history import Evaluation, Job, Record
+from flocktune.orchestrator.core.strategies import DEFAULT_STRATEGY
+from flocktune.orchestrator.core.strategies.base import SwarmSettings
+from flocktune.orchestrator.core.study import DEFAULT_RETRIES, Study
 from flocktune.orchestrator.execution.domains import TuneSpace
-from flocktune.orchestrator.history import Evaluation, Job, Record
-from flocktune.orchestrator.strategies import DEFAULT_STRATEGY
-from flocktune.orchestrator.strategies.base import SwarmSettings
-from flocktune.orchestrator.study import DEFAULT_RETRIES, Study
 from flocktune.search_spaces import Params, Space
 
 _SNAPSHOT_FORMAT = 2  # format 1 has no retries, and is read alike

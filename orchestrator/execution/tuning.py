@@ -16,7 +16,7 @@ from ray.tune.search import Searcher
 from flocktune.cluster.environment import environment
 from flocktune.cluster.ray_internals import forget_finished_trials, trial_error
 from flocktune.cluster.workers import MAX_WORKERS, WorkerShape
-from flocktune.orchestrator.errors import SearchError
+from flocktune.orchestrator.core.errors import SearchError
 from flocktune.orchestrator.execution.dispatcher import Dispatcher
 from flocktune.orchestrator.execution.worker import Runner, Worker
 

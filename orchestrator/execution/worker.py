@@ -12,8 +12,8 @@ from typing import Any, Protocol
 
 from ray import tune
 
-from flocktune.orchestrator.execution.messages import Assignment, Cohort, Outcome, Report
-from flocktune.orchestrator.redaction import redact
+from flocktune.orchestrator.core.messages import Assignment, Cohort, Outcome, Report
+from flocktune.orchestrator.core.redaction import redact
 from flocktune.trainer.errors import DeviceError
 from flocktune.trainer.jobs import Checkpoint, Failed
 

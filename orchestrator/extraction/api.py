@@ -10,7 +10,7 @@ from typing import Any
 
 from flocktune.cluster.addresses import HEAD_ADDRESS_RULE, is_head_address
 from flocktune.cluster.errors import PlacementError
-from flocktune.orchestrator.errors import InputError
+from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.extraction.pool import run_on_ray
 from flocktune.trainer.corpora.manifest import read_manifest
 from flocktune.trainer.extraction.collection import ShowProgress

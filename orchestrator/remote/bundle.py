@@ -12,13 +12,13 @@ from typing import Any
 
 from flocktune.orchestrator.config.loading import build_config, merge_values, read_values
 from flocktune.orchestrator.config.schema import Config, ObjectiveSettings
-from flocktune.orchestrator.errors import InputError
-from flocktune.orchestrator.experiments.checks import check_rows
-from flocktune.orchestrator.experiments.configs import new_config
-from flocktune.orchestrator.experiments.folder import ExperimentFolder
-from flocktune.orchestrator.redaction import redact_uris
+from flocktune.orchestrator.core.errors import InputError
+from flocktune.orchestrator.core.redaction import redact_uris
+from flocktune.orchestrator.service.experiment_checks import check_rows
+from flocktune.orchestrator.service.experiment_configs import new_config
 from flocktune.orchestrator.service.preparation import prepare
 from flocktune.orchestrator.storage.code_archive import Archive, pack
+from flocktune.orchestrator.storage.experiment_folder import ExperimentFolder
 from flocktune.orchestrator.storage.shipped import CODE_SUFFIX, name_by_content
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.locations import location

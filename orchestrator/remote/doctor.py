@@ -12,14 +12,14 @@ from flocktune.cluster.connection import connect
 from flocktune.cluster.errors import PlacementError
 from flocktune.cluster.nodes import on_node
 from flocktune.cluster.workers import Resources, WorkerShape
+from flocktune.orchestrator.analysis.summary import Summary
 from flocktune.orchestrator.config.loading import load_config
 from flocktune.orchestrator.config.schema import ClusterSettings, Config
-from flocktune.orchestrator.errors import InputError
-from flocktune.orchestrator.redaction import redact
+from flocktune.orchestrator.core.errors import InputError
+from flocktune.orchestrator.core.redaction import redact
 from flocktune.orchestrator.remote.node_checks import Finding, Needs, check_node, versions
 from flocktune.orchestrator.service.preparation import prepare
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.orchestrator.storage.summary import Summary
 
 _ONE_CPU = WorkerShape(1, 1, 0)
 _NODE_SECONDS = 900.0  # a node may first have to fetch and convert the table

@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Literal
 
 from flocktune.cluster.workers import Resources
-from flocktune.orchestrator.redaction import redact, without_blanked_user
+from flocktune.orchestrator.config.uris import sqlite_path
+from flocktune.orchestrator.core.redaction import redact, without_blanked_user
 from flocktune.orchestrator.storage.locks import lock_at
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.tracking.advice import REMEDIES, cause_of, readable
-from flocktune.orchestrator.tracking.location import NO_TELEMETRY, sqlite_path, tracking_uri
+from flocktune.orchestrator.tracking.location import NO_TELEMETRY, tracking_uri
 from flocktune.trainer.files.node_cache import cache_root
 
 _LIBRARIES = ("flocktune", "ray", "torch", "numpy", "pyarrow")

@@ -1,15 +1,15 @@
 """The top of the page: the winner against the untuned defaults."""
 
+from flocktune.orchestrator.analysis.comparison import accuracy_weight
+from flocktune.orchestrator.analysis.summary import defaults_of
+from flocktune.orchestrator.analysis.tables import Table, figure
+from flocktune.orchestrator.analysis.verdict import counted
 from flocktune.orchestrator.config.changes import flatten
-from flocktune.orchestrator.experiments.tables import Table, figure
-from flocktune.orchestrator.history import Record
+from flocktune.orchestrator.core.history import Record
 from flocktune.orchestrator.report.blocks import Block, Chart, Row, shown
-from flocktune.orchestrator.report.comparison import accuracy_weight
 from flocktune.orchestrator.report.drawing import BLUE, GREY, as_svg, named_rows
 from flocktune.orchestrator.report.scores import Scores
-from flocktune.orchestrator.report.verdict import counted
 from flocktune.orchestrator.storage.state import SearchState
-from flocktune.orchestrator.storage.summary import defaults_of
 
 _NAMES = {"score": "J", "accuracy": "accuracy", "macro_f1": "macro F1"}
 _BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 1}  # so that the line at 0 strikes no figure out

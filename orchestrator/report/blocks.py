@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from flocktune.orchestrator.experiments.tables import Table
+from flocktune.orchestrator.analysis.tables import Table
 
 
 @dataclass(frozen=True)

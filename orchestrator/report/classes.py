@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flocktune.orchestrator.experiments.tables import Table, figure
+from flocktune.orchestrator.analysis.stored_tests import StoredTests, UnavailableError
+from flocktune.orchestrator.analysis.tables import Table, figure
 from flocktune.orchestrator.report.blocks import Block, Chart, Row, Section, ShadedTable
 from flocktune.orchestrator.report.drawing import BLUE, GREY, HALF, INK, PALETTE, as_svg, label, named_rows, panels
 from flocktune.orchestrator.report.scores import thinned
-from flocktune.orchestrator.report.stored_tests import StoredTests, UnavailableError
 from flocktune.search_spaces.parameters import Array
 
 _MOST_CLASSES, _MOST_MODALITIES, _MOST_CORNERS = 30, 20, 300

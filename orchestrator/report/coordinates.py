@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axis import Axis
 from matplotlib.ticker import MaxNLocator
 
-from flocktune.orchestrator.history import Evaluation
+from flocktune.orchestrator.core.history import Evaluation
 from flocktune.orchestrator.report.blocks import shown
 from flocktune.orchestrator.report.drawing import label
 from flocktune.search_spaces import Choice, Integer, LogUniform, Simplex, Space, Uniform

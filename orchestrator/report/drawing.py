@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from flocktune.orchestrator.experiments.tables import one_line
+from flocktune.orchestrator.analysis.tables import one_line
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 BLUE, SKY, ORANGE, GREY, INK = "#0072b2", "#56b4e9", "#d55e00", "#9aa5b1", "#1f2933"

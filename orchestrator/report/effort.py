@@ -4,13 +4,13 @@ from collections import Counter
 
 import numpy as np
 
-from flocktune.orchestrator.experiments.tables import Table
-from flocktune.orchestrator.failure_causes import commonest_causes
-from flocktune.orchestrator.history import Evaluation
+from flocktune.orchestrator.analysis.tables import Table
+from flocktune.orchestrator.analysis.verdict import counted
+from flocktune.orchestrator.core.failure_causes import commonest_causes
+from flocktune.orchestrator.core.history import Evaluation
 from flocktune.orchestrator.report.blocks import Block, Chart, Section
 from flocktune.orchestrator.report.drawing import BLUE, HALF, INK, SKY, STAR, WIDE, as_svg, panels
 from flocktune.orchestrator.report.scores import Scores, thinned
-from flocktune.orchestrator.report.verdict import counted
 from flocktune.orchestrator.storage.state import SearchState
 
 _MOST_CAUSES = 5

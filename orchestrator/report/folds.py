@@ -2,7 +2,7 @@
 
 from statistics import mean
 
-from flocktune.orchestrator.experiments.tables import Table
+from flocktune.orchestrator.analysis.tables import Table
 from flocktune.orchestrator.report.blocks import Block, Chart, Row, Section, shown
 from flocktune.orchestrator.report.drawing import GREY, HALF, INK, ORANGE, as_svg, panels
 from flocktune.orchestrator.report.effort import racing_block

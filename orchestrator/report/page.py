@@ -6,9 +6,11 @@ from pathlib import Path
 
 import jinja2
 
-from flocktune.orchestrator.errors import InputError
-from flocktune.orchestrator.experiments.folder import first_search_in
-from flocktune.orchestrator.history import Record
+from flocktune.orchestrator.analysis.stored_tests import StoredTests
+from flocktune.orchestrator.analysis.summary import REPORT_FILE
+from flocktune.orchestrator.analysis.verdict import comparison_of, counted, verdict_sentences
+from flocktune.orchestrator.core.errors import InputError
+from flocktune.orchestrator.core.history import Record
 from flocktune.orchestrator.report.answer import answer_blocks
 from flocktune.orchestrator.report.blocks import Block, Section
 from flocktune.orchestrator.report.bounds import bound_hints
@@ -18,12 +20,10 @@ from flocktune.orchestrator.report.effort import failures_section, progress_sect
 from flocktune.orchestrator.report.folds import folds_section
 from flocktune.orchestrator.report.parameters import parameters_section
 from flocktune.orchestrator.report.scores import Scores
-from flocktune.orchestrator.report.stored_tests import StoredTests
 from flocktune.orchestrator.report.swarm import swarm_section
-from flocktune.orchestrator.report.verdict import comparison_of, counted, verdict_sentences
+from flocktune.orchestrator.storage.experiment_folder import first_search_in
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
-from flocktune.orchestrator.storage.summary import REPORT_FILE
 from flocktune.trainer.files.durable import write_durably
 
 

@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 import numpy as np
 from matplotlib.axes import Axes
 
-from flocktune.orchestrator.history import Evaluation
+from flocktune.orchestrator.analysis.summary import best_of
+from flocktune.orchestrator.analysis.surface import Surface, without_penalties
+from flocktune.orchestrator.analysis.verdict import score_name
+from flocktune.orchestrator.core.history import Evaluation
+from flocktune.orchestrator.core.strategies.observations import LARGEST_SCORE
 from flocktune.orchestrator.report.drawing import GREY, label
-from flocktune.orchestrator.report.surface import Surface, without_penalties
-from flocktune.orchestrator.report.verdict import score_name
 from flocktune.orchestrator.storage.state import SearchState
-from flocktune.orchestrator.storage.summary import best_of
-from flocktune.orchestrator.strategies.observations import LARGEST_SCORE
 from flocktune.search_spaces.parameters import Array
 from flocktune.search_spaces.spec import space_from_spec
 

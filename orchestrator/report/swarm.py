@@ -9,7 +9,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from flocktune.orchestrator.history import Evaluation
+from flocktune.orchestrator.core.history import Evaluation
 from flocktune.orchestrator.report.blocks import Block, Chart, Section
 from flocktune.orchestrator.report.coordinates import Coordinate, coordinates_of
 from flocktune.orchestrator.report.drawing import GREY, INK, STAR, WIDE, as_svg, label, panels

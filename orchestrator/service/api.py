@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from flocktune.orchestrator.analysis.summary import Summary
 from flocktune.orchestrator.service.driver import Driver
 from flocktune.orchestrator.service.progress import Progress
 from flocktune.orchestrator.service.threaded import GRACE_SECONDS, ThreadedDriver
-from flocktune.orchestrator.storage.summary import Summary
 
 
 def run_search(

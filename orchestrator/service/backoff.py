@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 
-from flocktune.orchestrator.failure_causes import cause_of
+from flocktune.orchestrator.core.failure_causes import cause_of
 
 _PAUSES = (0.0, 2.0, 10.0, 60.0)  # seconds before a job's first retry, its second, and so on
 

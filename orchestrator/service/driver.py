@@ -14,14 +14,15 @@ from flocktune.cluster.addresses import is_shared
 from flocktune.cluster.connection import connect
 from flocktune.cluster.errors import PlacementError
 from flocktune.cluster.placement import Placement
+from flocktune.orchestrator.analysis.summary import Summary, summarize
 from flocktune.orchestrator.config.changes import WORK_KEYS, allowed_changes
 from flocktune.orchestrator.config.loading import build_config, load_config
 from flocktune.orchestrator.config.schema import Config, SearchSettings
 from flocktune.orchestrator.config.setting_names import models_in
-from flocktune.orchestrator.errors import SearchError
+from flocktune.orchestrator.core.errors import SearchError
+from flocktune.orchestrator.core.history import Record
+from flocktune.orchestrator.core.redaction import redact_uris
 from flocktune.orchestrator.execution.dispatcher import Dispatcher, Limits
-from flocktune.orchestrator.history import Record
-from flocktune.orchestrator.redaction import redact_uris
 from flocktune.orchestrator.service.ledger import Ledger
 from flocktune.orchestrator.service.plan import SearchPlan
 from flocktune.orchestrator.service.preparation import Preparation, build_study, prepare
@@ -29,10 +30,9 @@ from flocktune.orchestrator.service.progress import Progress, ProgressMeter
 from flocktune.orchestrator.service.threaded import ThreadedDriver
 from flocktune.orchestrator.storage.run_folder import RunFolder, new_run_path
 from flocktune.orchestrator.storage.state import SearchState
-from flocktune.orchestrator.storage.summary import Summary, summarize
+from flocktune.orchestrator.storage.tracking_status import read_tracking_status
 from flocktune.orchestrator.tracking.location import usable_tracking_uri
 from flocktune.orchestrator.tracking.process import MirrorProcess, announce_mirror
-from flocktune.orchestrator.tracking.status import read_tracking_status
 from flocktune.trainer.files.locations import local_path
 from flocktune.trainer.settings import is_own_model
 

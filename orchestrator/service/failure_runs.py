@@ -4,9 +4,9 @@ from itertools import takewhile
 
 import numpy as np
 
-from flocktune.orchestrator.errors import SearchError
-from flocktune.orchestrator.failure_causes import commonest_causes
-from flocktune.orchestrator.history import Evaluation, History
+from flocktune.orchestrator.core.errors import SearchError
+from flocktune.orchestrator.core.failure_causes import commonest_causes
+from flocktune.orchestrator.core.history import Evaluation, History
 from flocktune.search_spaces import Space
 
 # A run is no accident if it has this many evaluations, and is less probable than this.
@@ -58,7 +58,7 @@ class BreakdownWatch:
 
     def _probability_of(self, run: list[Evaluation]) -> float:
         """Given where, and how often, the other evaluations failed."""
-        from flocktune.orchestrator.strategies.feasibility import Feasibility  # only `guided` has loaded SciPy
+        from flocktune.orchestrator.core.strategies.feasibility import Feasibility  # only `guided` has loaded SciPy
 
         in_run = {each.number for each in run}
         others = [

@@ -3,8 +3,8 @@
 import threading
 from contextlib import closing, suppress
 
-from flocktune.orchestrator.errors import SearchError
-from flocktune.orchestrator.history import Record
+from flocktune.orchestrator.core.errors import SearchError
+from flocktune.orchestrator.core.history import Record
 from flocktune.orchestrator.storage.journal import JournalWriter
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState

@@ -4,14 +4,14 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from flocktune.orchestrator.execution.messages import Assignment, Outcome
-from flocktune.orchestrator.history import Job
-from flocktune.orchestrator.redaction import redact
+from flocktune.orchestrator.core.history import Job
+from flocktune.orchestrator.core.messages import Assignment, Outcome
+from flocktune.orchestrator.core.redaction import redact
+from flocktune.orchestrator.core.study import Study
 from flocktune.orchestrator.service.backoff import Backoff
 from flocktune.orchestrator.service.failure_runs import BreakdownWatch
 from flocktune.orchestrator.service.finishing import Finishing
 from flocktune.orchestrator.service.ledger import Ledger
-from flocktune.orchestrator.study import Study
 from flocktune.trainer.files.durable import write_durably
 from flocktune.trainer.files.locations import Location, children
 from flocktune.trainer.jobs import Checkpoint, Failed, Trained

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 from flocktune.cluster.workers import WorkerShape
 from flocktune.orchestrator.config.binding import TrainerSettings, default_spec
 from flocktune.orchestrator.config.schema import Config, ObjectiveSettings
-from flocktune.orchestrator.errors import InputError
-from flocktune.orchestrator.execution.objective import ObjectiveRunner, load_function
-from flocktune.orchestrator.history import Record
-from flocktune.orchestrator.redaction import redact
+from flocktune.orchestrator.core.errors import InputError
+from flocktune.orchestrator.core.history import Record
+from flocktune.orchestrator.core.redaction import redact
+from flocktune.orchestrator.core.study import Study
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.orchestrator.study import Study
+from flocktune.orchestrator.tasks.function import ObjectiveRunner, load_function
 from flocktune.search_spaces import Params, Space
 from flocktune.search_spaces.space import naming
 from flocktune.search_spaces.spec import space_from_spec
@@ -79,7 +79,7 @@ def _for_objective(config: Config, objective: ObjectiveSettings) -> Preparation:
 
 def _for_trainer(config: Config, like: Record | None) -> Preparation:
     # Imported here because a user's own objective needs neither pyarrow nor scikit-learn.
-    from flocktune.orchestrator.execution.cohort_runner import CohortRunner
+    from flocktune.orchestrator.tasks.builtin import CohortRunner
     from flocktune.trainer.data.dataset import prepare_dataset
 
     assert config.data

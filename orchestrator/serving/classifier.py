@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flocktune.orchestrator.errors import InputError
-from flocktune.orchestrator.experiments.winner import Winner
+from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.serving.clips import clips_from_files
 from flocktune.orchestrator.serving.inputs import ClipReader, Inputs, TableReader
 from flocktune.orchestrator.serving.predictions import Predictions
+from flocktune.orchestrator.serving.winner import Winner
 from flocktune.orchestrator.storage.table_files import check_destination
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.locations import Location, local_path, location

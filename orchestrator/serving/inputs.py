@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from flocktune.orchestrator.experiments.winner import Winner
+from flocktune.orchestrator.serving.winner import Winner
 from flocktune.trainer.corpora.clip import Clip
 from flocktune.trainer.data.cells import modality_of
 from flocktune.trainer.data.columns import open_parquet, plain, read_batches, shorten

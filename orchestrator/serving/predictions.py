@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from flocktune.orchestrator.experiments.tables import Table, figure
-from flocktune.orchestrator.history import Record
+from flocktune.orchestrator.analysis.tables import Table, figure
+from flocktune.orchestrator.core.history import Record
 from flocktune.orchestrator.serving.names import CLASS, probability_column
 from flocktune.orchestrator.storage.table_files import write_table
 from flocktune.trainer.files.locations import Location

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from flocktune.orchestrator.redaction import redact
+from flocktune.orchestrator.core.redaction import redact
 from flocktune.trainer.files.locations import Location, location
 from flocktune.trainer.files.s3 import S3Path
 

@@ -9,8 +9,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from flocktune.orchestrator.errors import InputError, SearchError
-from flocktune.orchestrator.history import Record
+from flocktune.orchestrator.config.uris import ON_CLUSTER
+from flocktune.orchestrator.core.errors import InputError, SearchError
+from flocktune.orchestrator.core.history import Record
 from flocktune.orchestrator.storage.journal import JournalReader, JournalWriter
 from flocktune.orchestrator.storage.locks import lock_at
 from flocktune.orchestrator.storage.state import SearchState
@@ -19,7 +20,6 @@ from flocktune.trainer.files.locations import Location, children, location
 
 FORMAT_VERSION = 2
 ROWS_FOLDER = "rows"  # of an experiment; it holds a run folder for each of its searches
-ON_CLUSTER = "cluster:"  # cluster:NAME is a run folder wherever the cluster keeps them, which a client needn't know
 CLUSTER_HOME = Path("~/flocktune")
 
 

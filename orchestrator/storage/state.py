@@ -3,7 +3,7 @@
 from statistics import fmean
 from typing import Any
 
-from flocktune.orchestrator.history import Evaluation, History, Record
+from flocktune.orchestrator.core.history import Evaluation, History, Record
 
 # An evaluation's number, or None for untuned defaults that lie outside the space.
 Candidate = int | None

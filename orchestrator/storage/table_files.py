@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from flocktune.orchestrator.errors import InputError
+from flocktune.orchestrator.core.errors import InputError
 from flocktune.trainer.corpora.output import check_output
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.durable import write_durably

@@ -6,7 +6,7 @@ from enum import Enum
 from html import unescape
 from typing import Any
 
-from flocktune.orchestrator.redaction import redact
+from flocktune.orchestrator.core.redaction import redact
 
 _LONGEST = 700
 _PAGE = re.compile(r"<(?:!doctype|\?xml|html|head|body|title|h[1-6]|div|p|center|script|meta)[\s>].*", re.I | re.S)

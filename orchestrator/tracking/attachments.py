@@ -6,20 +6,20 @@ from contextlib import suppress
 
 from mlflow.entities import RunTag
 
+from flocktune.orchestrator.analysis.summary import REPORT_FILE
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
-from flocktune.orchestrator.storage.summary import REPORT_FILE
+from flocktune.orchestrator.storage.tracking_status import write_tracking_status
 from flocktune.orchestrator.tracking.advice import readable
 from flocktune.orchestrator.tracking.dataset import dataset_input
 from flocktune.orchestrator.tracking.description import describe, description_tags
 from flocktune.orchestrator.tracking.links import SEARCHES_VIEW, view_page
 from flocktune.orchestrator.tracking.mirror import SearchRun
-from flocktune.orchestrator.tracking.status import write_tracking_status
 from flocktune.orchestrator.tracking.views import view_tags
 from flocktune.trainer.files.durable import write_durably
 
 _REPORT_TAG, _MODEL_TAG = "flocktune.report", "flocktune.model_uri"
-_REPORT_MODULE, _MODEL_MODULE = "flocktune.orchestrator.report.page", "flocktune.orchestrator.serving.mlflow_model"
+_REPORT_MODULE, _MODEL_MODULE = "flocktune.orchestrator.report.page", "flocktune.orchestrator.tracking.logged_model"
 
 
 class Attachments:
@@ -110,7 +110,7 @@ class Attachments:
         run.client.set_tag(run.id, _REPORT_TAG, self._ending, synchronous=True)
 
     def _log_winner(self, run: SearchRun) -> None:
-        from flocktune.orchestrator.serving.mlflow_model import log_winner
+        from flocktune.orchestrator.tracking.logged_model import log_winner
 
         uri = log_winner(run.client, run.id, self._folder, self._state)
         run.client.set_tag(run.id, _MODEL_TAG, uri, synchronous=True)

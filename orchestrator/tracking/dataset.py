@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from mlflow.entities import Dataset, DatasetInput, InputTag
 from mlflow.types.schema import Array, ColSpec, DataType, Schema
 
-from flocktune.orchestrator.history import Record
+from flocktune.orchestrator.core.history import Record
 
 
 def dataset_input(described: Record, label: str) -> DatasetInput:

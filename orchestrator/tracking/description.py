@@ -3,11 +3,11 @@
 import re
 import zlib
 
-from flocktune.orchestrator.experiments.tables import markdown_text
-from flocktune.orchestrator.report.verdict import verdict
+from flocktune.orchestrator.analysis.summary import REPORT_FILE
+from flocktune.orchestrator.analysis.tables import markdown_text
+from flocktune.orchestrator.analysis.verdict import verdict
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
-from flocktune.orchestrator.storage.summary import REPORT_FILE
 from flocktune.orchestrator.tracking.links import SEARCHES_VIEW, run_page, view_page
 from flocktune.orchestrator.tracking.views import evaluations_view, finalists_view
 

@@ -6,9 +6,9 @@ import threading
 from collections.abc import Callable
 
 from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.storage.tracking_status import write_tracking_status
 from flocktune.orchestrator.tracking.advice import readable
 from flocktune.orchestrator.tracking.process import DRIVER_VARIABLE
-from flocktune.orchestrator.tracking.status import write_tracking_status
 
 _INTERVAL, _LONGEST_BACKOFF = 2.0, 15.0
 _FINAL_ATTEMPTS = 3

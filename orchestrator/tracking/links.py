@@ -1,9 +1,9 @@
 """Addresses within MLflow's UI."""
 
-from flocktune.orchestrator.redaction import redact_uris, without_blanked_user
+from flocktune.orchestrator.core.redaction import redact_uris, without_blanked_user
 from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.storage.tracking_status import read_tracking_status
 from flocktune.orchestrator.tracking.location import tracking_uri
-from flocktune.orchestrator.tracking.status import read_tracking_status
 from flocktune.trainer.files.locations import Location, children
 
 SEARCHES_VIEW = "flocktune-searches"

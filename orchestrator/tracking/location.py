@@ -1,18 +1,16 @@
 """Which MLflow store a search logs to."""
 
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import quote, unquote
 
-from flocktune.orchestrator.errors import InputError
-from flocktune.orchestrator.redaction import redact_uris
+from flocktune.orchestrator.config.uris import anchored, is_database, sqlite_path, sqlite_uri
+from flocktune.orchestrator.core.errors import InputError
+from flocktune.orchestrator.core.redaction import redact_uris
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.orchestrator.tracking.status import read_tracking_status
+from flocktune.orchestrator.storage.tracking_status import read_tracking_status
 from flocktune.trainer.files.locations import Location
 
-_SQLITE = "sqlite:///"
 _STORE_NAME = "mlflow.db"
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "1"}
 
@@ -48,14 +46,6 @@ def usable_tracking_uri(configured: str | None, folder: RunFolder) -> str:
     return uri
 
 
-def is_database(uri: str) -> bool:
-    return re.match(r"(sqlite|postgresql|mysql|mssql)[+:]", uri, re.I) is not None
-
-
-def is_databricks(uri: str) -> bool:
-    return uri.partition(":")[0] == "databricks"
-
-
 def is_default_store(uri: str, runs: Location) -> bool:
     """Of the run folder `runs`, of those in it, or of the experiment or search that it lies in."""
     places = [runs.resolve(), *runs.resolve().parents] if isinstance(runs, Path) else [runs]
@@ -71,12 +61,6 @@ def _store_among(runs_folder: Location) -> str:
     return sqlite_uri((runs_folder if isinstance(runs_folder, Path) else Path.cwd() / "runs") / _STORE_NAME)
 
 
-def anchored(uri: str, folder: Path) -> str:
-    """The same URI, with a relative SQLite path made to start at `folder`."""
-    relative = uri.startswith(_SQLITE) and not uri.startswith(f"{_SQLITE}/")
-    return f"{sqlite_uri(folder)}/{uri.removeprefix(_SQLITE)}" if relative else uri
-
-
 def store_of(path: str | Location) -> str:
     """The store that a run folder, or a folder of run folders, logs to."""
     folder = RunFolder(path)
@@ -87,12 +71,3 @@ def store_of(path: str | Location) -> str:
     if (store := sqlite_path(uri)) and not store.exists():
         raise InputError(f"{store}: no MLflow store there; name a run folder, or fill one with `flocktune resume`")
     return uri
-
-
-def sqlite_uri(path: Path) -> str:
-    return _SQLITE + quote(str(path))
-
-
-def sqlite_path(uri: str) -> Path | None:
-    found = re.match(r"sqlite(?:\+pysqlite)?:///([^?]*)", uri)
-    return Path(unquote(found[1])).absolute() if found else None

@@ -7,9 +7,10 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
-from flocktune.orchestrator.history import Record
+from flocktune.orchestrator.core.history import Record
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
+from flocktune.orchestrator.storage.tracking_status import write_tracking_status
 from flocktune.orchestrator.tracking.contents import (
     ERROR_TAG,
     EVALUATION_TAG,
@@ -24,7 +25,6 @@ from flocktune.orchestrator.tracking.contents import (
     search_contents,
 )
 from flocktune.orchestrator.tracking.sqlite_writer import SqliteWriter
-from flocktune.orchestrator.tracking.status import write_tracking_status
 from flocktune.orchestrator.tracking.store import find_experiment, open_client
 
 _METRICS_PER_BATCH, _TEXTS_PER_BATCH = 800, 80  # within MLflow's 1,000 entities and 1 MB

@@ -12,10 +12,10 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from flocktune.cluster.home import stand_in_home
-from flocktune.orchestrator.redaction import redact_uris, without_blanked_user
+from flocktune.orchestrator.core.redaction import redact_uris, without_blanked_user
 from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.storage.tracking_status import read_tracking_status, write_tracking_status
 from flocktune.orchestrator.tracking.location import NO_TELEMETRY, default_uri
-from flocktune.orchestrator.tracking.status import read_tracking_status, write_tracking_status
 from flocktune.trainer.files.s3_checksums import checksum_environment
 
 DRIVER_VARIABLE = "FLOCKTUNE_DRIVER"

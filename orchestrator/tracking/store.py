@@ -11,7 +11,7 @@ from mlflow import MlflowClient
 from mlflow.db import upgrade
 from mlflow.entities import Experiment
 
-from flocktune.orchestrator.tracking.location import is_database, is_databricks, sqlite_path, sqlite_uri
+from flocktune.orchestrator.config.uris import is_database, is_databricks, sqlite_path, sqlite_uri
 from flocktune.orchestrator.tracking.schema import Schema, usable_schema
 from flocktune.trainer.files.locations import Location
 

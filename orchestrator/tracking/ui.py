@@ -5,8 +5,8 @@ import re
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from flocktune.orchestrator.errors import InputError
-from flocktune.orchestrator.redaction import redact_uris, without_blanked_user
+from flocktune.orchestrator.core.errors import InputError
+from flocktune.orchestrator.core.redaction import redact_uris, without_blanked_user
 from flocktune.orchestrator.tracking.advice import readable
 from flocktune.orchestrator.tracking.location import NO_TELEMETRY
 from flocktune.orchestrator.tracking.schema import Schema, usable_schema

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from flocktune.orchestrator.config.changes import flatten
-from flocktune.orchestrator.history import Record
+from flocktune.orchestrator.core.history import Record
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.tracking.contents import (
     CURVE_PREFIX,

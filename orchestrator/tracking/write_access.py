@@ -8,7 +8,7 @@ from mlflow.entities import ViewType
 from mlflow.exceptions import MlflowException
 from sqlalchemy import Connection, column, false, select, table, text
 
-from flocktune.orchestrator.tracking.location import is_database, is_databricks, sqlite_path
+from flocktune.orchestrator.config.uris import is_database, is_databricks, sqlite_path
 from flocktune.orchestrator.tracking.schema import Schema, connect, usable_schema
 from flocktune.orchestrator.tracking.store import artifacts_beside, look_up_experiment, open_client
 from flocktune.trainer.files.locations import Location

@@ -13,7 +13,7 @@ import pytest
 
 from benchmarks.harness import FLOCKTUNE, flocktune, journal, launch, summary_of, wait_until, write_config
 from flocktune.orchestrator import InputError, export_folds, search_status
-from flocktune.orchestrator.errors import SearchError
+from flocktune.orchestrator.core.errors import SearchError
 from flocktune.orchestrator.extraction import extract_features
 from flocktune.orchestrator.storage import locks, segments
 from flocktune.orchestrator.storage.journal import JournalReader

@@ -11,7 +11,7 @@ from flocktune.orchestrator.storage import locks
 from flocktune.orchestrator.storage.journal import JournalReader
 from flocktune.orchestrator.storage.log_file import start_log_writer
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.orchestrator.tracking.status import read_tracking_status, write_tracking_status
+from flocktune.orchestrator.storage.tracking_status import read_tracking_status, write_tracking_status
 from flocktune.trainer.files import s3
 from flocktune.trainer.files.durable import write_durably
 from flocktune.trainer.files.locations import children, local_path, location

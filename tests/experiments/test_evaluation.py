@@ -13,8 +13,8 @@ from mlflow import MlflowClient
 from safetensors.numpy import load_file
 
 from flocktune.orchestrator import evaluate_winner, explain_winner, search_status
-from flocktune.orchestrator.experiments.subgroups import subgroups
-from flocktune.orchestrator.experiments.winner import Winner
+from flocktune.orchestrator.serving.subgroups import subgroups
+from flocktune.orchestrator.serving.winner import Winner
 from flocktune.trainer.extraction import build_recipe
 from flocktune.trainer.extraction.recipe import METADATA_KEY
 from tests.serving.runs import command, finished_run

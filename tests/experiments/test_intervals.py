@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from flocktune.orchestrator.experiments.intervals import PairedComparison, ScoredRows
+from flocktune.orchestrator.analysis.intervals import PairedComparison, ScoredRows
 
 
 def predictions(labels, right):

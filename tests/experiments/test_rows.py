@@ -7,11 +7,11 @@ import pytest
 from benchmarks.harness import write_config
 from flocktune.orchestrator import InputError, run_ablation, run_comparison
 from flocktune.orchestrator.config.loading import load_config
-from flocktune.orchestrator.experiments.checks import check_rows
-from flocktune.orchestrator.experiments.configs import changed_config, new_config
-from flocktune.orchestrator.experiments.folder import ExperimentFolder
-from flocktune.orchestrator.experiments.rows import plan_rows
 from flocktune.orchestrator.service.driver import Driver
+from flocktune.orchestrator.service.experiment_checks import check_rows
+from flocktune.orchestrator.service.experiment_configs import changed_config, new_config
+from flocktune.orchestrator.service.experiment_rows import plan_rows
+from flocktune.orchestrator.storage.experiment_folder import ExperimentFolder
 from flocktune.orchestrator.storage.journal import JournalReader
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.search_spaces.spec import space_from_spec

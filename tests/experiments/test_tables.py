@@ -1,7 +1,7 @@
 import csv
 import io
 
-from flocktune.orchestrator.experiments.tables import Table, as_csv
+from flocktune.orchestrator.analysis.tables import Table, as_csv
 
 
 def test_a_name_stays_text_in_markdown_and_on_a_terminal():

@@ -13,7 +13,7 @@ from benchmarks.harness import (
     write_config,
 )
 from flocktune.orchestrator import InputError, experiment_status, resume_experiment, run_comparison
-from flocktune.orchestrator.experiments.folder import first_search_in
+from flocktune.orchestrator.storage.experiment_folder import first_search_in
 from flocktune.orchestrator.tracking.location import store_of
 from flocktune.trainer.data.synthetic import write_synthetic_table
 

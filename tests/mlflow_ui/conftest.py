@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
+from flocktune.orchestrator.config.uris import sqlite_uri
 from flocktune.orchestrator.report import page
-from flocktune.orchestrator.tracking.location import sqlite_uri
 from flocktune.orchestrator.tracking.store import open_client
 
 

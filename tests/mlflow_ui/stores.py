@@ -8,13 +8,13 @@ from unittest.mock import patch
 
 from mlflow import MlflowClient
 
+from flocktune.orchestrator.analysis.summary import search_status
 from flocktune.orchestrator.remote.node_checks import Needs, _can_log, _try
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.orchestrator.storage.summary import search_status
+from flocktune.orchestrator.storage.tracking_status import write_tracking_status
 from flocktune.orchestrator.tracking.follower import keep_in_step
 from flocktune.orchestrator.tracking.location import default_uri
 from flocktune.orchestrator.tracking.projection import Projection
-from flocktune.orchestrator.tracking.status import write_tracking_status
 from tests.searches.projects import mirrored
 
 

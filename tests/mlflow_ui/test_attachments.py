@@ -7,10 +7,10 @@ import mlflow.data
 import pytest
 
 from benchmarks.harness import free_port, journal
+from flocktune.orchestrator.analysis.summary import search_status
+from flocktune.orchestrator.analysis.verdict import verdict
 from flocktune.orchestrator.report import page
-from flocktune.orchestrator.report.verdict import verdict
 from flocktune.orchestrator.service.ledger import Ledger
-from flocktune.orchestrator.storage.summary import search_status
 from flocktune.orchestrator.tracking.links import opening_links
 from flocktune.orchestrator.tracking.location import default_uri
 from flocktune.orchestrator.tracking.projection import Projection

@@ -10,9 +10,9 @@ from playwright.sync_api import expect
 
 from benchmarks.harness import journal
 from benchmarks.mlflow_ui import CHROMIUM, chromium, served, synthetic_search
-from flocktune.orchestrator.experiments.tables import Table
-from flocktune.orchestrator.report.verdict import verdict
-from flocktune.orchestrator.storage.summary import search_status
+from flocktune.orchestrator.analysis.summary import search_status
+from flocktune.orchestrator.analysis.tables import Table
+from flocktune.orchestrator.analysis.verdict import verdict
 from flocktune.orchestrator.tracking.description import for_mlflow
 from flocktune.orchestrator.tracking.links import run_page
 from tests.mlflow_ui.stores import builtin_search, project, runs_of

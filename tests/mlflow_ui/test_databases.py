@@ -14,10 +14,11 @@ from sqlalchemy import NullPool, create_engine
 
 from benchmarks.harness import free_port
 from flocktune.orchestrator.cli.main import main
-from flocktune.orchestrator.errors import InputError
+from flocktune.orchestrator.config.uris import sqlite_uri
+from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.tracking import schema
-from flocktune.orchestrator.tracking.location import default_uri, sqlite_uri, usable_tracking_uri
+from flocktune.orchestrator.tracking.location import default_uri, usable_tracking_uri
 from flocktune.orchestrator.tracking.projection import Projection
 from flocktune.orchestrator.tracking.schema import Schema, _revisions, usable_schema
 from flocktune.orchestrator.tracking.store import open_client

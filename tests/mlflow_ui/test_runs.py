@@ -14,9 +14,10 @@ from mlflow.entities import Metric, Param
 
 from benchmarks.harness import journal
 from benchmarks.mlflow_ui import synthetic_search
-from flocktune.orchestrator.errors import SearchError
+from flocktune.orchestrator.config.uris import sqlite_uri
+from flocktune.orchestrator.core.errors import SearchError
 from flocktune.orchestrator.storage.state import SearchState
-from flocktune.orchestrator.tracking.location import default_uri, sqlite_uri
+from flocktune.orchestrator.tracking.location import default_uri
 from flocktune.orchestrator.tracking.mirror import Mirror
 from flocktune.orchestrator.tracking.series import is_kept
 from flocktune.orchestrator.tracking.sqlite_writer import SqliteWriter

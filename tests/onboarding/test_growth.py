@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from flocktune.orchestrator import Budget, Study
-from flocktune.orchestrator.strategies.base import Strategy
+from flocktune.orchestrator.core.strategies.base import Strategy
 from flocktune.search_spaces import Space, Uniform
 from flocktune.trainer.data import convert
 

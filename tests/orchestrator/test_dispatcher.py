@@ -4,9 +4,9 @@ from collections import deque
 
 import pytest
 
-from flocktune.orchestrator.errors import SearchError
+from flocktune.orchestrator.core.errors import SearchError
+from flocktune.orchestrator.core.messages import Assignment, Report
 from flocktune.orchestrator.execution.dispatcher import Dispatcher, Limits
-from flocktune.orchestrator.execution.messages import Assignment, Report
 from flocktune.trainer.jobs import Failed, Trained
 
 

@@ -6,8 +6,8 @@ import traceback
 import pytest
 
 from flocktune.orchestrator import Evaluation, search_status
-from flocktune.orchestrator.errors import SearchError
-from flocktune.orchestrator.failure_causes import commonest_causes
+from flocktune.orchestrator.core.errors import SearchError
+from flocktune.orchestrator.core.failure_causes import commonest_causes
 from flocktune.orchestrator.service.backoff import Backoff
 from tests.report.searches import OBJECTIVE, run
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from benchmarks.harness import summary_of
 from flocktune.orchestrator import InputError, export_folds, search_status
-from flocktune.orchestrator.experiments.winner import Winner
+from flocktune.orchestrator.serving.winner import Winner
 from flocktune.orchestrator.storage.journal import JournalReader
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.trainer.saved_model import SavedModel

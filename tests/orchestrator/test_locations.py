@@ -2,10 +2,11 @@
 
 import pytest
 
-from flocktune.orchestrator.redaction import redact_uris
+from flocktune.orchestrator.config.uris import sqlite_path
+from flocktune.orchestrator.core.redaction import redact_uris
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.orchestrator.tracking.location import sqlite_path, tracking_uri
-from flocktune.orchestrator.tracking.status import write_tracking_status
+from flocktune.orchestrator.storage.tracking_status import write_tracking_status
+from flocktune.orchestrator.tracking.location import tracking_uri
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ from flocktune.cluster.workers import WorkerShape
 from flocktune.orchestrator.config.changes import allowed_changes
 from flocktune.orchestrator.config.loading import build_config
 from flocktune.orchestrator.config.schema import Config
-from flocktune.orchestrator.errors import InputError
+from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.execution.delivery import Delivery
-from flocktune.orchestrator.experiments.rows import plan_rows
+from flocktune.orchestrator.service.experiment_rows import plan_rows
 from flocktune.orchestrator.service.preparation import prepare
 from flocktune.trainer.data.synthetic import write_synthetic_table
 from flocktune.trainer.data.table import ModalityShape

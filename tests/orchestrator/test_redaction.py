@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from benchmarks.harness import flocktune, write_config
-from flocktune.orchestrator.redaction import redact
+from flocktune.orchestrator.core.redaction import redact
 
 NAMES = "DB_PASS GITHUB_PAT PGPASSWORD MYSQL_PWD dbPassword SMTP_PW REDIS_AUTH KAGGLE_KEY APIKEY HF_TOKEN_2 GCP_CREDS"
 NAMES += " DBPW DB_PASSWORD_ROOT VAULT_SECRET_ID"
@@ -100,7 +100,7 @@ def test_a_dotenv_file_counts_though_nothing_exports_it(tmp_path, monkeypatch):
 def test_a_process_blanks_what_it_loads_later_and_what_its_children_print(tmp_path):
     code = """
 import os, pathlib
-from flocktune.orchestrator.redacted_streams import redact_standard_streams
+from flocktune.orchestrator.core.redacted_streams import redact_standard_streams
 from flocktune.orchestrator.storage.log_file import filter_descriptor
 redact_standard_streams()
 filter_descriptor(1, pathlib.Path())

@@ -11,11 +11,11 @@ from safetensors.numpy import load_file, save_file
 from scipy import stats
 from sklearn import metrics
 
-from flocktune.orchestrator.report.stored_tests import predictions_path
-from flocktune.orchestrator.report.verdict import comparison_sentences, verdict
-from flocktune.orchestrator.storage.export import export_folds
+from flocktune.orchestrator.analysis.stored_tests import predictions_path
+from flocktune.orchestrator.analysis.summary import search_status
+from flocktune.orchestrator.analysis.verdict import comparison_sentences, verdict
+from flocktune.orchestrator.report.export import export_folds
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.orchestrator.storage.summary import search_status
 from flocktune.trainer.data.synthetic import write_synthetic_table
 from tests.report.searches import Page, run
 

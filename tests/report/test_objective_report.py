@@ -10,15 +10,15 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from flocktune.orchestrator.analysis.verdict import verdict
 from flocktune.orchestrator.cli.main import main
 from flocktune.orchestrator.config.schema import Config
-from flocktune.orchestrator.experiments.folder import ExperimentFolder, Plan, Row
 from flocktune.orchestrator.report.bounds import bound_hints
+from flocktune.orchestrator.report.export import export_folds
 from flocktune.orchestrator.report.page import render_report
 from flocktune.orchestrator.report.scores import Scores
 from flocktune.orchestrator.report.swarm import ternary_places
-from flocktune.orchestrator.report.verdict import verdict
-from flocktune.orchestrator.storage.export import export_folds
+from flocktune.orchestrator.storage.experiment_folder import ExperimentFolder, Plan, Row
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.search_spaces import Choice, Integer, LogUniform, Simplex, Space, Uniform
 from tests.report.searches import OBJECTIVE, Page, run

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from benchmarks.harness import flocktune, journal, summary_of, write_config
-from flocktune.orchestrator.execution.messages import Assignment
-from flocktune.orchestrator.execution.objective import ObjectiveRunner
+from flocktune.orchestrator.core.messages import Assignment
+from flocktune.orchestrator.tasks.function import ObjectiveRunner
 from flocktune.trainer.data.synthetic import write_synthetic_table
 from flocktune.trainer.errors import DeviceError
 from tests.corpora.helpers import person, touch, write_poses

@@ -23,10 +23,10 @@ from safetensors.numpy import load_file
 from sklearn.metrics import accuracy_score, f1_score, log_loss
 
 from benchmarks.harness import MlflowServer, answers, free_port, launch, summary_of, wait_until, write_config
-from flocktune.orchestrator.serving.mlflow_model import log_winner
 from flocktune.orchestrator.serving.model_folder import write_model_folder
 from flocktune.orchestrator.serving.own_code import find_own_code
 from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.tracking.logged_model import log_winner
 from flocktune.trainer.model_description import read_description
 from flocktune.trainer.saved_model import SavedModel
 from tests.corpora.helpers import touch
@@ -168,7 +168,7 @@ def test_the_searchs_run_has_one_model_and_one_point_for_each_test_score(search)
 
 
 def test_logging_loads_no_torch():
-    check = "import sys, flocktune.orchestrator.serving.mlflow_model; sys.exit('torch' in sys.modules)"
+    check = "import sys, flocktune.orchestrator.tracking.logged_model; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from flocktune.orchestrator import Budget, Job, Study, SwarmSettings
-from flocktune.orchestrator.strategies import STRATEGIES
+from flocktune.orchestrator.core.strategies import STRATEGIES
 from flocktune.search_spaces import Choice, Integer, Simplex, Space, Uniform
 from tests.swarm.driving import DEFAULTS, SPACE, assert_inside, drive, flaky, noisy, quality, recorded
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from flocktune.orchestrator import Budget, Study, SwarmSettings
-from flocktune.orchestrator.strategies import STRATEGIES
+from flocktune.orchestrator.core.strategies import STRATEGIES
 from flocktune.search_spaces import Choice, Uniform
 from tests.swarm.driving import SPACE, drive, flaky, quality, recorded
 

@@ -4,8 +4,14 @@ from scipy.optimize import approx_fprime
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 
-from flocktune.orchestrator.strategies.gaussian_process import LEVEL_DEVIATION, Evidence, Kernel, fold_terms, prior_mean
-from flocktune.orchestrator.strategies.sparse_process import Basis, Posterior
+from flocktune.orchestrator.core.strategies.gaussian_process import (
+    LEVEL_DEVIATION,
+    Evidence,
+    Kernel,
+    fold_terms,
+    prior_mean,
+)
+from flocktune.orchestrator.core.strategies.sparse_process import Basis, Posterior
 
 RNG = np.random.default_rng(0)
 INPUTS, ELSEWHERE = RNG.random((40, 3)), RNG.random((10, 3))

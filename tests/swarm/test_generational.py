@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from flocktune.orchestrator import Budget, Study, SwarmSettings
-from flocktune.orchestrator.strategies.base import Stream
+from flocktune.orchestrator.core.strategies.base import Stream
 from flocktune.search_spaces import Space, Uniform
 from tests.swarm.driving import SPACE, drive, flaky, noisy
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flocktune.orchestrator import Budget, Study, SwarmSettings
-from flocktune.orchestrator.strategies import STRATEGIES
+from flocktune.orchestrator.core.strategies import STRATEGIES
 from flocktune.search_spaces import Choice, Integer, Uniform
 from tests.swarm.driving import drive
 

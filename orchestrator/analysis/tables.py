@@ -1,0 +1,75 @@
+"""Results as aligned text, Markdown and CSV. In each, a name stays text whatever it holds."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from flocktune.orchestrator.config.changes import flatten
+from flocktune.orchestrator.core.history import Record
+from flocktune.trainer.spreadsheets import as_text_cell
+
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#!]")
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first column holds names, and the others figures."""
+
+    title: str
+    heads: list[str]
+    cells: list[list[str]]
+    notes: list[str] = field(default_factory=list)
+
+    def text(self) -> str:
+        lines = [[one_line(cell) for cell in line] for line in (self.heads, *self.cells)]
+        first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
+        aligned = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]).rstrip() for name, *rest in lines]
+        notes = ["", *map(one_line, self.notes)] if self.notes else []
+        return "\n".join([one_line(self.title), "", *aligned, *notes])
+
+    def markdown(self) -> str:
+        heads, *cells = ([markdown_text(cell) for cell in line] for line in (self.heads, *self.cells))
+        rule = ["---", *["--:"] * (len(heads) - 1)]
+        table = "\n".join(f"| {' | '.join(line)} |" for line in (heads, rule, *cells))
+        return "\n\n".join([f"## {markdown_text(self.title)}", table, *map(markdown_text, self.notes)]) + "\n"
+
+
+def as_csv(records: Sequence[Record], synthetic: bool) -> str:
+    """Nested figures get dotted names, and keep all their digits."""
+    rows = [{key: value for key, value in flatten(each).items() if value is not None} for each in records]
+    rows = [row | {"synthetic_data": True} for row in rows] if synthetic else rows
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    content = io.StringIO()
+    lines: list[Sequence[Any]] = [names, *([row.get(name) for name in names] for row in rows)]
+    csv.writer(content).writerows(map(_csv_cell, line) for line in lines)
+    return content.getvalue()
+
+
+def figure(value: float | None, deviation: float | None = None) -> str:
+    if value is None:
+        return ""
+    return f"{value:.3f}" if deviation is None else f"{value:.3f} ± {deviation:.3f}"
+
+
+def difference(differences: Record | None, metric: str) -> str:
+    if not differences:
+        return ""
+    mean, low, high = (differences[metric][key] for key in ("mean", "low", "high"))
+    return f"{mean:+.3f}" if low is None else f"{mean:+.3f} ({low:+.3f} to {high:+.3f})"
+
+
+def _csv_cell(value: Any) -> Any:
+    if isinstance(value, list):
+        value = " + ".join(value)
+    return as_text_cell(value) if isinstance(value, str) else value
+
+
+def one_line(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def markdown_text(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", one_line(text))

@@ -1,0 +1,164 @@
+"""What a strategy is: a rule that reads the history and proposes the next job."""
+
+import heapq
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from flocktune.orchestrator.core.history import Evaluation, History
+from flocktune.orchestrator.core.strategies.untried import Untried
+from flocktune.search_spaces import Space
+from flocktune.search_spaces.parameters import Array
+
+MAX_PARTICLES = 4096
+PAPER_PARTICLES = 30
+MAX_SPEED = 0.5  # along each coordinate of the unit box
+
+
+@dataclass(frozen=True)
+class SwarmSettings:
+    """The constants of Eq. 20. With `particles` None, the strategy sizes the swarm."""
+
+    particles: int | None = None
+    inertia: float = 0.7
+    cognitive: float = 1.5
+    social: float = 1.5
+
+    def __post_init__(self) -> None:
+        if self.particles is not None and not (type(self.particles) is int and 2 <= self.particles <= MAX_PARTICLES):
+            raise ValueError(f"particles must be a whole number from 2 to {MAX_PARTICLES}, got {self.particles!r}")
+        if not 0 <= self.inertia < 1:
+            raise ValueError(f"inertia must be at least 0 and below 1, or the swarm diverges; got {self.inertia}")
+        if not (self.cognitive >= 0 and self.social >= 0):
+            raise ValueError(f"cognitive and social must be at least 0, got {self.cognitive} and {self.social}")
+        # A particle's variance stays bounded only below this pull. With equal pulls it is 24(1 - w²) / (7 - 5w).
+        pull, inertia = self.cognitive + self.social, self.inertia
+        if pull == 0:
+            raise ValueError("cognitive + social must be above 0, or nothing pulls a particle; got 0")
+        imbalance = (self.cognitive / pull) ** 2 + (self.social / pull) ** 2
+        limit = 12 * (1 - inertia**2) / (3 * (1 - inertia) + imbalance * (1 + inertia))
+        if not pull < limit:
+            raise ValueError(
+                f"cognitive + social must be above 0 and below {limit:.3f} at inertia {inertia}, "
+                f"or the swarm diverges; got {pull:g}"
+            )
+
+
+_Standing = tuple[int, float, int]  # the least is the best; it ends in the evaluation's number
+
+
+class Stream(IntEnum):
+    """What a random stream is for."""
+
+    POSITION = 1
+    VELOCITY = 2
+    STEP = 3
+    FIT = 4
+    ANCHORS = 5
+
+
+@dataclass(frozen=True)
+class Problem:
+    space: Space
+    folds: int
+    sign: int  # 1 to maximize, -1 to minimize
+    seed: int
+    swarm: SwarmSettings
+    starts: list[Array]  # the first evaluations, in order, take these positions
+
+    def rng(self, use: Stream, number: int) -> np.random.Generator:
+        """A stream named by its use, so that there is no random state to save."""
+        return np.random.default_rng([self.seed, use, number])
+
+
+@dataclass(frozen=True)
+class Move:
+    """A new evaluation, and its first fold."""
+
+    particle: int
+    position: Array
+    velocity: Array
+    fold: int = 0
+    personal_best: int | None = None
+    global_best: int | None = None
+    memo: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class NextFold:
+    """A further fold of an evaluation."""
+
+    evaluation: int
+    fold: int
+    memo: dict[str, Any] = field(default_factory=dict)
+
+
+class Strategy(ABC):
+    """Proposals depend on the problem and the history alone, so a restored study goes on exactly as it would have.
+
+    What can't be derived again goes in a proposal's memo, as JSON values, and comes back in `history.memo`.
+    """
+
+    def __init__(self, problem: Problem, history: History) -> None:
+        self.problem = problem
+        self.history = history
+        self.untried = Untried(problem.space, history)
+        self._standings: list[_Standing] = []  # a heap, with an entry for each score told
+        self._ends_read = 0
+
+    @abstractmethod
+    def propose(self, may_move: bool, folds_left: float = math.inf) -> Move | NextFold | None:
+        """The next job, or None to wait. Without `may_move`, only folds of evaluations already begun."""
+
+    def ranked(self) -> Iterable[Evaluation]:
+        """The evaluations that have a score and no failure, best first. Calling it changes no later proposal."""
+        scored = [each for each in self.history.evaluations if each.scores and not each.failed]
+        return sorted(scored, key=self._standing)
+
+    def should_retry(self, evaluation: Evaluation, retried: int) -> bool:
+        """Whether a job that has just failed, after `retried` retries, gets another. The study sets the most."""
+        return True
+
+    def evaluations_since_improvement(self) -> int:
+        first = self._leader() + 1
+        pending = {number for number, _ in self.history.in_flight if number >= first}
+        return len(self.history.evaluations) - first - len(pending)
+
+    def _standing(self, evaluation: Evaluation) -> _Standing:
+        return -len(evaluation.scores), -self.problem.sign * evaluation.score, evaluation.number
+
+    def _leader(self) -> int:
+        """The number of the first in `ranked`, or -1. It is needed for every job, so nothing is sorted again."""
+        evaluations, ended = self.history.evaluations, self.history.ended
+        for number, _ in ended[self._ends_read :]:
+            if evaluations[number].scores:
+                heapq.heappush(self._standings, self._standing(evaluations[number]))
+        self._ends_read = len(ended)
+        # An evaluation's older entries have fewer folds, so they lie below its newest.
+        while self._standings and evaluations[self._standings[0][-1]].failed:
+            heapq.heappop(self._standings)
+        return self._standings[0][-1] if self._standings else -1
+
+    def next_fold(self, evaluation: Evaluation) -> NextFold | None:
+        """The first fold that the evaluation has yet to start."""
+        folds = (fold for fold in range(self.problem.folds) if not evaluation.has_started(fold))
+        return next((NextFold(evaluation.number, fold) for fold in folds), None)
+
+    def first_position(self, inward: float = 0.0) -> Array:
+        """Where the next evaluation is if nothing pulls it: at the next given point, or else anywhere untried."""
+        number = len(self.history.evaluations)
+        if number < len(self.problem.starts):
+            return self.problem.starts[number]
+        rng = self.problem.rng(Stream.POSITION, number)
+        position = self.problem.space.sample(rng, 1)[0]
+        return self.untried.near(position + inward * self.problem.space.ranges * (0.5 - position), rng)
+
+    def first_velocity(self, position: Array) -> Array:
+        """A tenth of the way to a random position, so that it keeps each simplex's sum."""
+        rng = self.problem.rng(Stream.VELOCITY, len(self.history.evaluations))
+        return np.array(0.1 * (self.problem.space.sample(rng, 1)[0] - position))

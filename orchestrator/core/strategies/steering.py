@@ -1,0 +1,96 @@
+"""Where a guided particle goes: many draws of Eq. 20, of which the model picks one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from flocktune.orchestrator.core.strategies.base import MAX_SPEED, Problem
+from flocktune.orchestrator.core.strategies.feasibility import Feasibility
+from flocktune.orchestrator.core.strategies.gaussian_process import Indices
+from flocktune.orchestrator.core.strategies.motion import stop_at_walls
+from flocktune.orchestrator.core.strategies.surrogate import Surrogate
+from flocktune.search_spaces import Space
+from flocktune.search_spaces.parameters import Array
+
+DRAWS = 96
+TURBULENCE = (0.02, 0.15)  # the least and the most that is added to a velocity, so that the swarm never collapses
+NEW_OPTION = 0.2  # how often a choice is drawn afresh rather than taken from a best
+SCOUT_GAIN = 0.3  # in deviations of that gain
+FOCUS = 0.8  # how much further behind a candidate counts on the roughest surface than on the smoothest
+DISTRUST = 0.4  # the model's error at a candidate, as a share of how far behind it is
+LIKELY = 0.9  # a draw counts if its chance of success is this share of the best draw's
+SCOUT_CHANCE = 0.7  # the chance of success below which a scout's way is barred
+BARRIER = 10.0  # how steeply, in standardized scores for each unit of that chance's logarithm
+
+
+@dataclass(frozen=True)
+class Particle:
+    position: Array
+    velocity: Array
+    personal_best: Array
+    global_best: Array
+
+
+def draw_moves(problem: Problem, particle: Particle, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Positions that the particle could move to, and its velocity at each."""
+    space, swarm, shape = problem.space, problem.swarm, (DRAWS, problem.space.dimensions)
+    velocities = (
+        swarm.inertia * particle.velocity
+        + swarm.cognitive * rng.random(shape) * (particle.personal_best - particle.position)
+        + swarm.social * rng.random(shape) * (particle.global_best - particle.position)
+        + np.geomspace(*TURBULENCE, DRAWS)[:, None] * rng.standard_normal(shape)
+    ).clip(-MAX_SPEED, MAX_SPEED)
+    if space.unordered.any():
+        # Nothing lies between two options, so the particle jumps to one.
+        pick = rng.random(shape)
+        bests = np.where(pick < 0.5, particle.personal_best, particle.global_best)
+        options = np.where(pick < NEW_OPTION, rng.random(shape), bests)
+        velocities = np.where(space.unordered, options - particle.position, velocities)
+    return stop_at_walls(space, particle.position + velocities, velocities)
+
+
+def likely_to_succeed(feasibility: Feasibility, positions: Array) -> Indices:
+    log_chances = feasibility.log_chances(positions)
+    return np.flatnonzero(log_chances >= log_chances.max() + np.log(LIKELY))
+
+
+def acquisition(model: Surrogate, candidates: Array, best: Array) -> Array:
+    """How much a fold at each candidate would tell about which of them beat the best.
+
+    Under noise this beats expected improvement, which keeps measuring the summit when it is the slopes that place it.
+    """
+    prediction = model.predict(np.vstack([best, candidates]))
+    spreads, left_out = prediction.spreads[1:], prediction.left_out[1:] + 1e-12
+    # The rougher the surface, the less a distant fold says about the summit.
+    gaps = (prediction.means[1:] - prediction.means[0]) * (1 + FOCUS * (1 - model.kernel.smoothness))
+    leads = spreads - prediction.spreads[0]
+    deviations = np.sqrt(np.einsum("ij,ij->i", leads, leads) + left_out)
+    # How fast each candidate's expected improvement grows with the variance of its lead.
+    stakes = np.exp(-0.5 * np.minimum(np.abs(gaps / deviations), 20) ** 2) / deviations
+    covariances = leads @ spreads.T + np.diag(left_out)
+    variances = np.einsum("ij,ij->i", spreads, spreads) + left_out + model.kernel.noise**2 + (DISTRUST * gaps) ** 2
+    return np.array(stakes @ covariances**2 / variances)
+
+
+def scout(
+    model: Surrogate, feasibility: Feasibility, space: Space, start: Array, rng: np.random.Generator
+) -> Array | None:
+    """The model's summit uphill of `start`, unless it is too little higher to be worth an evaluation."""
+    floor = min(np.log(SCOUT_CHANCE), feasibility.log_chances(start[None])[0])
+
+    def height_at(positions: Array) -> Array:
+        # The best settings often lie just short of those that fail, so the scout follows that edge.
+        return np.array(model.mean_at(positions) + BARRIER * np.minimum(feasibility.log_chances(positions) - floor, 0))
+
+    summit = start
+    for radius in np.geomspace(0.1, 0.02, 4) * np.sqrt(5 / space.dimensions):
+        steps = radius * rng.standard_normal((24, space.dimensions))
+        around = space.project(summit + np.vstack([steps, -steps]))
+        heights = height_at(around)
+        slope = np.subtract(*np.split(heights, 2)) @ steps
+        strides = np.append(0, np.geomspace(0.002, 0.4, 15))[:, None]
+        uphill = space.project(summit + strides * slope / (np.linalg.norm(slope) or 1))
+        summit = np.vstack([uphill, around])[np.append(height_at(uphill), heights).argmax()]
+    both = model.predict(np.array([start, summit]))
+    gain_deviation = np.linalg.norm(both.spreads[1] - both.spreads[0])
+    return summit if both.means[1] - both.means[0] > SCOUT_GAIN * gain_deviation else None

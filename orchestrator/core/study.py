@@ -1,0 +1,247 @@
+"""Ask and tell: the study hands out jobs and takes their scores."""
+
+import math
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any, Literal
+
+import numpy as np
+
+from flocktune.orchestrator.core.budget import Budget
+from flocktune.orchestrator.core.history import Evaluation, History, Job, Record
+from flocktune.orchestrator.core.strategies import DEFAULT_STRATEGY, strategy_class
+from flocktune.orchestrator.core.strategies.base import Move, NextFold, Problem, SwarmSettings
+from flocktune.search_spaces import Space
+from flocktune.search_spaces.space import detached
+from flocktune.trainer.settings import MAX_FOLDS
+
+DEFAULT_RETRIES = 3
+
+
+def derive_seed(*key: int) -> int:
+    """A seed that every library accepts, the same for the same key in any process."""
+    return int(np.random.SeedSequence(key).generate_state(1)[0] >> 1)
+
+
+class Study:
+    """A search over `space`, with no Ray and no files.
+
+    `points` are evaluated first, less any repeats, and the first of them on all its folds before anything else.
+    Every change is handed to `on_record` before the study acts on it, and a study given those `records` goes on
+    where they end, asking again for the jobs that were in flight. A job that fails is handed out again, up to
+    `retries` times.
+    """
+
+    def __init__(
+        self,
+        space: Space | Mapping[str, Any],
+        mode: Literal["max", "min"] = "max",
+        folds: int = 1,
+        seed: int = 0,
+        strategy: str = DEFAULT_STRATEGY,
+        *,
+        swarm: SwarmSettings | None = None,
+        budget: Budget | None = None,
+        points: Sequence[Mapping[str, Any]] = (),
+        retries: int = DEFAULT_RETRIES,
+        records: Iterable[Record] = (),
+        on_record: Callable[[Record], None] | None = None,
+        clock: Callable[[], float] | None = None,
+    ) -> None:
+        if mode not in ("max", "min"):
+            raise ValueError(f"mode must be 'max' or 'min', got {mode!r}")
+        if not (isinstance(folds, int | np.integer) and 1 <= folds <= MAX_FOLDS):
+            raise ValueError(f"folds must be a whole number from 1 to {MAX_FOLDS}, got {folds!r}")
+        if not (isinstance(seed, int | np.integer) and seed >= 0):
+            raise ValueError(f"seed must be a whole number from 0 up, got {seed!r}")
+        if not (isinstance(retries, int | np.integer) and retries >= 0):
+            raise ValueError(f"retries must be a whole number from 0 up, got {retries!r}")
+        space = space if isinstance(space, Space) else Space(space)
+        self.budget = budget or Budget()
+        self._retries = retries
+        self.history = History()
+        for record in records:
+            self.history.apply(record)
+        self._points = list({space.encode(point).tobytes(): point for point in points}.values())
+        starts = [space.encode(point) for point in self._points]
+        self.problem = Problem(space, folds, 1 if mode == "max" else -1, seed, swarm or SwarmSettings(), starts)
+        self._strategy = strategy_class(strategy)(self.problem, self.history)
+        self._on_record = on_record
+        self._clock = clock  # seconds spent on the search so far
+        self._created = time.monotonic()
+        self._to_repeat = OrderedDict.fromkeys(self.history.in_flight)
+        self._exhausted = False
+
+    def ask(self) -> Job | None:
+        """The next job. None means wait for a tell, unless the study is `finished`."""
+        while self._to_repeat:
+            if (key := self._to_repeat.popitem(last=False)[0]) in self.history.in_flight:
+                return self._job(*key)
+        proposal = self._propose()
+        self._exhausted = proposal is None and not self.history.in_flight
+        if proposal is None:
+            return None
+        memo = {"memo": proposal.memo} if proposal.memo else {}
+        if isinstance(proposal, Move):
+            self._record({"kind": "move", "move": self._describe(proposal), "fold": proposal.fold, **memo})
+            return self._job(len(self.history.evaluations) - 1, proposal.fold)
+        self._record({"kind": "ask", "evaluation": proposal.evaluation, "fold": proposal.fold, **memo})
+        return self._job(proposal.evaluation, proposal.fold)
+
+    def tell(self, job: Job, score: float, metrics: Mapping[str, float] | None = None) -> None:
+        """Give a job's score. One that isn't finite is a training that diverged, and fails the evaluation."""
+        if math.isfinite(score):
+            self._end(job, "tell", score=float(score), metrics=dict(metrics or {}))
+        else:
+            self.fail(job, f"the score is {score}", retry=False)
+
+    def fail(self, job: Job, error: str, *, retry: bool = True) -> None:
+        """Report an error. `ask` gives the job again with another seed, until it is given up and its evaluation fails.
+
+        Retries come on top of the budget, so that an error can't cost the leader its last fold.
+        """
+        self._require_in_flight(job)
+        evaluation = self.history.evaluations[job.evaluation]
+        retried = evaluation.retries.get(job.fold, 0)
+        if retry and retried < self._retries and self._strategy.should_retry(evaluation, retried):
+            self._end(job, "retry", error=error)
+            self._to_repeat[job.evaluation, job.fold] = None
+        else:
+            self._end(job, "fail", error=error)
+
+    def reopen(self, evaluations: Iterable[int] | None = None) -> None:
+        """Give failed evaluations, by default all, another try. Each fold that failed is asked with its last seed."""
+        failed = self.history.failed
+        if numbers := sorted(failed if evaluations is None else failed.intersection(evaluations)):
+            jobs = [(number, fold) for number in numbers for fold in self.history.evaluations[number].errors]
+            self._record({"kind": "reopen", "evaluations": numbers})
+            self._to_repeat.update(dict.fromkeys(jobs))
+            self._strategy = type(self._strategy)(self.problem, self.history)  # it has cached their failures
+            self._exhausted = False
+
+    @property
+    def finished(self) -> bool:
+        """True once `ask` has found nothing to start and nothing to wait for."""
+        return self._exhausted
+
+    @property
+    def best(self) -> Evaluation:
+        """The evaluation that the strategy recommends now."""
+        if ranking := self.ranking(1):
+            return ranking[0]
+        raise ValueError("no evaluation has a score yet")
+
+    def ranking(self, count: int) -> list[Evaluation]:
+        """Up to `count` evaluations with distinct parameters, best first, none of them failed.
+
+        No evaluation with all its folds has a better mean than the first, unless the first is still being raced.
+        """
+        ranked = self._ranked_by_score() if self.problem.folds == 1 else self._ranked_by_strategy()
+        distinct: dict[bytes, Evaluation] = {}
+        for evaluation in ranked:
+            if len(distinct) >= count:
+                break
+            distinct.setdefault(self.problem.space.snap(np.array(evaluation.position)).tobytes(), evaluation)
+        return list(distinct.values())
+
+    def _ranked_by_strategy(self) -> Iterator[Evaluation]:
+        ranked, folds = iter(self._strategy.ranked()), self.problem.folds
+        if (leader := next(ranked, None)) is None:
+            return ranked
+        spent = not self.history.in_flight and (self._folds_left() <= 0 or self._out_of_time())
+        if len(leader.scores) < folds and not spent:
+            return chain([leader], ranked)
+        # A model may rate its favourite higher, but a mean over all folds is the very thing that is searched for.
+        complete = (each for each in [leader, *self.history.evaluations] if len(each.scores) == folds)
+        return chain([max(complete, key=lambda each: self.problem.sign * each.score, default=leader), leader], ranked)
+
+    def _ranked_by_score(self) -> Iterator[Evaluation]:
+        """With one fold, only a repeat of the same point can show a score to be luck, so points go by their means."""
+        scored = [each for each in self.history.evaluations if each.scores]
+        if not scored:
+            return iter(())
+        scores = np.array([self.problem.sign * each.scores[0] for each in scored])
+        positions = self.problem.space.snap(np.array([each.position for each in scored]))
+        _, points, repeats = np.unique(positions, axis=0, return_inverse=True, return_counts=True)
+        means = np.bincount(points, scores / repeats[points])[points]
+        return (scored[index] for index in np.argsort(-means, kind="stable"))
+
+    def _propose(self) -> Move | NextFold | None:
+        evaluations = self.history.evaluations
+        if self._folds_left() <= 0:
+            return self._fold_of_a_reopened_leader()
+        if evaluations and self._out_of_time():
+            return self._overtime() or self._fold_of_a_reopened_leader()
+        return self._strategy.propose(self._may_move(), self._folds_left())
+
+    def _fold_of_a_reopened_leader(self) -> NextFold | None:
+        """It missed the racing, so it gets its folds on top of the budget, or it could never win."""
+        if not self.history.reopened or self.history.in_flight:
+            return None
+        leader = next(iter(self._strategy.ranked()), None)
+        return self._strategy.next_fold(leader) if leader and leader.number in self.history.reopened else None
+
+    def _overtime(self) -> NextFold | None:
+        """Past the deadline, only the first point and one leader get their missing folds."""
+        evaluations = self.history.evaluations
+        if self._points and (fold := self._strategy.next_fold(evaluations[0])):
+            return fold
+        deadline, number = self.history.memo.get("overtime", (None, None))
+        if deadline != self.budget.max_time:
+            if not (leader := next(iter(self._strategy.ranked()), None)):
+                return None
+            number = leader.number
+        fold = self._strategy.next_fold(evaluations[number])
+        return fold and replace(fold, memo={"overtime": [self.budget.max_time, number]})
+
+    def _folds_left(self) -> float:
+        return (self.budget.max_folds or math.inf) - self.history.folds_asked
+
+    def _out_of_time(self) -> bool:
+        if self.budget.max_time is None:
+            return False
+        return (self._clock() if self._clock else time.monotonic() - self._created) >= self.budget.max_time
+
+    def _may_move(self) -> bool:
+        count, patience = len(self.history.evaluations), self.budget.patience
+        if count >= min(self.budget.max_evaluations or math.inf, self.problem.space.size or math.inf):
+            return False
+        return not patience or count < len(self._points) or self._strategy.evaluations_since_improvement() < patience
+
+    def _describe(self, move: Move) -> Record:
+        number, previous = len(self.history.evaluations), self.history.latest.get(move.particle)
+        params = self.problem.space.decode(move.position)
+        if number < len(self._points):
+            # As the user wrote them: 1e-4 doesn't survive the way to the unit box and back.
+            params.update({name: detached(self._points[number][name]) for name in self.problem.space.parameters})
+        return {
+            "particle": move.particle,
+            "iteration": previous.iteration + 1 if previous else 0,
+            "position": move.position.tolist(),
+            "velocity": move.velocity.tolist(),
+            "params": params,
+            "personal_best": move.personal_best,
+            "global_best": move.global_best,
+        }
+
+    def _job(self, number: int, fold: int) -> Job:
+        evaluation = self.history.evaluations[number]
+        # With the same seed, an error that came of a random draw would come again.
+        retry = [evaluation.retries[fold]] if fold in evaluation.retries else []
+        return Job(number, fold, detached(evaluation.params), derive_seed(self.problem.seed, number, fold, *retry))
+
+    def _require_in_flight(self, job: Job) -> None:
+        if (job.evaluation, job.fold) not in self.history.in_flight:
+            raise ValueError(f"fold {job.fold} of evaluation {job.evaluation} is not in flight: was it told twice?")
+
+    def _end(self, job: Job, kind: str, **result: Any) -> None:
+        self._require_in_flight(job)
+        self._record({"kind": kind, "evaluation": job.evaluation, "fold": job.fold, **result})
+
+    def _record(self, record: Record) -> None:
+        if self._on_record:
+            self._on_record(record)
+        self.history.apply(record)

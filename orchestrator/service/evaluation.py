@@ -1,0 +1,137 @@
+"""`flocktune evaluate`: a search's winner on another table, whole, impaired and by subgroup."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from hashlib import sha256
+from pathlib import Path
+
+import numpy as np
+
+from flocktune.orchestrator.analysis.experiment_summary import METRICS
+from flocktune.orchestrator.analysis.experiment_tables import evaluation_table
+from flocktune.orchestrator.analysis.intervals import PairedComparison, Probabilities, ScoredRows
+from flocktune.orchestrator.analysis.summary import Summary
+from flocktune.orchestrator.analysis.tables import as_csv
+from flocktune.orchestrator.core.errors import InputError
+from flocktune.orchestrator.core.history import Record
+from flocktune.orchestrator.core.redaction import redact_uris
+from flocktune.orchestrator.serving.subgroups import subgroups
+from flocktune.orchestrator.serving.winner import LabelledRows, Winner
+from flocktune.orchestrator.storage.experiment_folder import FOLLOWER, EvaluationFolder
+from flocktune.orchestrator.storage.tracking_status import read_tracking_status
+from flocktune.orchestrator.tracking.location import tracking_uri
+from flocktune.orchestrator.tracking.process import MirrorProcess, announce_mirror
+from flocktune.trainer.data.table import Rows
+from flocktune.trainer.errors import DataError
+from flocktune.trainer.files.durable import write_durably
+from flocktune.trainer.files.locations import Location, local_path
+from flocktune.trainer.files.node_cache import file_fingerprint
+from flocktune.trainer.metrics import score_probabilities
+
+
+def evaluate_winner(
+    run_dir: str | Path,
+    table: str | Path,
+    *,
+    by: Sequence[str] = (),
+    noise: float = 1.0,
+    label: str | None = None,
+    group: str | None = None,
+    out: str | Path | None = None,
+    mlflow: bool = True,
+) -> Summary:
+    """Score the winner without retraining, and save the table in `out`, by default a folder in the run folder.
+
+    `by` names columns to score by. `noise` is in deviations of each feature on the training rows.
+    """
+    if not 0 < noise < math.inf:
+        raise InputError(f"noise is {noise}; it must be finite and above 0")
+    winner = Winner(run_dir)
+    uri = tracking_uri(winner.config.tracking.uri, winner.folder) if mlflow else None
+    with ExitStack() as resources:
+        try:
+            table = local_path(table)
+            # Other options make another table, which must not replace this one.
+            options = file_fingerprint(table), list(by), noise, label, group
+            fingerprint = sha256(repr(options).encode()).hexdigest()[:8]
+            folder = _results_folder(out or winner.folder.path / "evaluations" / f"{table.stem}-{fingerprint}")
+            mirror = resources.enter_context(closing(MirrorProcess(folder, uri, FOLLOWER))) if uri else None
+            summary = _summary(winner, table, winner.labelled_rows(table, label, group), by, noise)
+        except DataError as error:
+            raise InputError(str(error)) from None
+        mirrored = read_tracking_status(winner.folder.tracking_status)
+        search = mirrored["run_id"] if uri and mirrored["tracking_uri"] == redact_uris(uri) else None
+        try:
+            folder.lock()
+            resources.callback(folder.unlock)
+            _save(folder, summary, f"{winner.state.id}-{fingerprint}", search)
+        except OSError as error:
+            raise InputError(f"{folder.path}: {error.strerror}; name another folder with --out") from None
+        if uri and mirror:
+            announce_mirror(folder, uri)
+            mirror.finish(lambda: math.inf, patient=False)
+    files = [str(folder.markdown), str(folder.csv)]
+    return summary | {"files": files, "mlflow": read_tracking_status(folder.tracking_status) if mlflow else None}
+
+
+def _results_folder(path: str | Location) -> EvaluationFolder:
+    folder = EvaluationFolder(path)
+    if not folder.header.exists() and (theirs := [each for each in (folder.markdown, folder.csv) if each.exists()]):
+        raise InputError(f"{theirs[0]} would be overwritten; name another folder with --out")
+    return folder
+
+
+def _summary(winner: Winner, table: Path, labelled: LabelledRows, by: Sequence[str], noise: float) -> Summary:
+    groups = {name: members for column in by for name, members in subgroups(table, column, labelled.rows).items()}
+    rows = _score_rows(winner, table, labelled, groups, noise)
+    return {
+        "state": "finished",
+        "name": winner.config.name,
+        **{name: rows[0][name] for name in ("accuracy", "macro_f1")},
+        "rows": rows,
+        **labelled.facts,
+        "noise": noise,
+        "notes": labelled.notes,
+    }
+
+
+def _score_rows(
+    winner: Winner, table: Path, labelled: LabelledRows, groups: dict[str, Rows], noise: float
+) -> list[Record]:
+    # Imported here so that bad input is refused before torch loads.
+    from flocktune.trainer.explain import probabilities
+
+    model = winner.load_model()
+    features = tuple(modality.take(labelled.rows) for modality in model.read(table))
+    intact = probabilities(model, features)
+    everyone = np.arange(len(labelled.rows))
+
+    def scored(name: str, predicted: Probabilities, members: Rows) -> Record:
+        metrics = score_probabilities(labelled.labels[members], predicted[members], accuracy_weight=1).metrics
+        return {
+            "name": name,
+            "clips": len(members),
+            **{each: metrics.get(each) for each in METRICS},
+            "difference": None,
+        }
+
+    rows = [scored("all", intact, everyone)]
+    comparison = PairedComparison([ScoredRows(labelled.labels, labelled.speakers)], [intact])
+    for name in (shape.name for shape in model.shapes):
+        impaired = {
+            f"{name} missing": probabilities(model, features, missing=[name]),
+            f"{name} noised": probabilities(model, features, noise={name: noise}),
+        }
+        for title, predicted in impaired.items():
+            rows.append(scored(title, predicted, everyone) | {"difference": comparison.differences([predicted])})
+    if labelled.seen is not None and labelled.seen.any():
+        groups = {"unseen speakers": everyone[~labelled.seen], "training speakers": everyone[labelled.seen], **groups}
+    return rows + [scored(name, intact, members) for name, members in groups.items() if len(members)]
+
+
+def _save(folder: EvaluationFolder, summary: Summary, id: str, search_run: str | None) -> None:
+    folder.write_header(id, time.time(), {"summary": summary, "search_run": search_run})
+    write_durably(folder.markdown, evaluation_table(summary).markdown().encode())
+    write_durably(folder.csv, as_csv(summary["rows"], summary["synthetic_data"]).encode())

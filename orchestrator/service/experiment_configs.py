@@ -1,0 +1,51 @@
+"""What an experiment's folder keeps of its config, and what a resume may change in it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from flocktune.orchestrator.config.changes import allowed_changes
+from flocktune.orchestrator.config.loading import build_config, merge_values, read_values
+from flocktune.orchestrator.config.schema import Config, ExperimentSettings
+from flocktune.orchestrator.core.errors import InputError
+from flocktune.orchestrator.core.history import Record
+from flocktune.orchestrator.storage.experiment_folder import ExperimentFolder
+
+
+def new_config(kind: str, path: Path, overrides: Mapping[str, Any]) -> tuple[Record, str | None]:
+    """The folder's config, and `tracking.uri` with the credentials that the folder must not hold."""
+    values = merge_values(read_values(path), overrides, path.absolute().parent)
+    config = build_config(values, {}, str(path), Path.cwd())
+    if config.data is None:
+        raise InputError(f"{path}: objective: {kind} varies the built-in trainer's model, so it needs data.table")
+    if "test_seeds" not in config.search.model_fields_set:  # an experiment's table reads only the first seed
+        config = config.model_copy(update={"search": config.search.model_copy(update={"test_seeds": 1})})
+    given = {section: values.get(section, {}) for section in ("model", "training")}
+    return {"kind": kind, "given": given, **_stored(config)}, config.tracking.uri
+
+
+def changed_config(folder: ExperimentFolder, overrides: Mapping[str, Any]) -> tuple[Record, str | None]:
+    """As `new_config`, for a resume."""
+    stored = folder.read_header()["config"]
+    values = stored["shared"] | {"experiment": stored["experiment"]}
+    after = build_config(values, overrides, str(folder.path), Path.cwd())
+    require_resumable(folder, config := stored | _stored(after))
+    return config, after.tracking.uri
+
+
+def require_resumable(folder: ExperimentFolder, config: Record) -> None:
+    """Besides what a search's resume may change, it may add repeats."""
+    stored = folder.read_header()["config"]
+    if stored["kind"] != config["kind"]:
+        raise InputError(f"{folder.path} holds the results of {stored['kind']}, not of {config['kind']}")
+    allowed_changes(stored["shared"], config["shared"])
+    before, after = (ExperimentSettings.from_stored(each["experiment"]) for each in (stored, config))
+    # Fewer repeats would let a user drop the splits whose results they didn't like.
+    if after.repeats < before.repeats or after != before.model_copy(update={"repeats": after.repeats}):
+        raise InputError(
+            f"{folder.path}: experiment: a resume can only raise experiment.repeats; for anything else start a new one"
+        )
+
+
+def _stored(config: Config) -> Record:
+    return {"shared": config.stored(), "experiment": config.experiment.model_dump(mode="json")}

@@ -1,0 +1,179 @@
+"""Which rows `compare` and `ablate` have, and each row's settings."""
+
+import re
+from dataclasses import asdict, dataclass, field
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from flocktune.orchestrator.config.binding import TrainerSettings, default_spec
+from flocktune.orchestrator.config.loading import validate_config
+from flocktune.orchestrator.config.schema import ExperimentSettings, RowSettings
+from flocktune.orchestrator.config.setting_names import left_to_presets, setting_named
+from flocktune.orchestrator.core.errors import InputError
+from flocktune.orchestrator.core.history import Record
+from flocktune.orchestrator.storage.experiment_folder import Plan, Row
+from flocktune.search_spaces.entries import is_written_as_in_a_config
+from flocktune.search_spaces.spec import space_from_spec
+from flocktune.trainer.catalog import MODELS
+from flocktune.trainer.data.table import ModalityShape
+from flocktune.trainer.settings import ModelSettings, uses_weights
+
+_FIRST_PAPER = ("ecmaf", "cnn", "cnn-bilstm", "bert", "tfn", "lmf", "mult", "cross-modal-transformer")
+_SECOND_PAPER = ("branchformer", "conformer", "vavl", "uavm", "auxformer")
+_NOT_FOR_OTHER_MODELS = ("attention", "learn_weights")
+_LONGEST_FOLDER_NAME = 40
+
+
+@dataclass(frozen=True)
+class _Variant:
+    settings: RowSettings
+    unsearched: frozenset[str] = field(default_factory=frozenset)  # besides the settings that the row itself fixes
+    optional: bool = False  # a default row, which is left out if the table doesn't suit its model
+
+
+def plan_rows(config: Record, shapes: tuple[ModalityShape, ...], source: str) -> Plan:
+    """`config` is an experiment folder's, and `shapes` are those of its modalities."""
+    settings = ExperimentSettings.from_stored(config["experiment"])
+    model, modalities = config["shared"]["model"]["name"], [shape.name for shape in shapes]
+    if config["kind"] == "ablate":
+        variants = _chosen(_ablations(model, modalities), settings.ablations, source)
+    else:
+        variants = [_Variant(row) for row in settings.models] or _rivals(model)
+    rows: list[Row] = []
+    notes = []
+    for variant in variants:
+        name = variant.settings.name
+        try:
+            rows.append(_resolve(variant, config, settings.search, shapes, _folder_name(name, rows)))
+        except ValueError as error:
+            if not variant.optional:
+                raise InputError(f"{source}: row {name!r}: {error}") from None
+            notes.append(f"{name} is left out: {error}")
+    if config["shared"]["search"]["warm_start"]:
+        notes.append(
+            "search.warm_start is not used: it would favour one row, and may have seen other splits' test rows."
+        )
+    return Plan(rows, notes)
+
+
+def _rivals(model: str) -> list[_Variant]:
+    """The config's model, then the others of its paper."""
+    names = dict.fromkeys([model, *(_SECOND_PAPER if model in _SECOND_PAPER else _FIRST_PAPER)])
+    # A model of the user's own is named without its folder.
+    return [_Variant(RowSettings(name=Path(name).name, model={"name": name}), optional=name != model) for name in names]
+
+
+def _ablations(model: str, modalities: list[str]) -> list[_Variant]:
+    """The first paper's Table 5. Other models have only the rows without a modality, as in the second's Table 7."""
+    variants = [_Variant(RowSettings(name="full"))]
+    if model == "ecmaf":
+        variants.append(_Variant(RowSettings(name="no PSO", model={"learn_weights": True}, search=False)))
+    if len(modalities) > 1:
+        if model == "ecmaf":
+            variants.append(_Variant(RowSettings(name="no attention", model={"attention": False})))
+            variants.append(
+                _Variant(RowSettings(name="fixed weights", model={"learn_weights": False}), frozenset({"weights"}))
+            )
+        for absent in modalities:
+            rest = [name for name in modalities if name != absent]
+            variants.append(_Variant(RowSettings(name=f"without {absent}", modalities=rest)))
+    return variants
+
+
+def _chosen(variants: list[_Variant], wanted: list[str] | None, source: str) -> list[_Variant]:
+    names = [each.settings.name for each in variants]
+    if len(names) == 1:
+        raise InputError(f"{source}: data.modalities: with one modality, this model has nothing to ablate")
+    if unknown := [name for name in wanted or () if name not in names]:
+        raise InputError(f"{source}: experiment.ablations: {unknown[0]!r} is not one of {', '.join(names[1:])}")
+    return [each for each in variants if wanted is None or each.settings.name in (names[0], *wanted)]
+
+
+def _resolve(variant: _Variant, config: Record, search: bool, shapes: tuple[ModalityShape, ...], folder: str) -> Row:
+    own, shared, given = variant.settings, config["shared"], config["given"]
+    by_name = {shape.name: shape for shape in shapes}
+    modalities = own.modalities or list(by_name)
+    if unknown := [name for name in modalities if name not in by_name]:
+        raise ValueError(f"{unknown[0]!r} is not one of the modalities, {', '.join(by_name)}")
+    values = {"model": _inherited_model(config, own) | own.model, "training": given["training"] | own.training}
+    row = validate_config(shared | values | {"data": shared["data"] | {"modalities": modalities}, "space": own.space})
+    assert row.model and row.training
+    if _reads(row.model.name):
+        modalities = [row.model.chosen_modality(tuple(modalities))]
+    model = reduce(ModelSettings.without, [name for name in by_name if name not in modalities], row.model)
+    space = own.space
+    if space is None:
+        fixed = {*variant.unsearched, *own.model, *own.training}
+        inherited = shared["space"] or default_spec(model, modalities)
+        space = _adapted(inherited, fixed if uses_weights(model.name) else {*fixed, "weights"}, modalities)
+    if not (search if own.search is None else own.search) or not any(map(is_written_as_in_a_config, space.values())):
+        space = _one_point(space, row.training.learning_rate)
+    from_preset = left_to_presets(values, space)
+    TrainerSettings(model, row.training, from_preset).check(
+        space_from_spec(space), tuple(by_name[name] for name in modalities)
+    )
+    points = _usable_points(
+        shared["search"]["points"], space, shared["space"] or default_spec(row.model, list(by_name))
+    )
+    return Row(own.name, folder, modalities, asdict(model), asdict(row.training), space, points, from_preset)
+
+
+def _inherited_model(config: Record, own: RowSettings) -> Record:
+    """The config's `model` as it was written, less what makes sense for that model alone."""
+    name = own.model.get("name", config["shared"]["model"]["name"])
+    if name == config["shared"]["model"]["name"]:
+        return dict(config["given"]["model"])
+    # The config's `modality` is what its audio encoder reads, which a model of faces or words must not.
+    dropped = (*_NOT_FOR_OTHER_MODELS, *(() if _reads(name) in (None, "audio") else ("modality",)))
+    return {key: value for key, value in config["given"]["model"].items() if key not in dropped}
+
+
+def _reads(name: object) -> str | None:
+    """The usual modality of a model that reads only one."""
+    return MODELS[name].reads if isinstance(name, str) and name in MODELS else None
+
+
+def _adapted(space: Record, fixed: set[str], modalities: list[str]) -> Record:
+    """The shared space less what the row fixes, with weights for the row's modalities alone."""
+    adapted = {name: entry for name, entry in space.items() if setting_named(name) not in fixed}
+    for name, entry in adapted.items():
+        if setting_named(name) != "weights" or not isinstance(entry, dict):
+            continue
+        if "simplex" in entry:
+            floor = {"floor": _among(entry["floor"], modalities)} if "floor" in entry else {}
+            adapted[name] = {"simplex": [each for each in entry["simplex"] if each in modalities], **floor}
+        elif "choice" in entry:
+            options = [_among(option, modalities) for option in entry["choice"]]
+            adapted[name] = {"choice": [each for index, each in enumerate(options) if each not in options[:index]]}
+        else:
+            adapted[name] = _among(entry, modalities)
+    return adapted
+
+
+def _among(by_modality: Any, modalities: list[str]) -> Any:
+    if not isinstance(by_modality, dict):
+        return by_modality
+    return {name: value for name, value in by_modality.items() if name in modalities}
+
+
+def _one_point(space: Record, learning_rate: float) -> Record:
+    """A space that holds the untuned settings alone, so that its search ends after one evaluation."""
+    fixed = {name: entry for name, entry in space.items() if not is_written_as_in_a_config(entry)}
+    rate = next((name for name in fixed if setting_named(name) == "learning_rate"), "learning_rate")
+    return fixed | {rate: {"choice": [fixed.get(rate, learning_rate)]}}
+
+
+def _usable_points(points: list[Record], space: Record, shared_space: Record) -> list[Record]:
+    """Of each first point, the values of what the row searches as the shared space does."""
+    kept = [
+        {name: value for name, value in point.items() if space.get(name) == shared_space.get(name)} for point in points
+    ]
+    return [point for point in kept if point]
+
+
+def _folder_name(name: str, earlier: list[Row]) -> str:
+    words = "-".join(re.findall(r"[a-z0-9]+", name.lower()))[:_LONGEST_FOLDER_NAME] or "row"
+    while any(row.folder == words for row in earlier):
+        words += "_"
+    return words

@@ -1,0 +1,58 @@
+"""`flocktune explain`: what a search's winner draws on, over a table or in single predictions."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from flocktune.orchestrator.analysis.summary import Summary
+from flocktune.orchestrator.core.errors import InputError
+from flocktune.orchestrator.core.history import Record
+from flocktune.orchestrator.serving.winner import Winner
+from flocktune.trainer import explain
+from flocktune.trainer.data.table import FeatureTable
+from flocktune.trainer.errors import DataError
+from flocktune.trainer.files.locations import local_path
+from flocktune.trainer.saved_model import SavedModel
+
+
+def explain_winner(
+    run_dir: str | Path,
+    table: str | Path,
+    rows: Sequence[int] = (),
+    *,
+    label: str | None = None,
+    group: str | None = None,
+) -> Summary:
+    """Each modality's permutation `importance`; or, for row numbers from 0, `predictions` with their causes."""
+    winner = Winner(run_dir)
+    try:
+        table = local_path(table)
+        model = winner.load_model()
+        features = model.read(table)
+        if rows:
+            return {"predictions": [_prediction(model, features, row) for row in rows]}
+        labelled = winner.labelled_rows(table, label, group)
+        importance = explain.permutation_importance(model, features, labelled.labels, labelled.rows)
+    except DataError as error:
+        raise InputError(str(error)) from None
+    except ValueError as error:
+        raise InputError(f"{table}: {error}") from None
+    by_modality = {name: asdict(each) for name, each in importance.items()}
+    return {"importance": by_modality, **labelled.facts, "notes": labelled.notes}
+
+
+def _prediction(model: SavedModel, features: FeatureTable, row: int) -> Record:
+    shares = explain.contributions(model, features, np.array([row]))
+    predicted = int(shares.probabilities[0].argmax())
+    return {
+        "row": row,
+        "class": model.classes[predicted],
+        "probabilities": dict(zip(model.classes, shares.probabilities[0].tolist(), strict=True)),
+        "baseline": float(shares.baseline[0, predicted]),
+        "contributions": {name: float(each[0, predicted]) for name, each in shares.by_modality.items()},
+        "attention": [
+            asdict(each) | {"weights": each.weights.tolist()} for each in explain.attention_maps(model, features, row)
+        ],
+    }

@@ -1,0 +1,189 @@
+"""A finished search's winner, and the rows of another table on which it can be scored."""
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flocktune.orchestrator.config.changes import flatten
+from flocktune.orchestrator.config.schema import Config
+from flocktune.orchestrator.core.errors import InputError
+from flocktune.orchestrator.core.history import Record
+from flocktune.orchestrator.serving.speakers import Person, Speakers, read_speakers
+from flocktune.orchestrator.storage.experiment_folder import first_search_in
+from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.storage.shipped import using_shipped
+from flocktune.trainer.corpora.labels import emotion_name
+from flocktune.trainer.data.columns import Categories, open_parquet, plain, read_categories, shorten
+from flocktune.trainer.data.dataset import SYNTHETIC_KEY, prepare_dataset
+from flocktune.trainer.data.table import Rows
+from flocktune.trainer.errors import DataError
+from flocktune.trainer.extraction.recipe import JoinStep, Recipe, Step, read_recipe
+from flocktune.trainer.files.locations import local_path, location
+from flocktune.trainer.files.node_cache import file_fingerprint
+from flocktune.trainer.settings import DataSettings
+
+if TYPE_CHECKING:
+    from flocktune.trainer.saved_model import SavedModel
+
+
+@dataclass(frozen=True)
+class LabelledRows:
+    """The rows whose class the winner knows. Each array has one entry for each of them."""
+
+    rows: Rows
+    labels: Rows  # indices into the winner's classes
+    speakers: Rows  # the row numbers, where the table has no speakers
+    seen: NDArray[np.bool_] | None  # whether the winner learnt from that speaker; None where that can't be told
+    facts: Record  # for a summary: what was left out, and the overlap
+    notes: list[str]
+
+
+class Winner:
+    def __init__(self, run_dir: str | Path) -> None:
+        if first := first_search_in(run_dir):
+            raise InputError(f"{run_dir} holds an experiment; name one of its searches, such as {first}")
+        self.folder = RunFolder(run_dir)
+        self.state = self.folder.read()[0]
+        self.config = Config.from_stored(self.state.config)
+        if self.config.data is None:
+            raise InputError(f"{run_dir} tuned an objective of your own, so it holds no model")
+        if not self.state.prepared or self.state.last_winner is None:
+            raise InputError(f"{run_dir} has no winner yet; finish it with `flocktune resume`")
+        self.model_dir = self.folder.winner if self.state.finished else self.folder.model(self.state.last_winner)
+        self._data: DataSettings = self.config.data
+        self._dataset: Record = self.state.prepared["dataset"]
+        self.synthetic: bool = self._dataset["synthetic"]
+        self.table = location(self._data.table)
+
+    def load_model(self) -> "SavedModel":
+        from flocktune.trainer.saved_model import SavedModel  # so that bad input is refused before torch loads
+
+        with using_shipped(self.folder):
+            return SavedModel.load(self.model_dir)
+
+    def recipe(self) -> Recipe | None:
+        """How the search's table was extracted; None if not by flocktune."""
+        if "recipe" in self._dataset:
+            stored = self._dataset["recipe"]
+            return None if stored is None else Recipe.from_json(stored, self.folder.path)
+        try:
+            with using_shipped(self.folder):
+                table = local_path(self.table)
+            if file_fingerprint(table) != self._dataset["fingerprint"]:
+                raise DataError(f"{self.table} has changed since the search")
+        except DataError as error:
+            raise DataError(f"only this search's table records how its features were extracted, and {error}") from None
+        return read_recipe(table)
+
+    def labelled_rows(self, table: Path, label: str | None, group: str | None) -> LabelledRows:
+        """`label` and `group` name the table's columns, where they aren't called as in the search's table."""
+        with open_parquet(table) as file:
+            labels = read_categories(table, file, label or self._data.label)
+            names = set(map(plain, file.schema_arrow.names))
+            usual = next((name for name in (self._group(), "speaker") if plain(name) in names), None)
+            speakers = read_speakers(table, file, column) if (column := group or usual) else None
+            synthetic = SYNTHETIC_KEY in (file.schema_arrow.metadata or {})
+        codes = self._match_classes(labels)[labels.codes]
+        if not len(rows := np.flatnonzero(codes >= 0)):
+            raise DataError(
+                f"{table}: column {labels.column!r} holds {shorten(list(labels.names))}, "
+                f"and none is among the winner's classes, {shorten(self._dataset['classes'])}"
+            )
+        left_out = Counter(labels.names[code] for code in labels.codes[codes < 0])
+        absent = [name for code, name in enumerate(self._dataset["classes"]) if code not in codes]
+        notes = self.extraction_differences(table)
+        if left_out:
+            counts = ", ".join(f"{count} of {name}" for name, count in left_out.items())
+            notes.append(f"Rows of classes that the winner doesn't know are left out: {counts}.")
+        if absent:
+            notes.append(f"The table has no {', '.join(absent)}; predicting one counts as an error, and in macro F1.")
+        seen, overlap, note = self._overlap(speakers, rows)
+        facts = {
+            "run_dir": str(self.folder.path),
+            "table": str(table.absolute()),
+            "synthetic_data": synthetic or self.synthetic,
+            "rows_left_out": dict(left_out),
+            "absent_classes": absent,
+            "overlap": overlap,
+        }
+        return LabelledRows(rows, codes[rows], speakers.codes[rows] if speakers else rows, seen, facts, [note, *notes])
+
+    def extraction_differences(self, table: Path) -> list[str]:
+        """Features of one width from another encoder, layer or pooling would pass for a harder corpus."""
+        if not (recipes := self._recipes(table)):
+            return []
+        used = set(map(plain, self._dataset["modalities"]))
+        before, after = (
+            flatten({name: _options(step, recipe) for name, step in recipe.steps.items() if plain(name) in used})
+            for recipe in recipes
+        )
+        changes = [f"{key} is {after[key]}, not {old}" for key, old in before.items() if after.get(key, old) != old]
+        notes = [f"The table was not extracted as the winner's was: {'; '.join(changes)}."] if changes else []
+        ours, theirs = (used.intersection(map(plain, recipe.feature_names)) for recipe in recipes)
+        return notes + [
+            f"Only one of the two tables names the features of {name!r}, so they are matched by position."
+            for name in sorted(ours ^ theirs)
+        ]
+
+    def _recipes(self, table: Path) -> tuple[Recipe, Recipe] | None:
+        """That of the search's table and that of `table`, if both are known."""
+        ours, theirs = None, read_recipe(table)
+        with suppress(DataError):
+            ours = theirs and self.recipe()
+        return (ours, theirs) if ours and theirs else None
+
+    def _group(self) -> str:
+        group = self._dataset["reading"]["group"] if "reading" in self._dataset else self._data.group
+        return "speaker" if group in ("auto", None) else str(group)
+
+    def _match_classes(self, labels: Categories) -> Rows:
+        """For each of the table's classes, the winner's of the same name, else of the same emotion, else -1."""
+        classes = list(enumerate(map(plain, self._dataset["classes"])))
+        by_name, by_emotion = (
+            {name: code for code, name in classes},
+            {emotion_name(name): code for code, name in classes},
+        )
+        return np.array(
+            [by_name.get(name, by_emotion.get(emotion_name(name), -1)) for name in map(plain, labels.names)]
+        )
+
+    def _overlap(self, speakers: Speakers | None, rows: Rows) -> tuple[NDArray[np.bool_] | None, Record | None, str]:
+        unknown = "Overlap with the winner's training speakers is unknown"
+        if speakers is None:
+            return None, None, f"{unknown}: the table has no speaker column, and --group names none."
+        try:
+            learnt_from = self._training_speakers()
+        except DataError as error:
+            return None, None, f"{unknown}: {error}."
+        seen, namesakes = (each[speakers.codes[rows]] for each in speakers.among(learnt_from))
+        shared = [speakers.names[code] for code in np.unique(speakers.codes[rows][seen])]
+        note = (
+            f"{len(shared)} speakers, with {seen.sum()} of the {len(rows)} rows, have the names of speakers that the "
+            "winner was trained or stopped on. If they are the same people, scores that include them flatter."
+            if shared
+            else "No speaker is one that the winner was trained or stopped on, to judge by their names."
+        )
+        if count := len(np.unique(speakers.codes[rows][namesakes])):
+            note += f" {count} speakers with such a name are of another corpus, and count as unseen."
+        return seen, {"speakers": shared, "rows": int(seen.sum())}, note
+
+    def _training_speakers(self) -> list[Person]:
+        """Read from the search's table, since a run folder keeps no one's name."""
+        with using_shipped(self.folder):
+            dataset = prepare_dataset(self._data, self.config.search.folds, self.config.seed, like=self._dataset)
+        if not dataset.is_as(self._dataset):
+            raise DataError(f"{dataset.path} has changed since the search")
+        with open_parquet(dataset.path) as file:
+            speakers = read_speakers(dataset.path, file, self._group())
+        return [speakers.people[code] for code in np.unique(np.delete(speakers.codes, dataset.split.test))]
+
+
+def _options(step: Step, recipe: Recipe) -> Record:
+    """Those that bear on the numbers. Where joined features came from doesn't."""
+    options = {"frames": step.frames, "pool": step.pool} if isinstance(step, JoinStep) else asdict(step)
+    return options | {"version": min(recipe.version, step.CHANGED_IN)}
