@@ -10,12 +10,12 @@ from pathlib import Path
 
 from flocktune.cluster.addresses import in_ray_job, is_shared
 from flocktune.cluster.environment import environment
-from flocktune.cluster.errors import PlacementError
 from flocktune.cluster.home import stand_in_home
 from flocktune.cluster.janitor import watched_scratch
 from flocktune.cluster.nodes import live_nodes
 from flocktune.cluster.ray_internals import forget_token, private_head, usable_cpus
 from flocktune.cluster.workers import Resources
+from flocktune.trainer.errors import PlacementError
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",

@@ -17,7 +17,7 @@ from urllib.parse import quote, urlsplit
 import requests
 
 from flocktune.cluster.addresses import JOB_SETTINGS
-from flocktune.cluster.errors import JobsError
+from flocktune.trainer.errors import JobsError
 
 RayJob = dict[str, Any]
 

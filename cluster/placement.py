@@ -4,9 +4,9 @@ import math
 import time
 from collections.abc import Callable
 
-from flocktune.cluster.errors import PlacementError
 from flocktune.cluster.nodes import live_nodes, summon_node
 from flocktune.cluster.workers import MAX_WORKERS, WorkerRequest, WorkerShape, within_cap
+from flocktune.trainer.errors import PlacementError
 
 _LOOK_SECONDS = 2.0
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from flocktune.cluster.errors import PlacementError
+from flocktune.trainer.errors import PlacementError
 
 Resources = dict[str, float]
 

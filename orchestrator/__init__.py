@@ -3,12 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from flocktune.trainer.errors import InputError
+
 if TYPE_CHECKING:
     from flocktune.orchestrator.analysis.experiment_summary import experiment_status
     from flocktune.orchestrator.analysis.summary import search_status
     from flocktune.orchestrator.config.starter import init_config
     from flocktune.orchestrator.core.budget import Budget
-    from flocktune.orchestrator.core.errors import InputError
     from flocktune.orchestrator.core.history import Evaluation, Job
     from flocktune.orchestrator.core.strategies.base import SwarmSettings
     from flocktune.orchestrator.core.study import Study
@@ -55,7 +56,6 @@ _MODULES = {
     "Classifier": "serving.classifier",
     "Cluster": "remote.client",
     "Evaluation": "core.history",
-    "InputError": "core.errors",
     "Job": "core.history",
     "Study": "core.study",
     "SwarmSearch": "execution.searcher",

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from safetensors.numpy import load
 
 from flocktune.orchestrator.analysis.intervals import Difference, PairedComparison, Probabilities, ScoredRows
-from flocktune.orchestrator.core.errors import SearchError
 from flocktune.orchestrator.storage.experiment_folder import ExperimentFolder, Row
 from flocktune.trainer.data.dataset import Dataset
+from flocktune.trainer.errors import SearchError
 from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
-from flocktune.orchestrator.core.errors import InputError, SearchError
+from flocktune.trainer.errors import InputError, SearchError
 
 if TYPE_CHECKING:
     from flocktune.orchestrator.service.threaded import ThreadedDriver

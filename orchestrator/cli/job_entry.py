@@ -9,11 +9,10 @@ from flocktune.cluster.jobs import keep_files_from_workers
 from flocktune.orchestrator.analysis.summary import Summary
 from flocktune.orchestrator.cli.foreground import run_in_foreground
 from flocktune.orchestrator.cli.media_commands import run_extraction
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.core.redaction import redact
 from flocktune.orchestrator.remote.order import ANSWER_MARK, QUESTIONS, Order
 from flocktune.orchestrator.storage.run_folder import CLUSTER_HOME, RunFolder
-from flocktune.trainer.errors import DataError
+from flocktune.trainer.errors import InputError
 
 
 def carry_out(order: Order) -> None:
@@ -29,7 +28,7 @@ def carry_out(order: Order) -> None:
     elif order.kind in QUESTIONS:
         try:
             answer = _answer(order, config, shipped)
-        except (InputError, DataError, OSError) as error:
+        except (InputError, OSError) as error:
             answer = {"refusal": redact(str(error))}
         print(f"\n{ANSWER_MARK}{json.dumps(answer)}", flush=True)
     else:

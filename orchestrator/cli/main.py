@@ -10,7 +10,6 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from flocktune.cluster.errors import JobsError
 from flocktune.cluster.home import stand_in_home
 from flocktune.orchestrator.cli import (
     cluster_commands,
@@ -21,9 +20,8 @@ from flocktune.orchestrator.cli import (
     winner_commands,
 )
 from flocktune.orchestrator.cli.options import PATH, address_option, json_option, resume_option, set_option
-from flocktune.orchestrator.core.errors import InputError, SearchError
 from flocktune.orchestrator.core.redaction import redact, redact_uris
-from flocktune.trainer.errors import DataError
+from flocktune.trainer.errors import FlocktuneError, InputError, SearchError
 
 _MODULES = (cluster_commands, experiment_commands, media_commands, report_commands, setup_commands, winner_commands)
 
@@ -69,7 +67,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (InputError, DataError, JobsError, SearchError) as error:
+        except FlocktuneError as error:
             click.echo(f"flocktune: {redact(str(error))}", err=True)
             sys.exit(1 if isinstance(error, SearchError) else 2)
         except OSError as error:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from flocktune.orchestrator.cli.options import PATH, json_option
-from flocktune.orchestrator.core.errors import InputError
+from flocktune.trainer.errors import InputError
 
 
 @click.command()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from flocktune.orchestrator.core.errors import InputError
+from flocktune.trainer.errors import InputError
 
 # None of these changes what a score means. A table in a new place is held to the old one's fingerprint.
 RESUMABLE_KEYS = (

@@ -14,9 +14,8 @@ from flocktune.orchestrator.config.setting_names import left_to_presets, setting
 from flocktune.orchestrator.config.shipped_schema import described_keys
 from flocktune.orchestrator.config.uris import ON_CLUSTER, anchored
 from flocktune.orchestrator.config.yaml_text import parse_yaml
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.core.redaction import redact
-from flocktune.trainer.errors import DataError
+from flocktune.trainer.errors import DataError, InputError
 from flocktune.trainer.files.locations import absolute
 from flocktune.trainer.settings import is_own_model, model_preset
 

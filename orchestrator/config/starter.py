@@ -14,8 +14,8 @@ from flocktune.orchestrator.config.loading import build_config
 from flocktune.orchestrator.config.schema import DEFAULT_EVALUATIONS, MAX_NAME
 from flocktune.orchestrator.config.shipped_schema import SCHEMA_FILE
 from flocktune.orchestrator.config.yaml_text import parse_yaml
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.trainer.data.columns import shorten
+from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.locations import Location, absolute
 from flocktune.trainer.settings import DEFAULT_FOLDS, DataSettings, ModelSettings, TrainingSettings
 

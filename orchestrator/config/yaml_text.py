@@ -7,8 +7,8 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.core.redaction import redact
+from flocktune.trainer.errors import InputError
 
 MAX_DEPTH = 16
 MAX_VALUES = 50_000

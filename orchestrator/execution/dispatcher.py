@@ -12,8 +12,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from flocktune.orchestrator.core.errors import SearchError
 from flocktune.orchestrator.core.messages import Assignment, Cohort, Outcome, Report
+from flocktune.trainer.errors import SearchError
 from flocktune.trainer.jobs import Checkpoint, Failed, Trained
 
 _DEATHS_BEFORE_TRAINING_ALONE = 2

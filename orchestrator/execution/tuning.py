@@ -16,9 +16,9 @@ from ray.tune.search import Searcher
 from flocktune.cluster.environment import environment
 from flocktune.cluster.ray_internals import forget_finished_trials, trial_error
 from flocktune.cluster.workers import MAX_WORKERS, WorkerShape
-from flocktune.orchestrator.core.errors import SearchError
 from flocktune.orchestrator.execution.dispatcher import Dispatcher
 from flocktune.orchestrator.execution.worker import Runner, Worker
+from flocktune.trainer.errors import SearchError
 
 _TUNER_ATTEMPTS = 4
 _TENDING_SECONDS = 1.0

@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from flocktune.cluster.addresses import HEAD_ADDRESS_RULE, is_head_address
-from flocktune.cluster.errors import PlacementError
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.extraction.pool import run_on_ray
 from flocktune.trainer.corpora.manifest import read_manifest
+from flocktune.trainer.errors import InputError
 from flocktune.trainer.extraction.collection import ShowProgress
 from flocktune.trainer.extraction.pipeline import Extraction, build_table
 from flocktune.trainer.extraction.presets import build_recipe
@@ -46,19 +45,16 @@ def extract_features(
         raise InputError(f"workers is {workers}; it must be at least 1")
     destination = location(out)
     devices: set[str] = set()
-    try:
-        extraction = build_table(
-            Path(manifest).expanduser(),
-            _staging_path(destination) if isinstance(destination, S3Path) else destination,
-            build_recipe(preset, settings, features, modalities),
-            runner=partial(run_on_ray, address=address, workers=workers, devices=devices),
-            columns=columns,
-            cache=Path(cache).expanduser() if cache else None,
-            max_failed=max_failed,
-            show=show,
-        )
-    except PlacementError as error:
-        raise InputError(str(error)) from None
+    extraction = build_table(
+        Path(manifest).expanduser(),
+        _staging_path(destination) if isinstance(destination, S3Path) else destination,
+        build_recipe(preset, settings, features, modalities),
+        runner=partial(run_on_ray, address=address, workers=workers, devices=devices),
+        columns=columns,
+        cache=Path(cache).expanduser() if cache else None,
+        max_failed=max_failed,
+        show=show,
+    )
     if devices:
         extraction = replace(extraction, notes=[*extraction.notes, f"Computed on: {', '.join(sorted(devices))}"])
     return _uploaded(extraction, destination) if isinstance(destination, S3Path) else extraction

@@ -11,12 +11,11 @@ import psutil
 
 from flocktune.cluster.addresses import is_shared
 from flocktune.cluster.connection import connect
-from flocktune.cluster.errors import PlacementError
 from flocktune.cluster.nodes import live_nodes
 from flocktune.cluster.placement import Placement
 from flocktune.cluster.workers import WorkerRequest, WorkerShape, size_workers
 from flocktune.trainer.devices import CPU, require_gpu
-from flocktune.trainer.errors import DataError, DeviceError
+from flocktune.trainer.errors import DataError, DeviceError, PlacementError
 from flocktune.trainer.extraction.collection import BATCH_CLIPS, Finished
 from flocktune.trainer.extraction.extractor import Extractor, Request
 from flocktune.trainer.extraction.faults import Fault, Outcome

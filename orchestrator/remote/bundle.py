@@ -12,7 +12,6 @@ from typing import Any
 
 from flocktune.orchestrator.config.loading import build_config, merge_values, read_values
 from flocktune.orchestrator.config.schema import Config, ObjectiveSettings
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.core.redaction import redact_uris
 from flocktune.orchestrator.service.experiment_checks import check_rows
 from flocktune.orchestrator.service.experiment_configs import new_config
@@ -20,7 +19,7 @@ from flocktune.orchestrator.service.preparation import prepare
 from flocktune.orchestrator.storage.code_archive import Archive, pack
 from flocktune.orchestrator.storage.experiment_folder import ExperimentFolder
 from flocktune.orchestrator.storage.shipped import CODE_SUFFIX, name_by_content
-from flocktune.trainer.errors import DataError
+from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.locations import location
 from flocktune.trainer.files.privacy import INCLUDE_FILE
 
@@ -64,10 +63,7 @@ def build_bundle(kind: str, path: Path, overrides: Mapping[str, Any]) -> Bundle:
 
 
 def _pack_code(config: Config, source: Path, folder: Path, without: list[Path]) -> Archive:
-    try:
-        code = pack(folder, without, json.dumps(config.space, ensure_ascii=False))
-    except DataError as error:
-        raise InputError(str(error)) from None
+    code = pack(folder, without, json.dumps(config.space, ensure_ascii=False))
     sent = zipfile.ZipFile(io.BytesIO(code.content)).namelist()
     for file in (each.relative_to(folder) for each in config.code_files() if each.is_relative_to(folder)):
         if file.as_posix() in sent:

@@ -11,13 +11,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from flocktune.cluster.errors import JobsError
 from flocktune.cluster.jobs import ENDED, JobsApi, RayJob
 from flocktune.orchestrator.analysis.summary import Summary
 from flocktune.orchestrator.config.uris import ON_CLUSTER
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.core.redaction import redact, redact_uris
 from flocktune.orchestrator.remote.order import ANSWER_MARK, Order
+from flocktune.trainer.errors import InputError, JobsError
 from flocktune.trainer.files.locations import absolute
 
 ADDRESS_VARIABLE = "FLOCKTUNE_ADDRESS"

@@ -9,17 +9,16 @@ from typing import Any
 
 from flocktune.cluster.addresses import is_shared
 from flocktune.cluster.connection import connect
-from flocktune.cluster.errors import PlacementError
 from flocktune.cluster.nodes import on_node
 from flocktune.cluster.workers import Resources, WorkerShape
 from flocktune.orchestrator.analysis.summary import Summary
 from flocktune.orchestrator.config.loading import load_config
 from flocktune.orchestrator.config.schema import ClusterSettings, Config
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.core.redaction import redact
 from flocktune.orchestrator.remote.node_checks import Finding, Needs, check_node, versions
 from flocktune.orchestrator.service.preparation import prepare
 from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.trainer.errors import InputError, PlacementError
 
 _ONE_CPU = WorkerShape(1, 1, 0)
 _NODE_SECONDS = 900.0  # a node may first have to fetch and convert the table
@@ -38,10 +37,7 @@ def check_cluster(
     cluster = settings.cluster if settings else ClusterSettings()
     folder, address = RunFolder(run_dir or "runs/doctor"), address or cluster.address
     with ExitStack() as ray:
-        try:
-            nodes = ray.enter_context(connect(address))
-        except PlacementError as error:
-            raise InputError(str(error)) from None
+        nodes = ray.enter_context(connect(address))
         needs = Needs(versions(), str(folder.path))
         findings = [_placement(cluster, nodes, is_shared(address))]
         if settings:

@@ -5,7 +5,7 @@ import shlex
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-from flocktune.orchestrator.core.errors import InputError
+from flocktune.trainer.errors import InputError
 
 FORMAT_VERSION = 1
 JOB_COMMAND = "run-submitted"

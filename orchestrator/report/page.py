@@ -9,7 +9,6 @@ import jinja2
 from flocktune.orchestrator.analysis.stored_tests import StoredTests
 from flocktune.orchestrator.analysis.summary import REPORT_FILE
 from flocktune.orchestrator.analysis.verdict import comparison_of, counted, verdict_sentences
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.core.history import Record
 from flocktune.orchestrator.report.answer import answer_blocks
 from flocktune.orchestrator.report.blocks import Block, Section
@@ -24,6 +23,7 @@ from flocktune.orchestrator.report.swarm import swarm_section
 from flocktune.orchestrator.storage.experiment_folder import first_search_in
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
+from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.durable import write_durably
 
 

@@ -12,14 +12,12 @@ from typing import Any, Self
 
 from flocktune.cluster.addresses import is_shared
 from flocktune.cluster.connection import connect
-from flocktune.cluster.errors import PlacementError
 from flocktune.cluster.placement import Placement
 from flocktune.orchestrator.analysis.summary import Summary, summarize
 from flocktune.orchestrator.config.changes import WORK_KEYS, allowed_changes
 from flocktune.orchestrator.config.loading import build_config, load_config
 from flocktune.orchestrator.config.schema import Config, SearchSettings
 from flocktune.orchestrator.config.setting_names import models_in
-from flocktune.orchestrator.core.errors import SearchError
 from flocktune.orchestrator.core.history import Record
 from flocktune.orchestrator.core.redaction import redact_uris
 from flocktune.orchestrator.execution.dispatcher import Dispatcher, Limits
@@ -33,6 +31,7 @@ from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.storage.tracking_status import read_tracking_status
 from flocktune.orchestrator.tracking.location import usable_tracking_uri
 from flocktune.orchestrator.tracking.process import MirrorProcess, announce_mirror
+from flocktune.trainer.errors import PlacementError, SearchError
 from flocktune.trainer.files.locations import local_path
 from flocktune.trainer.settings import is_own_model
 

@@ -14,7 +14,6 @@ from flocktune.orchestrator.analysis.experiment_tables import evaluation_table
 from flocktune.orchestrator.analysis.intervals import PairedComparison, Probabilities, ScoredRows
 from flocktune.orchestrator.analysis.summary import Summary
 from flocktune.orchestrator.analysis.tables import as_csv
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.core.history import Record
 from flocktune.orchestrator.core.redaction import redact_uris
 from flocktune.orchestrator.serving.subgroups import subgroups
@@ -24,7 +23,7 @@ from flocktune.orchestrator.storage.tracking_status import read_tracking_status
 from flocktune.orchestrator.tracking.location import tracking_uri
 from flocktune.orchestrator.tracking.process import MirrorProcess, announce_mirror
 from flocktune.trainer.data.table import Rows
-from flocktune.trainer.errors import DataError
+from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.durable import write_durably
 from flocktune.trainer.files.locations import Location, local_path
 from flocktune.trainer.files.node_cache import file_fingerprint
@@ -51,16 +50,13 @@ def evaluate_winner(
     winner = Winner(run_dir)
     uri = tracking_uri(winner.config.tracking.uri, winner.folder) if mlflow else None
     with ExitStack() as resources:
-        try:
-            table = local_path(table)
-            # Other options make another table, which must not replace this one.
-            options = file_fingerprint(table), list(by), noise, label, group
-            fingerprint = sha256(repr(options).encode()).hexdigest()[:8]
-            folder = _results_folder(out or winner.folder.path / "evaluations" / f"{table.stem}-{fingerprint}")
-            mirror = resources.enter_context(closing(MirrorProcess(folder, uri, FOLLOWER))) if uri else None
-            summary = _summary(winner, table, winner.labelled_rows(table, label, group), by, noise)
-        except DataError as error:
-            raise InputError(str(error)) from None
+        table = local_path(table)
+        # Other options make another table, which must not replace this one.
+        options = file_fingerprint(table), list(by), noise, label, group
+        fingerprint = sha256(repr(options).encode()).hexdigest()[:8]
+        folder = _results_folder(out or winner.folder.path / "evaluations" / f"{table.stem}-{fingerprint}")
+        mirror = resources.enter_context(closing(MirrorProcess(folder, uri, FOLLOWER))) if uri else None
+        summary = _summary(winner, table, winner.labelled_rows(table, label, group), by, noise)
         mirrored = read_tracking_status(winner.folder.tracking_status)
         search = mirrored["run_id"] if uri and mirrored["tracking_uri"] == redact_uris(uri) else None
         try:

@@ -3,12 +3,10 @@
 from typing import TYPE_CHECKING
 
 from flocktune.orchestrator.config.schema import Config
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.core.history import Record
 from flocktune.orchestrator.service.preparation import prepare
 from flocktune.orchestrator.storage.experiment_folder import ExperimentFolder, Plan
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.trainer.errors import DataError
 
 if TYPE_CHECKING:
     from flocktune.trainer.data.dataset import Dataset
@@ -55,7 +53,4 @@ def _dataset(stored: Record, like: Record | None) -> "Dataset":
 
     config = Config.from_stored(stored)
     assert config.data
-    try:
-        return prepare_dataset(config.data, config.search.folds, config.seed, like=like)
-    except DataError as error:
-        raise InputError(str(error)) from None
+    return prepare_dataset(config.data, config.search.folds, config.seed, like=like)

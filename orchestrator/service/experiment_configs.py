@@ -7,9 +7,9 @@ from typing import Any
 from flocktune.orchestrator.config.changes import allowed_changes
 from flocktune.orchestrator.config.loading import build_config, merge_values, read_values
 from flocktune.orchestrator.config.schema import Config, ExperimentSettings
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.core.history import Record
 from flocktune.orchestrator.storage.experiment_folder import ExperimentFolder
+from flocktune.trainer.errors import InputError
 
 
 def new_config(kind: str, path: Path, overrides: Mapping[str, Any]) -> tuple[Record, str | None]:

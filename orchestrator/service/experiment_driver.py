@@ -13,7 +13,6 @@ from flocktune.orchestrator.analysis.experiment_tables import save_results
 from flocktune.orchestrator.analysis.summary import Summary
 from flocktune.orchestrator.config.changes import WORK_KEYS, allowed_changes
 from flocktune.orchestrator.config.schema import Config
-from flocktune.orchestrator.core.errors import SearchError
 from flocktune.orchestrator.core.history import Record
 from flocktune.orchestrator.service.driver import Driver, is_mirrored, may_have_been_mended
 from flocktune.orchestrator.service.experiment_checks import check_rows
@@ -24,6 +23,7 @@ from flocktune.orchestrator.storage.experiment_folder import FOLLOWER, Experimen
 from flocktune.orchestrator.storage.run_folder import new_run_path
 from flocktune.orchestrator.tracking.location import usable_tracking_uri
 from flocktune.orchestrator.tracking.process import MirrorProcess, announce_mirror
+from flocktune.trainer.errors import SearchError
 
 
 class ExperimentDriver(ThreadedDriver):

@@ -10,13 +10,13 @@ from flocktune.orchestrator.config.binding import TrainerSettings, default_spec
 from flocktune.orchestrator.config.loading import validate_config
 from flocktune.orchestrator.config.schema import ExperimentSettings, RowSettings
 from flocktune.orchestrator.config.setting_names import left_to_presets, setting_named
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.core.history import Record
 from flocktune.orchestrator.storage.experiment_folder import Plan, Row
 from flocktune.search_spaces.entries import is_written_as_in_a_config
 from flocktune.search_spaces.spec import space_from_spec
 from flocktune.trainer.catalog import MODELS
 from flocktune.trainer.data.table import ModalityShape
+from flocktune.trainer.errors import InputError
 from flocktune.trainer.settings import ModelSettings, uses_weights
 
 _FIRST_PAPER = ("ecmaf", "cnn", "cnn-bilstm", "bert", "tfn", "lmf", "mult", "cross-modal-transformer")

@@ -4,10 +4,10 @@ from itertools import takewhile
 
 import numpy as np
 
-from flocktune.orchestrator.core.errors import SearchError
 from flocktune.orchestrator.core.failure_causes import commonest_causes
 from flocktune.orchestrator.core.history import Evaluation, History
 from flocktune.search_spaces import Space
+from flocktune.trainer.errors import SearchError
 
 # A run is no accident if it has this many evaluations, and is less probable than this.
 _LONG_RUN = (10, 1e-5)

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from flocktune.orchestrator.analysis.comparison import compare_with_defaults
 from flocktune.orchestrator.analysis.stored_tests import StoredTests, predictions_path
-from flocktune.orchestrator.core.errors import SearchError
 from flocktune.orchestrator.core.failure_causes import commonest_causes
 from flocktune.orchestrator.core.history import Record
 from flocktune.orchestrator.core.messages import Assignment
 from flocktune.orchestrator.core.study import Study, derive_seed
 from flocktune.orchestrator.service.ledger import Ledger
 from flocktune.orchestrator.storage.state import Candidate
+from flocktune.trainer.errors import SearchError
 from flocktune.trainer.files.durable import PARTIAL_SUFFIX, write_durably
 from flocktune.trainer.files.locations import Location
 from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE, Failed, Trained

@@ -3,11 +3,11 @@
 import threading
 from contextlib import closing, suppress
 
-from flocktune.orchestrator.core.errors import SearchError
 from flocktune.orchestrator.core.history import Record
 from flocktune.orchestrator.storage.journal import JournalWriter
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
+from flocktune.trainer.errors import SearchError
 
 
 class Ledger:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from flocktune.cluster.workers import WorkerShape
 from flocktune.orchestrator.config.binding import TrainerSettings, default_spec
 from flocktune.orchestrator.config.schema import Config, ObjectiveSettings
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.core.history import Record
 from flocktune.orchestrator.core.redaction import redact
 from flocktune.orchestrator.core.study import Study
@@ -18,7 +17,7 @@ from flocktune.orchestrator.tasks.function import ObjectiveRunner, load_function
 from flocktune.search_spaces import Params, Space
 from flocktune.search_spaces.space import naming
 from flocktune.search_spaces.spec import space_from_spec
-from flocktune.trainer.errors import DataError
+from flocktune.trainer.errors import DataError, InputError
 from flocktune.trainer.files.locations import origin
 from flocktune.trainer.settings import ModelSettings, TrainingSettings
 
@@ -48,8 +47,8 @@ def prepare(config: Config, source: str, earlier: Record | None, like: Record | 
             _require_same_data(config, earlier, preparation.record)
             return Preparation(earlier, preparation.runner_for)
         _add_points(config, preparation)
-    except DataError as error:
-        raise InputError(str(error)) from None
+    except DataError:
+        raise
     except ValueError as error:
         raise InputError(redact(f"{source}: {error}")) from None
     return preparation

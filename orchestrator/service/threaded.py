@@ -11,14 +11,13 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from flocktune.cluster.errors import PlacementError
 from flocktune.orchestrator.analysis.summary import Summary
-from flocktune.orchestrator.core.errors import InputError, SearchError
 from flocktune.orchestrator.core.redaction import redact
 from flocktune.orchestrator.service.progress import Progress
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.shipped import keep_shipped, using_shipped
 from flocktune.orchestrator.tracking.process import MirrorProcess
+from flocktune.trainer.errors import InputError, PlacementError, SearchError
 from flocktune.trainer.files.s3 import OUTAGE_SECONDS, wait_out_outages
 
 GRACE_SECONDS = 30.0  # to stop in, when no signal sets a shorter time

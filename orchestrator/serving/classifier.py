@@ -1,21 +1,19 @@
 """`flocktune predict`: a search's winner on new clips, or on a table."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.serving.clips import clips_from_files
 from flocktune.orchestrator.serving.inputs import ClipReader, Inputs, TableReader
 from flocktune.orchestrator.serving.predictions import Predictions
 from flocktune.orchestrator.serving.winner import Winner
 from flocktune.orchestrator.storage.table_files import check_destination
-from flocktune.trainer.errors import DataError
+from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.locations import Location, local_path, location
 from flocktune.trainer.model_description import read_description
 
@@ -35,9 +33,8 @@ class Classifier:
     """The winner of the search in a run folder. It keeps its model and encoders loaded from call to call."""
 
     def __init__(self, run_dir: str | Path) -> None:
-        with _as_input_errors():
-            self._winner = Winner(run_dir)
-            self._described = read_description(self._winner.model_dir)
+        self._winner = Winner(run_dir)
+        self._described = read_description(self._winner.model_dir)
         self.classes = self._described.classes
         self.modalities = tuple(shape.name for shape in self._described.used_shapes)
 
@@ -53,14 +50,13 @@ class Classifier:
 
         Each of the winner's `modalities` must be given, or named in `without`. `out` is a .csv or .parquet to write.
         """
-        with _as_input_errors():
-            places, destination = [location(file) for file in files], out and location(out)
-            if destination:
-                check_destination(destination, [*places, self._winner.table])
-            inputs = self._read(places, text, self._wanted(without))
-            predictions = self._predictions(inputs, without, contributions)
-            if destination:
-                predictions.write(destination)
+        places, destination = [location(file) for file in files], out and location(out)
+        if destination:
+            check_destination(destination, [*places, self._winner.table])
+        inputs = self._read(places, text, self._wanted(without))
+        predictions = self._predictions(inputs, without, contributions)
+        if destination:
+            predictions.write(destination)
         return predictions
 
     def _wanted(self, without: Collection[str]) -> list[str]:
@@ -131,11 +127,3 @@ def _notes_on(missing: Sequence[dict[str, str]]) -> list[str]:
 
 def _suffix(place: Location) -> str:
     return Path(place.name).suffix.lower()
-
-
-@contextmanager
-def _as_input_errors() -> Iterator[None]:
-    try:
-        yield
-    except DataError as error:
-        raise InputError(str(error)) from None

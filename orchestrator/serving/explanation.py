@@ -7,12 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from flocktune.orchestrator.analysis.summary import Summary
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.core.history import Record
 from flocktune.orchestrator.serving.winner import Winner
 from flocktune.trainer import explain
 from flocktune.trainer.data.table import FeatureTable
-from flocktune.trainer.errors import DataError
+from flocktune.trainer.errors import DataError, InputError
 from flocktune.trainer.files.locations import local_path
 from flocktune.trainer.saved_model import SavedModel
 
@@ -35,8 +34,8 @@ def explain_winner(
             return {"predictions": [_prediction(model, features, row) for row in rows]}
         labelled = winner.labelled_rows(table, label, group)
         importance = explain.permutation_importance(model, features, labelled.labels, labelled.rows)
-    except DataError as error:
-        raise InputError(str(error)) from None
+    except DataError:
+        raise
     except ValueError as error:
         raise InputError(f"{table}: {error}") from None
     by_modality = {name: asdict(each) for name, each in importance.items()}

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from flocktune.orchestrator.config.changes import flatten
 from flocktune.orchestrator.config.schema import Config
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.core.history import Record
 from flocktune.orchestrator.serving.speakers import Person, Speakers, read_speakers
 from flocktune.orchestrator.storage.experiment_folder import first_search_in
@@ -21,7 +20,7 @@ from flocktune.trainer.corpora.labels import emotion_name
 from flocktune.trainer.data.columns import Categories, open_parquet, plain, read_categories, shorten
 from flocktune.trainer.data.dataset import SYNTHETIC_KEY, prepare_dataset
 from flocktune.trainer.data.table import Rows
-from flocktune.trainer.errors import DataError
+from flocktune.trainer.errors import DataError, InputError
 from flocktune.trainer.extraction.recipe import JoinStep, Recipe, Step, read_recipe
 from flocktune.trainer.files.locations import local_path, location
 from flocktune.trainer.files.node_cache import file_fingerprint

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from fnmatch import translate
 from pathlib import Path
 
-from flocktune.orchestrator.core.errors import InputError
+from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.privacy import (
     COMPILED,
     DATA,

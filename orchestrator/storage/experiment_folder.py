@@ -4,9 +4,9 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.core.history import Record
 from flocktune.orchestrator.storage.run_folder import ROWS_FOLDER, RunFolder
+from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.durable import write_durably
 from flocktune.trainer.files.locations import Location
 

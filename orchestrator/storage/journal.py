@@ -5,9 +5,9 @@ import time
 import zlib
 from collections.abc import Iterator
 
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.core.history import Record
 from flocktune.orchestrator.storage.segments import DiskAppender, DiskSegments, S3Appender, S3Segments
+from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.locations import Location
 from flocktune.trainer.files.s3 import S3Path
 

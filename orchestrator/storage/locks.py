@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from flocktune.orchestrator.core.errors import InputError
+from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.locations import Location
 from flocktune.trainer.files.s3 import WRITE_INTERVAL, ObjectInfo, S3Path
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from flocktune.orchestrator.config.uris import ON_CLUSTER
-from flocktune.orchestrator.core.errors import InputError, SearchError
 from flocktune.orchestrator.core.history import Record
 from flocktune.orchestrator.storage.journal import JournalReader, JournalWriter
 from flocktune.orchestrator.storage.locks import lock_at
 from flocktune.orchestrator.storage.state import SearchState
+from flocktune.trainer.errors import InputError, SearchError
 from flocktune.trainer.files.durable import PARTIAL_SUFFIX, write_durably
 from flocktune.trainer.files.locations import Location, children, location
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from pathlib import Path
 
-from flocktune.orchestrator.core.errors import SearchError
+from flocktune.trainer.errors import SearchError
 from flocktune.trainer.files.durable import sync_directory
 from flocktune.trainer.files.locations import Location, children
 from flocktune.trainer.files.s3 import PARALLEL_REQUESTS, S3Path

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.storage.run_folder import ROWS_FOLDER, RunFolder
+from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.durable import write_durably
 from flocktune.trainer.files.locations import Location, using_copies
 

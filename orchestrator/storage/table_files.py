@@ -7,9 +7,8 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.trainer.corpora.output import check_output
-from flocktune.trainer.errors import DataError
+from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.durable import write_durably
 from flocktune.trainer.files.locations import Location
 from flocktune.trainer.spreadsheets import as_text_cell
@@ -20,10 +19,7 @@ _SUFFIXES = (".csv", ".parquet")
 def check_destination(path: Location, inputs: Sequence[Location]) -> None:
     """It is a table's name, and none of `inputs`."""
     if isinstance(path, Path):
-        try:
-            check_output(path, _SUFFIXES, [each for each in inputs if isinstance(each, Path)])
-        except DataError as error:
-            raise InputError(str(error)) from None
+        check_output(path, _SUFFIXES, [each for each in inputs if isinstance(each, Path)])
     elif not path.name.lower().endswith(_SUFFIXES) or path in inputs:
         raise InputError(f"{path}: the output must be a .csv or .parquet, and not also an input")
 

@@ -18,9 +18,9 @@ from typing import Any
 
 import numpy as np
 
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.core.messages import WITHOUT_GPUS, Assignment, Outcome
 from flocktune.trainer.devices import CPU, require_gpu
+from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.locations import local_path
 from flocktune.trainer.jobs import Failed, Trained
 

@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from flocktune.orchestrator.config.uris import anchored, is_database, sqlite_path, sqlite_uri
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.core.redaction import redact_uris
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.tracking_status import read_tracking_status
+from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.locations import Location
 
 _STORE_NAME = "mlflow.db"

@@ -17,9 +17,9 @@ from sqlalchemy import Connection, NullPool, create_engine, inspect, make_url, t
 from sqlalchemy.exc import ArgumentError, DatabaseError
 
 from flocktune.orchestrator.config.uris import sqlite_path
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.core.redaction import redact_uris, without_blanked_user
 from flocktune.orchestrator.tracking.location import is_default_store
+from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.locations import Location
 
 _FIRST_TABLES = {"experiments", "runs", "params", "tags", "metrics"}  # which every MLflow has had

@@ -13,8 +13,8 @@ from typing import Self
 from mlflow.utils.uri import append_to_uri_path
 
 from flocktune.orchestrator.config.uris import sqlite_path
-from flocktune.orchestrator.core.errors import SearchError
 from flocktune.orchestrator.tracking.contents import ERROR_TAG, REVISION_TAG, RunContents, StoredRun, milliseconds
+from flocktune.trainer.errors import SearchError
 
 _METRIC_COLUMNS = "run_uuid, key, value, timestamp, step, is_nan"
 _COLUMNS = {

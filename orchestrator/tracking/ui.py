@@ -5,11 +5,11 @@ import re
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.core.redaction import redact_uris, without_blanked_user
 from flocktune.orchestrator.tracking.advice import readable
 from flocktune.orchestrator.tracking.location import NO_TELEMETRY
 from flocktune.orchestrator.tracking.schema import Schema, usable_schema
+from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.locations import Location
 
 _OTHER_STORE = re.compile(r"MLFLOW_\w*STORE_URI")  # the registry's, the traces' and so on

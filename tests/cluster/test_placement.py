@@ -3,9 +3,9 @@
 import pytest
 
 from flocktune.cluster import placement
-from flocktune.cluster.errors import PlacementError
 from flocktune.cluster.placement import Placement
 from flocktune.cluster.workers import WorkerRequest
+from flocktune.trainer.errors import PlacementError
 
 
 @pytest.fixture

@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from flocktune.cluster.connection import connect
-from flocktune.cluster.errors import PlacementError
-from flocktune.trainer.errors import DataError
+from flocktune.trainer.errors import DataError, PlacementError
 from flocktune.trainer.files import node_cache
 
 # A user with no entry in /etc/passwd and no privileges, who owns what this one owns.

@@ -13,13 +13,12 @@ import pytest
 
 from benchmarks.harness import FLOCKTUNE, flocktune, journal, launch, summary_of, wait_until, write_config
 from flocktune.orchestrator import InputError, export_folds, search_status
-from flocktune.orchestrator.core.errors import SearchError
 from flocktune.orchestrator.extraction import extract_features
 from flocktune.orchestrator.storage import locks, segments
 from flocktune.orchestrator.storage.journal import JournalReader
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.trainer.data.synthetic import write_synthetic_table
-from flocktune.trainer.errors import DataError
+from flocktune.trainer.errors import DataError, SearchError
 from flocktune.trainer.files import s3 as client
 from flocktune.trainer.files.locations import children, local_path, location
 from flocktune.trainer.saved_model import SavedModel

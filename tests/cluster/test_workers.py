@@ -1,7 +1,7 @@
 import pytest
 
-from flocktune.cluster.errors import PlacementError
 from flocktune.cluster.workers import WorkerShape, size_workers
+from flocktune.trainer.errors import PlacementError
 
 GPU_NODES = [{"CPU": 4}, {"CPU": 16, "GPU": 4}, {"CPU": 8, "GPU": 1}]
 

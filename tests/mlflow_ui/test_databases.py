@@ -15,7 +15,6 @@ from sqlalchemy import NullPool, create_engine
 from benchmarks.harness import free_port
 from flocktune.orchestrator.cli.main import main
 from flocktune.orchestrator.config.uris import sqlite_uri
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.tracking import schema
 from flocktune.orchestrator.tracking.location import default_uri, usable_tracking_uri
@@ -23,6 +22,7 @@ from flocktune.orchestrator.tracking.projection import Projection
 from flocktune.orchestrator.tracking.schema import Schema, _revisions, usable_schema
 from flocktune.orchestrator.tracking.store import open_client
 from flocktune.orchestrator.tracking.ui import server_environment
+from flocktune.trainer.errors import InputError
 from tests.mlflow_ui.servers import Postgres
 from tests.mlflow_ui.stores import builtin_search, diagnosis, project
 

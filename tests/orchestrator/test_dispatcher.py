@@ -4,9 +4,9 @@ from collections import deque
 
 import pytest
 
-from flocktune.orchestrator.core.errors import SearchError
 from flocktune.orchestrator.core.messages import Assignment, Report
 from flocktune.orchestrator.execution.dispatcher import Dispatcher, Limits
+from flocktune.trainer.errors import SearchError
 from flocktune.trainer.jobs import Failed, Trained
 
 

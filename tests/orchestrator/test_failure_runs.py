@@ -6,9 +6,9 @@ import traceback
 import pytest
 
 from flocktune.orchestrator import Evaluation, search_status
-from flocktune.orchestrator.core.errors import SearchError
 from flocktune.orchestrator.core.failure_causes import commonest_causes
 from flocktune.orchestrator.service.backoff import Backoff
+from flocktune.trainer.errors import SearchError
 from tests.report.searches import OBJECTIVE, run
 
 PLANE = {"x": {"uniform": [0, 1]}, "y": {"uniform": [0, 1]}}

@@ -6,12 +6,12 @@ from flocktune.cluster.workers import WorkerShape
 from flocktune.orchestrator.config.changes import allowed_changes
 from flocktune.orchestrator.config.loading import build_config
 from flocktune.orchestrator.config.schema import Config
-from flocktune.orchestrator.core.errors import InputError
 from flocktune.orchestrator.execution.delivery import Delivery
 from flocktune.orchestrator.service.experiment_rows import plan_rows
 from flocktune.orchestrator.service.preparation import prepare
 from flocktune.trainer.data.synthetic import write_synthetic_table
 from flocktune.trainer.data.table import ModalityShape
+from flocktune.trainer.errors import InputError
 
 NAMES = ["ecmaf", "mult", "branchformer"]
 SPACE = {"model.name": {"choice": NAMES}, "learning_rate": {"loguniform": [1e-5, 1e-2]}}
