@@ -12,8 +12,6 @@ from torch import Tensor, nn
 
 from flocktune.trainer.batches.device_table import DeviceTable, Scaling
 from flocktune.trainer.batches.feed import Feed
-from flocktune.trainer.cohort.passes import Predictor, prediction_rows
-from flocktune.trainer.cohort.solo import module_log_probabilities
 from flocktune.trainer.compute.replay import arithmetic
 from flocktune.trainer.data.cache import open_table
 from flocktune.trainer.data.table import FeatureTable, Modality, ModalityShape, Rows
@@ -25,6 +23,7 @@ from flocktune.trainer.model_description import ModelDescription, loading, read_
 from flocktune.trainer.models.building import build_module, build_network, is_stacked, own_class
 from flocktune.trainer.models.own_code import OwnCode, files_to_keep, kept_code
 from flocktune.trainer.models.unstacked import Unstacked
+from flocktune.trainer.passes import Predictor, module_log_probabilities, prediction_rows
 from flocktune.trainer.settings import ModelSettings, is_own_model
 
 

@@ -31,6 +31,7 @@ from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.storage.tracking_status import read_tracking_status
 from flocktune.orchestrator.tracking.location import usable_tracking_uri
 from flocktune.orchestrator.tracking.process import MirrorProcess, announce_mirror
+from flocktune.trainer.data.description import DatasetDescription
 from flocktune.trainer.errors import PlacementError, SearchError
 from flocktune.trainer.files.locations import local_path
 from flocktune.trainer.settings import is_own_model
@@ -47,7 +48,7 @@ class Driver(ThreadedDriver):
         source: str,
         configure: Callable[[Record], Config],
         is_new: bool = False,
-        like: Record | None = None,
+        like: DatasetDescription | None = None,
     ) -> None:
         """`folder` is locked, and `configure` turns the config that it holds into the one to run.
 

@@ -7,6 +7,7 @@ from flocktune.orchestrator.core.history import Record
 from flocktune.orchestrator.service.preparation import prepare
 from flocktune.orchestrator.storage.experiment_folder import ExperimentFolder, Plan
 from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.trainer.data.description import DatasetDescription
 
 if TYPE_CHECKING:
     from flocktune.trainer.data.dataset import Dataset
@@ -42,13 +43,13 @@ def _prepared(search: RunFolder) -> Record | None:
     return search.read()[0].prepared if search.header.exists() else None
 
 
-def _first_dataset(folder: ExperimentFolder, plan: Plan | None) -> Record | None:
+def _first_dataset(folder: ExperimentFolder, plan: Plan | None) -> DatasetDescription | None:
     """How the first search that began read the table. The others must read it alike, whenever they begin."""
     begun = (_prepared(folder.search(row, 0)) for row in (plan.rows if plan else ()))
     return next((record["dataset"] for record in begun if record), None)
 
 
-def _dataset(stored: Record, like: Record | None) -> "Dataset":
+def _dataset(stored: Record, like: DatasetDescription | None) -> "Dataset":
     from flocktune.trainer.data.dataset import prepare_dataset
 
     config = Config.from_stored(stored)

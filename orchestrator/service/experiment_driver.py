@@ -23,6 +23,7 @@ from flocktune.orchestrator.storage.experiment_folder import FOLLOWER, Experimen
 from flocktune.orchestrator.storage.run_folder import new_run_path
 from flocktune.orchestrator.tracking.location import usable_tracking_uri
 from flocktune.orchestrator.tracking.process import MirrorProcess, announce_mirror
+from flocktune.trainer.data.description import DatasetDescription
 from flocktune.trainer.errors import SearchError
 
 
@@ -38,7 +39,7 @@ class ExperimentDriver(ThreadedDriver):
         self._ending: Record = {"state": "interrupted"} if self._has_work else ending
         self._repeats: int = config["experiment"]["repeats"]
         self._search: Driver | None = None
-        self._like: Record | None = None  # how every row reads the table
+        self._like: DatasetDescription | None = None  # how every row reads the table
         self._latest_progress: Progress | None = None
 
     @classmethod

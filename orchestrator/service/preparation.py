@@ -17,6 +17,7 @@ from flocktune.orchestrator.tasks.function import ObjectiveRunner, load_function
 from flocktune.search_spaces import Params, Space
 from flocktune.search_spaces.space import naming
 from flocktune.search_spaces.spec import space_from_spec
+from flocktune.trainer.data.description import DatasetDescription
 from flocktune.trainer.errors import DataError, InputError
 from flocktune.trainer.files.locations import origin
 from flocktune.trainer.settings import ModelSettings, TrainingSettings
@@ -34,7 +35,7 @@ class Preparation:
     defaults_for: Callable[[Params], Params] = lambda point: {}  # the untuned values of what a point leaves out
 
 
-def prepare(config: Config, source: str, earlier: Record | None, like: Record | None = None) -> Preparation:
+def prepare(config: Config, source: str, earlier: Record | None, like: DatasetDescription | None = None) -> Preparation:
     """On a resume, `earlier` is the record of the first preparation, which the data must still match.
 
     For a row of an experiment, `like` describes the experiment's dataset, so that all rows read the table alike.
@@ -76,7 +77,7 @@ def _for_objective(config: Config, objective: ObjectiveSettings) -> Preparation:
     return Preparation(record, lambda shape, _: partial(runner, holds_gpu=bool(shape.gpus)))
 
 
-def _for_trainer(config: Config, like: Record | None) -> Preparation:
+def _for_trainer(config: Config, like: DatasetDescription | None) -> Preparation:
     # Imported here because a user's own objective needs neither pyarrow nor scikit-learn.
     from flocktune.orchestrator.tasks.builtin import CohortRunner
     from flocktune.trainer.data.dataset import prepare_dataset

@@ -19,6 +19,7 @@ from flocktune.orchestrator.storage.shipped import using_shipped
 from flocktune.trainer.corpora.labels import emotion_name
 from flocktune.trainer.data.columns import Categories, open_parquet, plain, read_categories, shorten
 from flocktune.trainer.data.dataset import SYNTHETIC_KEY, prepare_dataset
+from flocktune.trainer.data.description import DatasetDescription
 from flocktune.trainer.data.table import Rows
 from flocktune.trainer.errors import DataError, InputError
 from flocktune.trainer.extraction.recipe import JoinStep, Recipe, Step, read_recipe
@@ -55,7 +56,7 @@ class Winner:
             raise InputError(f"{run_dir} has no winner yet; finish it with `flocktune resume`")
         self.model_dir = self.folder.winner if self.state.finished else self.folder.model(self.state.last_winner)
         self._data: DataSettings = self.config.data
-        self._dataset: Record = self.state.prepared["dataset"]
+        self._dataset: DatasetDescription = self.state.prepared["dataset"]
         self.synthetic: bool = self._dataset["synthetic"]
         self.table = location(self._data.table)
 

@@ -159,7 +159,8 @@ def test_a_search_reads_the_table_as_init_does(init, tmp_path, changes, group, s
     config, record = accepted(tmp_path / "search.yaml")
     dataset = prepare_dataset(DataSettings(tmp_path / "t.parquet"), 5, 0)
     assert dataset.describe() == record["dataset"]
-    assert (config.data.group, config.data.split) == (dataset.reading.group, dataset.reading.split) == (group, split)
+    rules = dataset.split_rules
+    assert (config.data.group, config.data.split) == (rules["group"], rules["split"]) == (group, split)
     assert (dataset.split.test.tolist() == ROWS[9::10].tolist()) == bool(split)
 
 

@@ -64,7 +64,7 @@ def test_the_extra_runs_of_a_capture_change_nothing(ragged, monkeypatch):
         run()
         return run
 
-    monkeypatch.setattr("flocktune.trainer.cohort.passes.replayer", warmed_up)
+    monkeypatch.setattr("flocktune.trainer.passes.replayer", warmed_up)
     assert_same_curves(train(ragged, JOBS), expected, 0)
 
 

@@ -1,18 +1,16 @@
 """Scores a member that has stopped. This is the only place where training touches the test part."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from numpy.typing import NDArray
+from safetensors.numpy import save
 
 from flocktune.trainer.batches.feed import Feed
 from flocktune.trainer.cohort.member import Member
 from flocktune.trainer.data.dataset import Dataset
+from flocktune.trainer.explain import permutation_importance
 from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE, Failed, Trained, truth_of_test_part
 from flocktune.trainer.metrics import score_probabilities
-
-if TYPE_CHECKING:
-    from flocktune.trainer.saved_model import SavedModel
+from flocktune.trainer.saved_model import SavedModel
 
 # Together these keep the importances to about the cost of one epoch.
 _SHUFFLES = 3
@@ -51,10 +49,8 @@ def result_of(member: Member, dataset: Dataset, feed: Feed) -> Trained | Failed:
     return Trained(job.key, metrics, member.curve, member.seconds, scores.confusion, files)
 
 
-def modality_importance(model: "SavedModel", dataset: Dataset, device: str = "cpu") -> NDArray[np.float64]:
+def modality_importance(model: SavedModel, dataset: Dataset, device: str = "cpu") -> NDArray[np.float64]:
     """For each modality, how far the test accuracy falls when it is shuffled among the test rows."""
-    from flocktune.trainer.explain import permutation_importance
-
     rows = np.sort(np.random.default_rng(0).permutation(dataset.split.test)[:_MOST_SHUFFLED_ROWS])
     falls = permutation_importance(
         model, dataset.open_table(), dataset.labels[rows], rows, repeats=_SHUFFLES, device=device
@@ -63,10 +59,6 @@ def modality_importance(model: "SavedModel", dataset: Dataset, device: str = "cp
 
 
 def _test(member: Member, dataset: Dataset, feed: Feed) -> tuple[np.ndarray, dict[str, bytes], float]:
-    from safetensors.numpy import save  # imported late, so that fold jobs don't need safetensors or pyarrow
-
-    from flocktune.trainer.saved_model import SavedModel
-
     job, rows = member.job, dataset.split.test
     scaling = feed.scaling(member.rows.scaling)
     model = SavedModel(job.model, job.training, dataset.shapes, dataset.classes, member.best_weights, scaling)

@@ -1,25 +1,18 @@
 """An ordinary module in training: a cohort of one, which the trainer drives as it does a stack."""
 
-from collections.abc import Sequence
-from itertools import chain
-
 import numpy as np
-import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from flocktune.trainer.batches.feed import Feed
 from flocktune.trainer.batches.frames import batches_of_frames, pieces_of_frames
 from flocktune.trainer.cohort.member import Member
 from flocktune.trainer.cohort.optimizer import ModuleOptimizer
-from flocktune.trainer.cohort.passes import prediction_rows
 from flocktune.trainer.cohort.randomness import generator, torch_stream
-from flocktune.trainer.data.table import Rows
 from flocktune.trainer.models.building import build_module
 from flocktune.trainer.models.loss import training_loss
+from flocktune.trainer.passes import module_log_probabilities
 from flocktune.trainer.settings import is_own_model
 
-_FRAMES_PER_PREDICTION = 4096
 _WEIGHTS = "weights."
 
 
@@ -77,22 +70,3 @@ class Solo:
                 optimizer.step()
             log_probabilities = module_log_probabilities(module, feed, rows.held_out, rows.scaling)
         member.end_epoch(log_probabilities, module.state_dict)
-
-
-def module_log_probabilities(module: nn.Module, feed: Feed, rows: Rows, scaling: int) -> NDArray[np.float32]:
-    """[rows, classes]. Rows of like length go together, to spare the padding."""
-    order = np.lexsort([feed.table.lengths[:, rows].sum(axis=0), feed.long[rows]])
-    usual, long = np.split(rows[order], [np.count_nonzero(~feed.long[rows])])
-    batches = batches_of_frames(feed, usual, prediction_rows(feed, len(rows), _FRAMES_PER_PREDICTION), scaling)
-    module.eval()
-    parts = []
-    with torch.no_grad():
-        for inputs, labels in chain(batches, pieces_of_frames(feed, long, scaling) if len(long) else ()):
-            parts.append(module(inputs))
-            _require_shape(parts[-1].shape, (len(labels), feed.classes))
-    return torch.cat(parts).float().log_softmax(1).cpu().numpy()[np.argsort(order)]
-
-
-def _require_shape(found: Sequence[int], wanted: tuple[int, int]) -> None:
-    if tuple(found) != wanted:
-        raise ValueError(f"the model gave logits of shape {tuple(found)}; it must give (rows, classes), here {wanted}")

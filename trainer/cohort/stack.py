@@ -9,16 +9,15 @@ from torch import Tensor
 
 from flocktune.trainer.batches.device_table import send
 from flocktune.trainer.batches.feed import Feed, in_batches
-from flocktune.trainer.cohort.long_rows import gradient_in_pieces
 from flocktune.trainer.cohort.member import Member
 from flocktune.trainer.cohort.optimizer import StackState, joint_update, rates_of, updates_by_member
-from flocktune.trainer.cohort.passes import Predictor, TrainingPass
 from flocktune.trainer.cohort.randomness import EpochDraws, draw_epoch, generator
 from flocktune.trainer.compute.kernels import has_kernels
 from flocktune.trainer.compute.products import Operation, run_each
 from flocktune.trainer.compute.tape import aligned_zeros
 from flocktune.trainer.data.table import Rows
 from flocktune.trainer.models.network import Network
+from flocktune.trainer.passes import Predictor, TrainingPass, gradient_in_pieces
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ from flocktune.trainer.batches.gpu_memory import keep_to_share
 from flocktune.trainer.cohort.capacity import device_bytes, is_out_of_memory, member_bytes, module_bytes, stack_capacity
 from flocktune.trainer.cohort.checkpoint import restore_member, save_member
 from flocktune.trainer.cohort.member import FoldRows, Member
-from flocktune.trainer.cohort.passes import prediction_rows
 from flocktune.trainer.cohort.results import result_of
 from flocktune.trainer.cohort.solo import Solo
 from flocktune.trainer.cohort.stack import Stack
@@ -26,6 +25,7 @@ from flocktune.trainer.data.dataset import Dataset
 from flocktune.trainer.jobs import Checkpoint, Failed, Trained, TrainingJob
 from flocktune.trainer.models.building import build_network, is_stacked, model_class
 from flocktune.trainer.models.network import Network
+from flocktune.trainer.passes import prediction_rows
 from flocktune.trainer.settings import ModelSettings, TrainingSettings, check, is_own_model
 
 MOST_STACKS = 4

@@ -1,12 +1,13 @@
 """A checked and split table: what the driver prepares once and sends to every worker."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from flocktune.trainer.data.cache import Fetch, open_table
+from flocktune.trainer.data.description import DatasetDescription, PartSize, SplitRules
 from flocktune.trainer.data.splits import Split
 from flocktune.trainer.data.table import FeatureTable, ModalityShape, Rows
 from flocktune.trainer.metrics import score_probabilities
@@ -16,16 +17,6 @@ if TYPE_CHECKING:
     from flocktune.trainer.data.reading import Splitter
 
 SYNTHETIC_KEY = b"flocktune.synthetic"
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What decided a split, besides the table and the settings. A search keeps it, to split alike on a resume."""
-
-    version: int  # of the rules. Version 1, of flocktune 0.2, knows nothing of copies and padding
-    group: str | None
-    split: str | None
-    compared: list[str]  # the columns in which copies were looked for; an experiment's rows may each use fewer
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +34,7 @@ class Dataset:
     split: Split
     synthetic: bool
     notes: list[str]  # things that the user should be told
-    reading: Reading
+    split_rules: SplitRules
     cuts: dict[str, tuple[Rows, Rows]] = field(default_factory=dict)  # by padded modality, for `Modality.cut`
     fetch: Fetch | None = None
     recipe: str | None = None  # how `flocktune extract` made the table, as JSON; None if it didn't
@@ -57,8 +48,8 @@ class Dataset:
         table = (replace(modality, shape=shape) for modality, shape in zip(stored, self.shapes, strict=True))
         return tuple(each.cut(*self.cuts[each.shape.name]) if each.shape.name in self.cuts else each for each in table)
 
-    def describe(self) -> dict[str, Any]:
-        def size(rows: Rows) -> dict[str, int | None]:
+    def describe(self) -> DatasetDescription:
+        def size(rows: Rows) -> PartSize:
             return {"rows": len(rows), "groups": None if self.groups is None else len(np.unique(self.groups[rows]))}
 
         split = self.split
@@ -74,11 +65,11 @@ class Dataset:
             "parts": {"train": size(split.train), "validation": size(split.validation), "test": size(split.test)},
             "folds": [size(rows) for rows in split.folds],
             "split_fingerprint": split.fingerprint(),
-            "reading": asdict(self.reading),
+            "reading": self.split_rules.copy(),
             "recipe": self.recipe,
         }
 
-    def is_as(self, described: dict[str, Any]) -> bool:
+    def is_as(self, described: DatasetDescription) -> bool:
         """Whether its content and its split are those of an earlier `describe`."""
         return (self.fingerprint, self.split.fingerprint()) == (
             described["fingerprint"],
@@ -101,7 +92,7 @@ def prepare_dataset(
     folds: int,
     seed: int,
     splitter: "Splitter | None" = None,
-    like: dict[str, Any] | None = None,
+    like: DatasetDescription | None = None,
 ) -> Dataset:
     """Checks, splits and converts the table. Raises DataError for anything wrong with it.
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +11,8 @@ import pyarrow.parquet as pq
 from flocktune.trainer.data.cache import open_table
 from flocktune.trainer.data.columns import Categories, find_modalities, open_parquet, plain, read_categories
 from flocktune.trainer.data.copies import UNKNOWN_LABEL, find_copies
-from flocktune.trainer.data.dataset import SYNTHETIC_KEY, Dataset, Reading
+from flocktune.trainer.data.dataset import SYNTHETIC_KEY, Dataset
+from flocktune.trainer.data.description import DatasetDescription, SplitRules
 from flocktune.trainer.data.errors import LabelCopyError
 from flocktune.trainer.data.label_copies import label_copy_in
 from flocktune.trainer.data.notes import notes_on_copies, notes_on_features, notes_on_names, notes_on_padding
@@ -28,39 +28,37 @@ from flocktune.trainer.files.locations import absolute, local_path
 from flocktune.trainer.files.node_cache import file_fingerprint
 from flocktune.trainer.settings import AUTO, DataSettings
 
-READING_VERSION = 2
+RULES_VERSION = 2
 
 # As `protocol.split_table`: the table, its labels, groups and parts, the folds, the seed and the copies.
 Splitter = Callable[[Path, Categories, Categories | None, Categories | None, int, int, Rows | None], Split]
 
 
 def read_dataset(
-    settings: DataSettings, folds: int, seed: int, splitter: Splitter | None, like: dict[str, Any] | None
+    settings: DataSettings, folds: int, seed: int, splitter: Splitter | None, like: DatasetDescription | None
 ) -> Dataset:
     """See `dataset.prepare_dataset`."""
     path = local_path(settings.table)
     with open_parquet(path) as file:
         schema = file.schema_arrow
         columns = find_modalities(path, schema, settings.modalities or (tuple(like["modalities"]) if like else None))
-        reading, notes = (
-            (_earlier_reading(path, like, settings, schema), [])
-            if like
-            else _new_reading(path, file, settings, columns)
+        rules, notes = (
+            (_earlier_rules(path, like, settings, schema), []) if like else _new_rules(path, file, settings, columns)
         )
         labels = read_categories(path, file, settings.label)
         groups, parts = (
-            None if name is None else read_categories(path, file, name) for name in (reading.group, reading.split)
+            None if name is None else read_categories(path, file, name) for name in (rules["group"], rules["split"])
         )
         given = None if parts is None else given_parts(path, parts, groups)
         fingerprint = file_fingerprint(path)
         table = stored = open_table(path, fingerprint, columns)
-        compared = open_table(path, fingerprint, find_modalities(path, schema, tuple(reading.compared)))
+        compared = open_table(path, fingerprint, find_modalities(path, schema, tuple(rules["compared"])))
         copies = _copies(compared, labels.codes, given, groups is not None)
         split = (splitter or partial(split_table, shares=settings.parts))(
             path, labels, groups, parts, folds, seed, copies
         )
         _require_values(path, columns, stored, split.train)
-        if reading.version > 1:
+        if rules["version"] > 1:
             table = tuple(find_padding(path, file, modality, split.train) for modality in stored)
             _require_values(path, columns, table, split.train)
         if not like:
@@ -69,9 +67,11 @@ def read_dataset(
         table = tuple(with_feature_names(file, columns[each.shape.name], each) for each in table)
     if settings.modalities is None:
         lengths = (modality.shape.lengths_column for modality in table)
-        notes += notes_on_unread(schema, [labels.column, reading.group, reading.split, *lengths])
+        notes += notes_on_unread(schema, [labels.column, rules["group"], rules["split"], *lengths])
     if given is not None and VALIDATION not in given:
-        notes.append(f"Column {reading.split!r} has no validation rows, so the seed draws them from the training rows.")
+        notes.append(
+            f"Column {rules['split']!r} has no validation rows, so the seed draws them from the training rows."
+        )
     notes += [] if copies is None else notes_on_copies(copies, labels.codes, split)
     return Dataset(
         source=str(absolute(settings.table)),
@@ -88,7 +88,7 @@ def read_dataset(
         + notes_on_names(labels, groups, split)
         + notes_on_padding(stored, table)
         + notes_on_features(table),
-        reading=reading,
+        split_rules=rules,
         cuts={
             after.shape.name: (np.asarray(after.offsets - before.offsets)[:-1], after.lengths())
             for before, after in zip(stored, table, strict=True)
@@ -98,22 +98,24 @@ def read_dataset(
     )
 
 
-def _new_reading(
+def _new_rules(
     path: Path, file: pq.ParquetFile, settings: DataSettings, columns: dict[str, str]
-) -> tuple[Reading, list[str]]:
+) -> tuple[SplitRules, list[str]]:
     roles = find_roles(path, file, settings)
-    return Reading(READING_VERSION, roles.group, roles.split, list(columns.values())), roles.notes
+    return SplitRules(
+        version=RULES_VERSION, group=roles.group, split=roles.split, compared=[*columns.values()]
+    ), roles.notes
 
 
-def _earlier_reading(path: Path, described: dict[str, Any], settings: DataSettings, schema: pa.Schema) -> Reading:
+def _earlier_rules(path: Path, described: DatasetDescription, settings: DataSettings, schema: pa.Schema) -> SplitRules:
     if "reading" in described:
-        if (version := described["reading"]["version"]) > READING_VERSION:
+        if (version := described["reading"]["version"]) > RULES_VERSION:
             raise DataError(f"{path}: a newer flocktune read it for this search, by version {version} of the rules")
-        return Reading(**described["reading"])
+        return described["reading"]
     group = settings.group
     if group == AUTO:
         group = "speaker" if "speaker" in map(plain, schema.names) else None
-    return Reading(1, group, None if settings.split == AUTO else settings.split, [])
+    return SplitRules(version=1, group=group, split=None if settings.split == AUTO else settings.split, compared=[])
 
 
 def _copies(compared: FeatureTable, labels: Rows, given: Rows | None, grouped: bool) -> Rows | None:

@@ -1,15 +1,24 @@
-"""A network recorded for a given number of members: once to learn, once to predict."""
+"""Forward and backward passes over a table's rows, for training and for saved models.
+
+A stacked network is recorded for a given number of members. Rows that are too long for its fixed buffers go through
+autograd, one member at a time.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from itertools import chain
 
 import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
 
 from flocktune.trainer.batches.batch import Batch
+from flocktune.trainer.batches.device_table import send
 from flocktune.trainer.batches.feed import Feed, in_batches
-from flocktune.trainer.cohort.long_rows import logits_of
+from flocktune.trainer.batches.frames import batches_of_frames, pieces_of_frames
+from flocktune.trainer.compute.eager import EagerTape
 from flocktune.trainer.compute.kernel_tape import KernelTape
 from flocktune.trainer.compute.kernels import has_kernels
 from flocktune.trainer.compute.products import Operation
@@ -19,6 +28,7 @@ from flocktune.trainer.data.table import Rows
 from flocktune.trainer.models.network import Inputs, Network
 
 _FRAMES_PER_PREDICTION = 512
+_FRAMES_PER_MODULE_PREDICTION = 4096
 
 
 class TrainingPass:
@@ -113,3 +123,45 @@ class Predictor:
         ((_, batch),), masks = self._feed.pieces(row, scaling), [None] * self._network.dropout_layers
         logits = logits_of(self._network, batch, self._parameters[slot], self._constants[slot], masks)
         return logits[0].log_softmax(0).cpu()
+
+
+def gradient_in_pieces(
+    network: Network, feed: Feed, parameters: Tensor, constants: Tensor, rows: Rows, scaling: int, masks: Tensor
+) -> Tensor:
+    """Of one member's mean loss on `rows`, as a pass would give it. `masks` is [dropout layers, rows, width]."""
+    learner = parameters.detach().requires_grad_()
+    with torch.enable_grad():
+        for places, batch in feed.pieces(rows, scaling):
+            own_masks = masks[:, None, send(places, feed.device)].unbind()
+            logits = logits_of(network, batch, learner, constants, own_masks)
+            (functional.cross_entropy(logits, batch.targets[0], reduction="sum") / len(rows)).backward()
+    assert learner.grad is not None
+    return learner.grad
+
+
+def logits_of(
+    network: Network, batch: Batch, parameters: Tensor, constants: Tensor, masks: Sequence[Tensor | None]
+) -> Tensor:
+    """[rows, classes], for a batch of one member."""
+    weights = {name: Node(layer) for name, layer in network.layout.views(parameters[None]).items()}
+    features = [Node(each[..., :-1]) for each in batch.inputs]
+    return network.record(EagerTape(), Inputs(features, batch.lengths, False, weights, constants[None], masks)).value[0]
+
+
+def module_log_probabilities(module: nn.Module, feed: Feed, rows: Rows, scaling: int) -> NDArray[np.float32]:
+    """[rows, classes]. Rows of like length go together, to spare the padding."""
+    order = np.lexsort([feed.table.lengths[:, rows].sum(axis=0), feed.long[rows]])
+    usual, long = np.split(rows[order], [np.count_nonzero(~feed.long[rows])])
+    batches = batches_of_frames(feed, usual, prediction_rows(feed, len(rows), _FRAMES_PER_MODULE_PREDICTION), scaling)
+    module.eval()
+    parts = []
+    with torch.no_grad():
+        for inputs, labels in chain(batches, pieces_of_frames(feed, long, scaling) if len(long) else ()):
+            parts.append(module(inputs))
+            _require_shape(parts[-1].shape, (len(labels), feed.classes))
+    return torch.cat(parts).float().log_softmax(1).cpu().numpy()[np.argsort(order)]
+
+
+def _require_shape(found: Sequence[int], wanted: tuple[int, int]) -> None:
+    if tuple(found) != wanted:
+        raise ValueError(f"the model gave logits of shape {tuple(found)}; it must give (rows, classes), here {wanted}")
