@@ -20,7 +20,8 @@ import torch
 
 from benchmarks.plain_model import PlainTrainer
 from flocktune.trainer.cohort.trainer import CohortTrainer
-from flocktune.trainer.data.dataset import Dataset, prepare_dataset
+from flocktune.trainer.data.dataset import prepare_dataset
+from flocktune.trainer.data.prepared import Dataset
 from flocktune.trainer.data.synthetic import write_synthetic_table
 from flocktune.trainer.jobs import Failed, Trained, TrainingJob
 from flocktune.trainer.settings import DataSettings, ModelSettings, TrainingSettings

@@ -31,8 +31,9 @@ from benchmarks.cohort_speed import ENCODER_FEATURES, FOLDS, sample_jobs, train_
 from benchmarks.plain_model import PlainTrainer
 from flocktune.trainer.batches import device_table, feed
 from flocktune.trainer.cohort.trainer import CohortTrainer
-from flocktune.trainer.data.columns import Categories
-from flocktune.trainer.data.dataset import Dataset, prepare_dataset
+from flocktune.trainer.data.dataset import prepare_dataset
+from flocktune.trainer.data.prepared import Dataset
+from flocktune.trainer.data.protocol import SplitRequest
 from flocktune.trainer.data.splits import Split
 from flocktune.trainer.data.synthetic import write_synthetic_table
 from flocktune.trainer.settings import DataSettings
@@ -59,8 +60,9 @@ MOSEI = Scale(23_000, ENCODER_FEATURES, 16, 512, (1, 2, 4, 8), 10, 30)
 TINY = Scale(200, (12, 8, 12), 3, 16, (1,), 2, 3)
 
 
-def split_by_speaker(path: Path, labels: Categories, groups: Categories | None, *_: object) -> Split:
+def split_by_speaker(request: SplitRequest) -> Split:
     """70/10/20 and five folds without scikit-learn. Synthetic speakers are all alike, so any will do."""
+    groups = request.groups
     assert groups is not None
     tenth, fifth = groups.codes % 10, groups.codes // 10 % FOLDS
     folds = tuple(np.flatnonzero((tenth < 7) & (fifth == fold)) for fold in range(FOLDS))

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flocktune.trainer.data.dataset import Dataset
+from flocktune.trainer.data.prepared import Dataset
 from flocktune.trainer.data.table import Modality, ModalityShape, Rows
 from flocktune.trainer.metrics import score_probabilities
 from flocktune.trainer.settings import ModelSettings, TrainingSettings

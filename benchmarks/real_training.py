@@ -21,7 +21,7 @@ from benchmarks.swarm.methods import Setup
 from benchmarks.swarm.runs import ENTRANTS
 from benchmarks.swarm.simulation import simulate
 from benchmarks.throughput.judge import Judge
-from flocktune.search_spaces.spec import ecmaf_spec, space_from_spec
+from flocktune.search_spaces.space import ecmaf_spec, space_from_spec
 from flocktune.trainer.data.dataset import prepare_dataset
 from flocktune.trainer.settings import DataSettings, ModelSettings, TrainingSettings
 

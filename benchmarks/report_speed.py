@@ -13,7 +13,7 @@ from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.service.ledger import Ledger
 from flocktune.orchestrator.service.preparation import build_study, prepare
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.search_spaces.spec import ecmaf_spec
+from flocktune.search_spaces.space import ecmaf_spec
 
 
 def synthetic_search(path, evaluations):

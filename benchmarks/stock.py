@@ -29,7 +29,7 @@ from flocktune.orchestrator.config.loading import load_config
 from flocktune.orchestrator.tasks.function import load_function
 from flocktune.orchestrator.tracking.location import NO_TELEMETRY
 from flocktune.search_spaces import LogUniform, Simplex
-from flocktune.search_spaces.spec import space_from_spec
+from flocktune.search_spaces.space import space_from_spec
 from flocktune.trainer.settings import ModelSettings, TrainingSettings
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -19,7 +19,8 @@ from pathlib import Path
 import psutil
 
 from flocktune.trainer.data.cache import cache_folder
-from flocktune.trainer.data.dataset import Dataset, prepare_dataset
+from flocktune.trainer.data.dataset import prepare_dataset
+from flocktune.trainer.data.prepared import Dataset
 from flocktune.trainer.data.synthetic import write_synthetic_table
 from flocktune.trainer.jobs import Trained, TrainingJob
 from flocktune.trainer.settings import DataSettings, ModelSettings, TrainingSettings

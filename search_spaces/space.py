@@ -1,13 +1,13 @@
 """A space of named parameters, and positions in it."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from flocktune.search_spaces.entries import read_entry
+from flocktune.search_spaces.entries import entry_from_spec, read_entry
 from flocktune.search_spaces.parameters import Array, Choice, Parameter, Simplex
 
 Params = dict[str, Any]
@@ -94,3 +94,21 @@ class Space:
                     raise ValueError("no value given")
                 blocks.append(parameter.encode(params[name]))
         return np.concatenate(blocks)
+
+
+def space_from_spec(spec: Mapping[str, Any]) -> Space:
+    """As config files write it: `{loguniform: [1e-5, 1e-2]}`."""
+    entries = {}
+    for name, entry in spec.items():
+        with naming(name):
+            entries[name] = entry_from_spec(entry)
+    return Space(entries)
+
+
+def ecmaf_spec(modalities: Sequence[str]) -> dict[str, Any]:
+    """The ECMAF paper's particle (Eq. 19)."""
+    return {
+        "weights": {"simplex": list(modalities)},
+        "learning_rate": {"loguniform": [1e-5, 1e-2]},
+        "dropout": {"uniform": [0.0, 0.6]},
+    }

@@ -46,3 +46,8 @@ MODELS = {
     "uavm": _audio_visual(depth=3, shared_depth=3),
     "auxformer": _audio_visual(fewest_modalities=2, width=130, heads=10, depth=2, shared_depth=2),
 }
+
+
+def model_entry(name: str) -> ModelEntry:
+    """A user's own model has no defaults and no limits."""
+    return MODELS.get(name, ModelEntry())

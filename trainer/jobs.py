@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from flocktune.trainer.settings import ModelSettings, TrainingSettings
 
 if TYPE_CHECKING:
-    from flocktune.trainer.data.dataset import Dataset
+    from flocktune.trainer.data.prepared import Dataset
     from flocktune.trainer.data.table import Rows
 
 MODEL_WEIGHTS_FILE = "model.safetensors"

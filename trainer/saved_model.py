@@ -13,11 +13,8 @@ from torch import Tensor, nn
 from flocktune.trainer.batches.device_table import DeviceTable, Scaling
 from flocktune.trainer.batches.feed import Feed
 from flocktune.trainer.compute.replay import arithmetic
-from flocktune.trainer.data.cache import open_table
-from flocktune.trainer.data.table import FeatureTable, Modality, ModalityShape, Rows
-from flocktune.trainer.errors import DataError
+from flocktune.trainer.data.table import FeatureTable, ModalityShape, Rows
 from flocktune.trainer.files.locations import Location, absolute, local_path, location
-from flocktune.trainer.files.node_cache import file_fingerprint
 from flocktune.trainer.jobs import MODEL_DESCRIPTION_FILE, MODEL_WEIGHTS_FILE
 from flocktune.trainer.model_description import ModelDescription, loading, read_description
 from flocktune.trainer.models.building import build_module, build_network, is_stacked, own_class
@@ -93,27 +90,9 @@ class SavedModel(ModelDescription):
 
         Those in `without` are not read, and count as missing in every row. Named features are matched by name.
         """
-        # Workers have no use for pyarrow.
-        from flocktune.trainer.data.cells import in_words
-        from flocktune.trainer.data.columns import find_modalities, open_parquet
-        from flocktune.trainer.data.padding import without_padding
-        from flocktune.trainer.extraction.feature_names import in_order_of, with_feature_names
+        from flocktune.trainer.data.model_inputs import read_inputs  # workers have no use for pyarrow
 
-        path = local_path(table)
-        with open_parquet(path) as file:
-            names = tuple(shape.name for shape in self.shapes if shape.name not in without)
-            columns, rows = find_modalities(path, file.schema_arrow, names), file.metadata.num_rows
-            opened = open_table(path, file_fingerprint(path), columns)
-            found = {modality.shape.name: modality for modality in opened if modality.shape.features}
-            for wanted in (shape for shape in self.shapes if shape.name in found):
-                given = in_order_of(path, wanted, with_feature_names(file, columns[wanted.name], found[wanted.name]))
-                if (given.shape.features, given.shape.sequence) != (wanted.features, wanted.sequence):
-                    raise DataError(
-                        f"{path}: column {columns[wanted.name]!r} holds {in_words(given.shape)}; "
-                        f"the model was trained on {in_words(wanted)}"
-                    )
-                found[wanted.name] = without_padding(path, file, replace(given, shape=wanted))
-        return tuple(found.get(shape.name) or Modality.absent(shape, rows) for shape in self.shapes)
+        return read_inputs(local_path(table), self.shapes, without)
 
     def probabilities(self, table: FeatureTable, device: str = "cpu") -> NDArray[np.float32]:
         with arithmetic(self.training.precision):

@@ -4,12 +4,11 @@ A field's docstring is its description in the config's JSON Schema.
 """
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from flocktune.trainer.catalog import MODELS, ModelEntry
+from flocktune.trainer.catalog import MODELS, model_entry
 from flocktune.trainer.rules import (
     FRACTION,
     POSITIVE,
@@ -24,9 +23,6 @@ from flocktune.trainer.rules import (
     whole,
 )
 
-if TYPE_CHECKING:
-    from flocktune.trainer.data.table import ModalityShape
-
 MODEL_NAMES = tuple(MODELS)
 PRECISIONS = ("float32", "tf32")
 AUTO = "auto"
@@ -36,7 +32,6 @@ DEFAULT_PARTS = (0.7, 0.1, 0.2)
 SMALLEST_PART = 0.05
 MAX_WIDTH = 8192
 MAX_DEPTH = 64
-MAX_TFN_WEIGHTS = 500_000_000
 MAX_BATCH_SIZE = 65_536
 MAX_EPOCHS = 100_000
 
@@ -131,11 +126,11 @@ class ModelSettings:
     @property
     def encodes_audio(self) -> bool:
         """A model of one modality is its own encoder, so `audio_encoder` leaves it as it is."""
-        return self.audio_encoder != "none" and _entry(self.name).reads is None
+        return self.audio_encoder != "none" and model_entry(self.name).reads is None
 
     def chosen_modality(self, modalities: tuple[str, ...]) -> str:
         """The one that the audio encoder, or a model of one modality, reads. Raises ValueError if that is unclear."""
-        usual = _entry(self.name).reads or "audio"
+        usual = model_entry(self.name).reads or "audio"
         name = self.modality or (modalities[0] if len(modalities) == 1 else usual)
         reader = "the audio encoder" if self.encodes_audio else self.name
         allowed = f"one of {', '.join(modalities)}: {reader} reads one modality, by default {usual}"
@@ -184,43 +179,14 @@ def is_own_model(name: str) -> bool:
 
 def model_preset(name: str) -> dict[str, dict[str, Any]]:
     """The `model` and `training` values that are this model's defaults, where a config gives none."""
-    return {"model": dict(_entry(name).model), "training": dict(_entry(name).training)}
+    return {"model": dict(model_entry(name).model), "training": dict(model_entry(name).training)}
 
 
 def uses_weights(name: str) -> bool:
     """Whether the fusion weights do anything in this model. Of a user's own that can't be known, so it is False."""
-    return _entry(name).uses_weights
+    return model_entry(name).uses_weights
 
 
 def embedding_size(settings: ModelSettings) -> int:
     """Of each modality in TFN and LMF. TFN's fusion grows as its power, so it is kept small."""
     return min(32, -(-settings.width // 4))
-
-
-def check(settings: ModelSettings, shapes: Sequence["ModalityShape"]) -> None:
-    """Raises ValueError if the model can't take these modalities, or lacks a part that the settings ask for."""
-    name, entry, modalities = settings.name, _entry(settings.name), tuple(shape.name for shape in shapes)
-    settings.fusion_weights(modalities)
-    if len(shapes) < entry.fewest_modalities:
-        raise ValueError(
-            f"{name} fuses at least {entry.fewest_modalities} modalities, and the data has only {', '.join(modalities)}"
-        )
-    if entry.reads or settings.encodes_audio:
-        chosen = shapes[modalities.index(settings.chosen_modality(modalities))]
-        if settings.encodes_audio and not chosen.sequence:
-            raise ValueError(f"audio_encoder needs log-mel frames, and {chosen.name!r} holds one vector for each clip")
-    if name == "tfn" and (size := (embedding_size(settings) + 1) ** len(shapes) * settings.width) > MAX_TFN_WEIGHTS:
-        raise ValueError(
-            f"tfn would need {size:,} weights to fuse {len(shapes)} modalities at width {settings.width}, and the "
-            f"most is {MAX_TFN_WEIGHTS:,}; use a smaller width, or lmf"
-        )
-    if name in MODELS:
-        require(
-            settings.attention or name == "ecmaf", "attention", False, f"true for {name}: only ecmaf can do without"
-        )
-        learnable = entry.uses_weights or not settings.learn_weights
-        require(learnable, "learn_weights", True, f"false for {name}, which has no fusion weights")
-
-
-def _entry(name: str) -> ModelEntry:
-    return MODELS.get(name, ModelEntry())

@@ -5,7 +5,7 @@ import shutil
 from benchmarks.faults.systems import SPACE
 from flocktune.orchestrator import Budget, Study
 from flocktune.orchestrator.storage.journal import JournalReader
-from flocktune.search_spaces.spec import space_from_spec
+from flocktune.search_spaces.space import space_from_spec
 
 
 def run_study(directory):

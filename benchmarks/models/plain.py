@@ -12,7 +12,7 @@ from torch.nn import functional
 from benchmarks.plain_model import Part
 from flocktune.trainer.batches.frames import Frames, Modalities
 from flocktune.trainer.data.table import ModalityShape
-from flocktune.trainer.models.loss import training_loss
+from flocktune.trainer.models.layers import training_loss
 from flocktune.trainer.settings import ModelSettings, TrainingSettings, embedding_size
 
 EVALUATION_ROWS = 256

@@ -20,7 +20,8 @@ from benchmarks.models.plain import PLAIN_BASELINES, Tensors, plain_epoch, plain
 from benchmarks.plain_model import PlainTrainer
 from flocktune.trainer.cohort.trainer import CohortTrainer
 from flocktune.trainer.compute.replay import arithmetic
-from flocktune.trainer.data.dataset import Dataset, prepare_dataset
+from flocktune.trainer.data.dataset import prepare_dataset
+from flocktune.trainer.data.prepared import Dataset
 from flocktune.trainer.data.synthetic import write_synthetic_table
 from flocktune.trainer.jobs import TrainingJob
 from flocktune.trainer.models.building import build_module

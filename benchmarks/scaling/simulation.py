@@ -15,7 +15,7 @@ from flocktune.orchestrator.service.ledger import Ledger
 from flocktune.orchestrator.service.plan import SearchPlan
 from flocktune.orchestrator.service.preparation import build_study
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.search_spaces.spec import ecmaf_spec
+from flocktune.search_spaces.space import ecmaf_spec
 from flocktune.trainer.jobs import Trained
 
 STORES = {"disk": 0.002, "S3": 0.03}  # seconds a commit; assumed

@@ -11,7 +11,7 @@ from statistics import fmean, stdev
 from benchmarks.throughput.driver_cost import milliseconds_per_evaluation
 from benchmarks.throughput.judge import Judge
 from benchmarks.throughput.runs import run_flocktune, run_stock
-from flocktune.search_spaces.spec import ecmaf_spec
+from flocktune.search_spaces.space import ecmaf_spec
 from flocktune.trainer.data.dataset import prepare_dataset
 from flocktune.trainer.data.synthetic import write_synthetic_table
 from flocktune.trainer.settings import DataSettings, ModelSettings

@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 
 from benchmarks.harness import FLOCKTUNE, descendants, launch, write_config
-from flocktune.search_spaces.spec import ecmaf_spec
+from flocktune.search_spaces.space import ecmaf_spec
 
 OBJECTIVE = """
 import math, random

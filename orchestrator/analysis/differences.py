@@ -6,7 +6,7 @@ from safetensors.numpy import load
 
 from flocktune.orchestrator.analysis.intervals import Difference, PairedComparison, Probabilities, ScoredRows
 from flocktune.orchestrator.storage.experiment_folder import ExperimentFolder, Row
-from flocktune.trainer.data.dataset import Dataset
+from flocktune.trainer.data.prepared import Dataset
 from flocktune.trainer.errors import SearchError
 from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE
 

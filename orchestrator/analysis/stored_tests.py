@@ -15,7 +15,7 @@ from flocktune.trainer.files.locations import Location
 from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE, truth_of_test_part
 
 if TYPE_CHECKING:
-    from flocktune.trainer.data.dataset import Dataset
+    from flocktune.trainer.data.prepared import Dataset
 
 Arrays = dict[str, NDArray[Any]]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from flocktune.orchestrator.config.changes import flatten
 from flocktune.orchestrator.core.history import Record
-from flocktune.trainer.spreadsheets import as_text_cell
+from flocktune.trainer.files.output import as_text_cell
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#!]")
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from flocktune.orchestrator.config.setting_names import SETTINGS, models_in, setting_named
 from flocktune.search_spaces import Choice, Params, Simplex, Space
-from flocktune.search_spaces.space import naming
-from flocktune.search_spaces.spec import ecmaf_spec
+from flocktune.search_spaces.space import ecmaf_spec, naming
 from flocktune.trainer.data.table import ModalityShape
-from flocktune.trainer.settings import ModelSettings, TrainingSettings, check, is_own_model, model_preset, uses_weights
+from flocktune.trainer.model_description import check_model
+from flocktune.trainer.settings import ModelSettings, TrainingSettings, is_own_model, model_preset, uses_weights
 
 
 def default_spec(model: ModelSettings, modalities: Sequence[str]) -> dict[str, Any]:
@@ -60,7 +60,7 @@ class TrainerSettings:
     def check(self, space: Space, shapes: Sequence[ModalityShape]) -> None:
         """Raise ValueError unless every name is a setting, and every value in the space is one that it can take."""
         with naming("model"):
-            check(self.model, shapes)
+            check_model(self.model, shapes)
         models = [
             {name: value} for name in space.entries if setting_named(name) == "name" for value in _extremes(space, name)
         ]
@@ -85,7 +85,7 @@ class TrainerSettings:
                     raise ValueError("it defines the score, so scores at different values can't be compared")
                 for context, value in product(contexts, _extremes(space, name)):
                     try:
-                        check(self.with_params(context | {name: value}).model, shapes)
+                        check_model(self.with_params(context | {name: value}).model, shapes)
                     except (TypeError, AttributeError):
                         raise ValueError(f"{value!r} is the wrong kind of value for this setting") from None
 

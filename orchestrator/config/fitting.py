@@ -4,27 +4,19 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from flocktune.trainer.data.columns import Categories, find_column, holds_floats, open_parquet
-from flocktune.trainer.data.dataset import Dataset, prepare_dataset
-from flocktune.trainer.data.errors import LabelCopyError, SettingError
-from flocktune.trainer.data.protocol import split_table
+from flocktune.trainer.data.columns import find_column, holds_floats, open_parquet
+from flocktune.trainer.data.dataset import prepare_dataset
+from flocktune.trainer.data.errors import SettingError
+from flocktune.trainer.data.prepared import Dataset
+from flocktune.trainer.data.protocol import SplitRequest, split_table
 from flocktune.trainer.data.roles import find_label, find_roles, notes_on_unread
 from flocktune.trainer.data.splits import Split
-from flocktune.trainer.data.table import Rows
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.locations import local_path
 from flocktune.trainer.settings import DEFAULT_FOLDS, DataSettings, ModelSettings
 
 _NARROWEST = 32
 _ROWS_PER_UNIT = 16
-# A search's messages name the config's keys, and there is no config yet.
-_AS_OPTIONS = {
-    "Use fewer folds, or set": "Or set",
-    "set data.group to null": "pass --no-group",
-    "set data.split to null": "pass --no-split",
-    "in data.modalities": "with --modalities",
-    "in data.trusted": "with --trust",
-}
 
 
 @dataclass(frozen=True)
@@ -41,13 +33,7 @@ def fit_table(wanted: DataSettings) -> Fit:
     try:
         return _fit(local_path(wanted.table), wanted)
     except SettingError as error:
-        otherwise = "" if error.setting == "label" else f", or pass --no-{error.setting}"
-        raise DataError(f"{error.cause}; say which with --{error.setting} COLUMN{otherwise}") from None
-    except DataError as error:
-        message = str(error)
-        for key, option in _AS_OPTIONS.items():
-            message = message.replace(key, option)
-        raise DataError(message) from None
+        raise DataError(error.for_options) from None
 
 
 def _fit(path: Path, wanted: DataSettings) -> Fit:
@@ -58,10 +44,10 @@ def _fit(path: Path, wanted: DataSettings) -> Fit:
     left_out: dict[str, str] = {}
     try:
         dataset = prepare_dataset(data, DEFAULT_FOLDS, 0, _most_folds)
-    except LabelCopyError as error:
+    except SettingError as error:
         left_out = error.copies
         rest = tuple(field.name for field in schema if holds_floats(field) and field.name not in left_out)
-        if wanted.modalities or not rest:
+        if wanted.modalities or not (left_out and rest):
             raise
         dataset = prepare_dataset(replace(data, modalities=rest), DEFAULT_FOLDS, 0, _most_folds)
     notes = [
@@ -76,19 +62,11 @@ def _fit(path: Path, wanted: DataSettings) -> Fit:
     return Fit(data, dataset, len(dataset.split.folds), _width(dataset), notes)
 
 
-def _most_folds(
-    path: Path,
-    labels: Categories,
-    groups: Categories | None,
-    parts: Categories | None,
-    most: int,
-    seed: int,
-    copies: Rows | None,
-) -> Split:
-    for folds in range(most, 2, -1):
+def _most_folds(request: SplitRequest) -> Split:
+    for folds in range(request.folds, 2, -1):
         with suppress(DataError):
-            return split_table(path, labels, groups, parts, folds, seed, copies)
-    return split_table(path, labels, groups, parts, 2, seed, copies)
+            return split_table(request._replace(folds=folds))
+    return split_table(request._replace(folds=2))
 
 
 def _width(dataset: Dataset) -> int:

@@ -17,7 +17,7 @@ from flocktune.orchestrator.core.redaction import redact_uris
 from flocktune.orchestrator.core.strategies import DEFAULT_STRATEGY, STRATEGIES
 from flocktune.orchestrator.core.strategies.base import MAX_PARTICLES, SwarmSettings
 from flocktune.orchestrator.core.study import DEFAULT_RETRIES
-from flocktune.search_spaces.spec import space_from_spec
+from flocktune.search_spaces.space import space_from_spec
 from flocktune.trainer.settings import AUTO, DEFAULT_FOLDS, MAX_FOLDS, DataSettings, ModelSettings, TrainingSettings
 
 DEFAULT_EVALUATIONS = 300

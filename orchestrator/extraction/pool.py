@@ -14,12 +14,12 @@ from flocktune.cluster.connection import connect
 from flocktune.cluster.nodes import live_nodes
 from flocktune.cluster.placement import Placement
 from flocktune.cluster.workers import WorkerRequest, WorkerShape, size_workers
+from flocktune.trainer.corpora.faults import Fault, Outcome
+from flocktune.trainer.data.recipe import Recipe
 from flocktune.trainer.devices import CPU, require_gpu
 from flocktune.trainer.errors import DataError, DeviceError, PlacementError
 from flocktune.trainer.extraction.collection import BATCH_CLIPS, Finished
 from flocktune.trainer.extraction.extractor import Extractor, Request
-from flocktune.trainer.extraction.faults import Fault, Outcome
-from flocktune.trainer.extraction.recipe import Recipe
 
 _WORKER_BYTES = 3 << 30  # the presets' models, and a batch
 _FAILED_STARTS = 5  # in a row; a worker can also go with its node

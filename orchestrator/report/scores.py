@@ -15,7 +15,7 @@ from flocktune.orchestrator.core.strategies.observations import LARGEST_SCORE
 from flocktune.orchestrator.report.drawing import GREY, label
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.search_spaces.parameters import Array
-from flocktune.search_spaces.spec import space_from_spec
+from flocktune.search_spaces.space import space_from_spec
 
 MOST_POINTS = 400  # in one panel
 _FEWEST_FOR_A_SURFACE = 10

@@ -10,7 +10,7 @@ from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.trainer.data.description import DatasetDescription
 
 if TYPE_CHECKING:
-    from flocktune.trainer.data.dataset import Dataset
+    from flocktune.trainer.data.prepared import Dataset
 
 _SHARED_TEST_PART = "Some repeats have the same test part, so their deviation understates that between splits."
 

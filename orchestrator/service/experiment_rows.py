@@ -13,7 +13,7 @@ from flocktune.orchestrator.config.setting_names import left_to_presets, setting
 from flocktune.orchestrator.core.history import Record
 from flocktune.orchestrator.storage.experiment_folder import Plan, Row
 from flocktune.search_spaces.entries import is_written_as_in_a_config
-from flocktune.search_spaces.spec import space_from_spec
+from flocktune.search_spaces.space import space_from_spec
 from flocktune.trainer.catalog import MODELS
 from flocktune.trainer.data.table import ModalityShape
 from flocktune.trainer.errors import InputError

@@ -15,8 +15,7 @@ from flocktune.orchestrator.core.study import Study
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.tasks.function import ObjectiveRunner, load_function
 from flocktune.search_spaces import Params, Space
-from flocktune.search_spaces.space import naming
-from flocktune.search_spaces.spec import space_from_spec
+from flocktune.search_spaces.space import naming, space_from_spec
 from flocktune.trainer.data.description import DatasetDescription
 from flocktune.trainer.errors import DataError, InputError
 from flocktune.trainer.files.locations import origin

@@ -11,14 +11,13 @@ import pyarrow as pa
 
 from flocktune.orchestrator.serving.winner import Winner
 from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.data.cells import modality_of
+from flocktune.trainer.corpora.faults import Fault, Features
 from flocktune.trainer.data.columns import open_parquet, plain, read_batches, shorten
-from flocktune.trainer.data.dataset import SYNTHETIC_KEY
-from flocktune.trainer.data.table import FeatureTable, ModalityShape
+from flocktune.trainer.data.model_inputs import modality_of
+from flocktune.trainer.data.recipe import MediaStep
+from flocktune.trainer.data.table import SYNTHETIC_KEY, FeatureTable, ModalityShape
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction import Replay
-from flocktune.trainer.extraction.faults import Fault, Features
-from flocktune.trainer.extraction.recipe import MediaStep
 
 if TYPE_CHECKING:
     from flocktune.trainer.saved_model import SavedModel

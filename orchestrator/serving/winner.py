@@ -18,11 +18,11 @@ from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.shipped import using_shipped
 from flocktune.trainer.corpora.labels import emotion_name
 from flocktune.trainer.data.columns import Categories, open_parquet, plain, read_categories, shorten
-from flocktune.trainer.data.dataset import SYNTHETIC_KEY, prepare_dataset
+from flocktune.trainer.data.dataset import prepare_dataset
 from flocktune.trainer.data.description import DatasetDescription
-from flocktune.trainer.data.table import Rows
+from flocktune.trainer.data.recipe import JoinStep, Recipe, Step, read_recipe
+from flocktune.trainer.data.table import SYNTHETIC_KEY, Rows
 from flocktune.trainer.errors import DataError, InputError
-from flocktune.trainer.extraction.recipe import JoinStep, Recipe, Step, read_recipe
 from flocktune.trainer.files.locations import local_path, location
 from flocktune.trainer.files.node_cache import file_fingerprint
 from flocktune.trainer.settings import DataSettings

@@ -7,11 +7,10 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from flocktune.trainer.corpora.output import check_output
 from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.durable import write_durably
 from flocktune.trainer.files.locations import Location
-from flocktune.trainer.spreadsheets import as_text_cell
+from flocktune.trainer.files.output import as_text_cell, check_output
 
 _SUFFIXES = (".csv", ".parquet")
 

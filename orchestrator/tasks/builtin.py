@@ -3,7 +3,7 @@
 from flocktune.cluster.workers import WorkerShape
 from flocktune.orchestrator.config.binding import TrainerSettings
 from flocktune.orchestrator.core.messages import WITHOUT_GPUS, Assignment, Outcome
-from flocktune.trainer.data.dataset import Dataset
+from flocktune.trainer.data.prepared import Dataset
 from flocktune.trainer.devices import CPU, require_gpu
 from flocktune.trainer.jobs import TrainingJob
 

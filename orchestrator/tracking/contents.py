@@ -18,7 +18,7 @@ from flocktune.orchestrator.core.history import Evaluation
 from flocktune.orchestrator.storage.state import Candidate, SearchState
 from flocktune.orchestrator.tracking.series import best_so_far, is_kept, swarm_spread
 from flocktune.search_spaces import LogUniform
-from flocktune.search_spaces.spec import space_from_spec
+from flocktune.search_spaces.space import space_from_spec
 
 SEARCH_TAG, EVALUATION_TAG, POSITION_TAG = "flocktune.search", "flocktune.evaluation", "flocktune.position"
 KIND_TAG, FINALIST_TAG, REVISION_TAG = "flocktune.kind", "flocktune.finalist", "flocktune.revision"

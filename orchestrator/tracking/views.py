@@ -21,7 +21,7 @@ from flocktune.orchestrator.tracking.contents import (
     on_log_scale,
 )
 from flocktune.orchestrator.tracking.links import SEARCHES_VIEW
-from flocktune.search_spaces.spec import space_from_spec
+from flocktune.search_spaces.space import space_from_spec
 
 _TAG_PREFIX = "mlflow.sharedViewState."
 _MOST_PARAMETERS, _MOST_FOLDS = 12, 10  # so that axes stay legible, and a view fits into a tag

@@ -1,10 +1,10 @@
 import pytest
 
 from flocktune.trainer.corpora import read_manifest
-from flocktune.trainer.corpora.mojibake import repair_text
+from flocktune.trainer.corpora.encoding import repair_text
+from flocktune.trainer.data.recipe import TextStep
 from flocktune.trainer.extraction import clip_from_files
-from flocktune.trainer.extraction.recipe import TextStep
-from flocktune.trainer.extraction.text import prepare_text
+from flocktune.trainer.extraction.preprocessing import prepare_text
 from tests.corpora.helpers import prepared
 
 MEANT = "\u201cDon\u2019t\u201d \u2014 well\u2026"

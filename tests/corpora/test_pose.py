@@ -7,14 +7,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from flocktune.trainer.corpora import Clip
+from flocktune.trainer.corpora.faults import Fault, FaultError
+from flocktune.trainer.data.recipe import PoseStep
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction import Recipe, Replay, build_recipe, clip_from_files, read_recipe
 from flocktune.trainer.extraction.cache import Keys
 from flocktune.trainer.extraction.collection import run_here
-from flocktune.trainer.extraction.faults import Fault, FaultError
 from flocktune.trainer.extraction.pipeline import build_table
 from flocktune.trainer.extraction.pose import pose_files, pose_matrix
-from flocktune.trainer.extraction.recipe import PoseStep
 from tests.corpora.helpers import person, shared, touch, write_poses
 
 

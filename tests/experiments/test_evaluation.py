@@ -15,8 +15,8 @@ from safetensors.numpy import load_file
 from flocktune.orchestrator import evaluate_winner, explain_winner, search_status
 from flocktune.orchestrator.serving.subgroups import subgroups
 from flocktune.orchestrator.serving.winner import Winner
+from flocktune.trainer.data.recipe import METADATA_KEY
 from flocktune.trainer.extraction import build_recipe
-from flocktune.trainer.extraction.recipe import METADATA_KEY
 from tests.serving.runs import command, finished_run
 
 

@@ -14,7 +14,7 @@ from flocktune.orchestrator.service.experiment_rows import plan_rows
 from flocktune.orchestrator.storage.experiment_folder import ExperimentFolder
 from flocktune.orchestrator.storage.journal import JournalReader
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.search_spaces.spec import space_from_spec
+from flocktune.search_spaces.space import space_from_spec
 from flocktune.trainer.data.table import ModalityShape
 
 THREE = ("visual", "audio", "text")

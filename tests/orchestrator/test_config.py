@@ -3,7 +3,7 @@ import pytest
 from flocktune.orchestrator.config.binding import TrainerSettings
 from flocktune.orchestrator.config.loading import load_config, parse_overrides
 from flocktune.orchestrator.config.schema import Config
-from flocktune.search_spaces.spec import space_from_spec
+from flocktune.search_spaces.space import space_from_spec
 from flocktune.trainer.data.table import ModalityShape
 from flocktune.trainer.errors import InputError
 from flocktune.trainer.settings import ModelSettings, TrainingSettings

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flocktune.search_spaces import Choice, Integer, LogUniform, Simplex, Uniform
-from flocktune.search_spaces.spec import ecmaf_spec, space_from_spec
+from flocktune.search_spaces.space import ecmaf_spec, space_from_spec
 
 
 def test_every_kind_of_entry():

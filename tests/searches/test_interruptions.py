@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.harness import FLOCKTUNE, alive, descendants, flocktune, journal, launch, summary_of, wait_until
 from flocktune.orchestrator import Budget, Study, SwarmSettings
-from flocktune.search_spaces.spec import space_from_spec
+from flocktune.search_spaces.space import space_from_spec
 from tests.searches.objectives import value
 from tests.searches.projects import SPACE, calls, mirrored, moves, objective_project
 

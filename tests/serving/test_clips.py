@@ -9,10 +9,10 @@ import pytest
 
 from flocktune.orchestrator.serving.classifier import predict
 from flocktune.orchestrator.serving.clips import clips_from_files
+from flocktune.trainer.data.recipe import METADATA_KEY
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction import build_recipe
 from flocktune.trainer.extraction.pipeline import build_table
-from flocktune.trainer.extraction.recipe import METADATA_KEY
 from tests.corpora.helpers import person, touch, write_poses
 from tests.serving.runs import command, finished_run, refusal
 

@@ -8,7 +8,7 @@ import pytest
 
 from flocktune.orchestrator import evaluate_winner, explain_winner, predict
 from flocktune.orchestrator.extraction import extract_features
-from flocktune.trainer.extraction.recipe import METADATA_KEY
+from flocktune.trainer.data.recipe import METADATA_KEY
 from flocktune.trainer.saved_model import SavedModel
 from tests.corpora.helpers import touch
 from tests.serving.runs import command, finished_run

@@ -16,7 +16,7 @@ from flocktune.orchestrator.serving.classifier import predict
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.shipped import keep_shipped
 from flocktune.trainer import explain
-from flocktune.trainer.data.cells import modality_of
+from flocktune.trainer.data.model_inputs import modality_of
 from flocktune.trainer.data.synthetic import write_synthetic_table
 from flocktune.trainer.saved_model import SavedModel
 from tests.serving.runs import command, finished_run, predicted, refusal

@@ -12,7 +12,7 @@ from flocktune.trainer import explain
 from flocktune.trainer.batches.frames import Frames
 from flocktune.trainer.jobs import Trained
 from flocktune.trainer.models.building import build_module
-from flocktune.trainer.models.loss import training_loss
+from flocktune.trainer.models.layers import training_loss
 from flocktune.trainer.settings import MODEL_NAMES
 from tests.trainer.helpers import events_of, make_job, saved, synthetic_dataset, train
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from flocktune.trainer.data.errors import LabelCopyError
+from flocktune.trainer.data.errors import SettingError
 from tests.trainer.helpers import dataset_from
 
 RNG, COUNT = np.random.default_rng(0), 240
@@ -75,7 +75,7 @@ HONEST = {
 
 @pytest.mark.parametrize("case", COPIES)
 def test_a_copy_is_refused_even_when_named(case, tmp_path):
-    with pytest.raises(LabelCopyError, match="column 'x' holds") as caught:
+    with pytest.raises(SettingError, match="column 'x' holds") as caught:
         read(tmp_path, *COPIES[case], modalities=("a", "x"))
     assert list(caught.value.copies) == ["x"]
 
@@ -86,7 +86,7 @@ def test_a_strong_feature_is_kept(case, tmp_path):
 
 
 def test_the_message_says_where_the_copy_is_and_a_trusted_column_passes(tmp_path):
-    with pytest.raises(LabelCopyError, match=r"at index 5 of its vectors.*data\.trusted"):
+    with pytest.raises(SettingError, match=r"at index 5 of its vectors.*data\.trusted"):
         read(tmp_path, LABELS, inside(LABELS))
     assert read(tmp_path, LABELS, inside(LABELS), trusted=("X",)).modalities == ("a", "x")
 
@@ -96,7 +96,7 @@ def test_the_test_rows_have_no_say(tmp_path):
     for copied, refused in (("train", True), ("test", False)):
         columns = {"label": LABELS, "split": parts, "x": np.where(parts == copied, LABELS, SCORES)[:, None].tolist()}
         if refused:
-            with pytest.raises(LabelCopyError):
+            with pytest.raises(SettingError, match="would read the answer"):
                 dataset_from(tmp_path, columns, split="auto")
         else:
             assert dataset_from(tmp_path, columns, split="auto").modalities == ("x",)

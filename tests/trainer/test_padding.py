@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from flocktune.trainer.data.cells import modality_of
+from flocktune.trainer.data.model_inputs import modality_of
 from flocktune.trainer.saved_model import SavedModel
 from tests.trainer.helpers import cells_of, dataset_from, make_job, saved, table_columns, train
 

@@ -4,12 +4,12 @@ from functools import partial
 import pytest
 
 from flocktune.trainer.data.table import ModalityShape
+from flocktune.trainer.model_description import check_model
 from flocktune.trainer.settings import (
     MODEL_NAMES,
     DataSettings,
     ModelSettings,
     TrainingSettings,
-    check,
     model_preset,
     uses_weights,
 )
@@ -66,7 +66,7 @@ def sequences(*names):
 @pytest.mark.parametrize("name", [*MODEL_NAMES, "mine.py:Model"])
 def test_every_preset_is_valid_and_a_copy(name):
     preset = model_preset(name)
-    check(ModelSettings(name, **preset["model"]), sequences("visual", "audio", "text"))
+    check_model(ModelSettings(name, **preset["model"]), sequences("visual", "audio", "text"))
     TrainingSettings(**preset["training"])
     preset["training"]["batch_size"] = 0
     assert model_preset(name) != preset
@@ -88,7 +88,7 @@ def test_every_preset_is_valid_and_a_copy(name):
 )
 def test_what_a_model_cannot_take_is_refused(settings, modalities, message):
     with pytest.raises(ValueError, match=message):
-        check(ModelSettings(**settings), sequences(*modalities))
+        check_model(ModelSettings(**settings), sequences(*modalities))
 
 
 def test_leaving_out_a_modality_takes_its_weight_and_its_encoder_along():

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flocktune.trainer.data.columns import Categories
-from flocktune.trainer.data.protocol import split_table
+from flocktune.trainer.data.protocol import SplitRequest, split_table
 from flocktune.trainer.errors import DataError
 
 
@@ -17,7 +17,9 @@ def categories(column, values):
 
 def split(labels, groups, folds=5, seed=0, **shares):
     groups = None if groups is None else categories("speaker", groups)
-    return split_table(Path("table"), categories("label", labels), groups, None, folds, seed, **shares)
+    return split_table(
+        SplitRequest(Path("table"), categories("label", labels), groups, None, None, folds, seed, **shares)
+    )
 
 
 @settings(max_examples=80)

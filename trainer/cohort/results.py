@@ -6,7 +6,7 @@ from safetensors.numpy import save
 
 from flocktune.trainer.batches.feed import Feed
 from flocktune.trainer.cohort.member import Member
-from flocktune.trainer.data.dataset import Dataset
+from flocktune.trainer.data.prepared import Dataset
 from flocktune.trainer.explain import permutation_importance
 from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE, Failed, Trained, truth_of_test_part
 from flocktune.trainer.metrics import score_probabilities

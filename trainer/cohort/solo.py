@@ -9,7 +9,7 @@ from flocktune.trainer.cohort.member import Member
 from flocktune.trainer.cohort.optimizer import ModuleOptimizer
 from flocktune.trainer.cohort.randomness import generator, torch_stream
 from flocktune.trainer.models.building import build_module
-from flocktune.trainer.models.loss import training_loss
+from flocktune.trainer.models.layers import training_loss
 from flocktune.trainer.passes import module_log_probabilities
 from flocktune.trainer.settings import is_own_model
 

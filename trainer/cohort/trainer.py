@@ -21,12 +21,13 @@ from flocktune.trainer.cohort.results import result_of
 from flocktune.trainer.cohort.solo import Solo
 from flocktune.trainer.cohort.stack import Stack
 from flocktune.trainer.compute.replay import arithmetic
-from flocktune.trainer.data.dataset import Dataset
+from flocktune.trainer.data.prepared import Dataset
 from flocktune.trainer.jobs import Checkpoint, Failed, Trained, TrainingJob
+from flocktune.trainer.model_description import check_model
 from flocktune.trainer.models.building import build_network, is_stacked, model_class
 from flocktune.trainer.models.network import Network
 from flocktune.trainer.passes import prediction_rows
-from flocktune.trainer.settings import ModelSettings, TrainingSettings, check, is_own_model
+from flocktune.trainer.settings import ModelSettings, TrainingSettings, is_own_model
 
 MOST_STACKS = 4
 
@@ -98,7 +99,7 @@ class CohortTrainer:
 
     def add(self, job: TrainingJob) -> None:
         try:
-            check(job.model, self._dataset.shapes)
+            check_model(job.model, self._dataset.shapes)
             model_class(job.model.name)
             if job.fold not in self._folds:
                 raise ValueError(f"fold is {job.fold!r}; it must be None or from 0 to {len(self._folds) - 2}")

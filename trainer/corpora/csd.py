@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flocktune.trainer.corpora.optional import require_media
+from flocktune.trainer.corpora.media import require_media
 from flocktune.trainer.errors import DataError
 
 

@@ -13,12 +13,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from flocktune.trainer.corpora.clip import FILE_FIELDS, HALVES, Clip
-from flocktune.trainer.corpora.output import replacing, write_csv
-from flocktune.trainer.corpora.sheets import Row, column_key, read_rows
-from flocktune.trainer.data.columns import plain, shorten
+from flocktune.trainer.corpora.sheets import Row, read_rows
+from flocktune.trainer.data.columns import column_key, plain, shorten
 from flocktune.trainer.data.roles import LABEL_NAMES, SPEAKER_NAMES
 from flocktune.trainer.errors import DataError
-from flocktune.trainer.spreadsheets import from_text_cell
+from flocktune.trainer.files.output import from_text_cell, replacing, write_csv
 
 FORMAT_VERSION = 1
 VERSION_COLUMN = "manifest_version"

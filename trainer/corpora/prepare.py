@@ -8,12 +8,12 @@ from pathlib import Path
 from flocktune.trainer.corpora.clip import FILE_FIELDS, Clip
 from flocktune.trainer.corpora.labels import LABEL_MAPS, emotion_name, map_label
 from flocktune.trainer.corpora.manifest import SUFFIXES, is_our_manifest, write_manifest
-from flocktune.trainer.corpora.output import check_output
 from flocktune.trainer.corpora.pose_files import attach_poses
 from flocktune.trainer.corpora.readers import READERS, corpus_name
 from flocktune.trainer.corpora.readers.base import VOTES, Dropped, ReadOptions
 from flocktune.trainer.corpora.splitting import FEWEST_CLIPS, hopeless_classes, splitting_notes
 from flocktune.trainer.errors import DataError
+from flocktune.trainer.files.output import check_output
 
 
 @dataclass

@@ -17,9 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from flocktune.trainer.corpora.mojibake import repair_text
-from flocktune.trainer.corpora.numbers import read_number, shows_decimal_comma
-from flocktune.trainer.data.columns import open_parquet, shorten
+from flocktune.trainer.corpora.encoding import repair_text
+from flocktune.trainer.data.columns import column_key, open_parquet, shorten
 from flocktune.trainer.errors import DataError
 
 MAX_ROWS = 2_000_000
@@ -33,6 +32,9 @@ _LINES_ABOVE_HEADER = 50
 _ATTRIBUTE = re.compile(r"@attribute\s+('[^']*'|\S+)\s+(.*)", re.IGNORECASE)
 _ONE_OBJECT_A_LINE = "each line must be one whole JSON object, with no list around them and no comma between"
 _NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "-nan(ind)", "null", "none", "-"}
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<gap>[,.' ])\d{3}(?:(?P=gap)\d{3})*(?:(?!(?P=gap))[.,]\d+)?")
+_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[,.]\d{3}")  # 1,234 and 1.234
+_WITH_A_COMMA = re.compile(r"-?[\d.]+,\d+")
 
 
 class _Record(NamedTuple):
@@ -43,11 +45,6 @@ class _Record(NamedTuple):
 
 
 _Records = Iterator[_Record]
-
-
-def column_key(name: str) -> str:
-    """The form in which column names are compared: `Speaker ID` is `speaker_id`."""
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
 @dataclass(frozen=True)
@@ -80,16 +77,25 @@ class Row:
         return self.text(column).casefold() in _NO_VALUE
 
     def number(self, column: str) -> float | None:
+        """As spreadsheets write numbers: with a decimal point or comma, and perhaps with the thousands grouped."""
         if self.is_blank(column):
             return None
+        text = unicodedata.normalize("NFKC", written := self.text(column)).replace("\N{MINUS SIGN}", "-")
+        if _EITHER_WAY.fullmatch(text):
+            if not self._has_decimal_commas if "," in text else self.semicolons and self._has_decimal_commas:
+                advice = "write the row with decimal points and no thousands marks"
+                raise self.error(column, f"is {written!r}, which could mean two numbers; {advice}")
+        elif grouped := _GROUPED.fullmatch(text):
+            text = text.replace(grouped["gap"], "")
         try:
-            return read_number(self.text(column), self.semicolons, lambda: self._has_decimal_commas)
-        except ValueError as error:
-            raise self.error(column, f"is {self.text(column)!r}, {error}") from None
+            return float(text.replace(",", "."))
+        except ValueError:
+            raise self.error(column, f"is {written!r}, not a number") from None
 
     @cached_property
     def _has_decimal_commas(self) -> bool:
-        return any(shows_decimal_comma(str(cell), self.semicolons) for cell in self.cells.values())
+        commas = filter(_WITH_A_COMMA.fullmatch, (str(cell).strip() for cell in self.cells.values()))
+        return any(self.semicolons or not _EITHER_WAY.fullmatch(cell) for cell in commas)
 
     def error(self, column: str, cause: str) -> DataError:
         return DataError(f"{self.path}, {self.place}: column {column!r} {cause}")

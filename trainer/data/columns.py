@@ -1,8 +1,9 @@
 """Finds columns in a Parquet file and reads those that hold names: labels, groups and parts."""
 
 import difflib
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from flocktune.trainer.data.errors import SettingError
 from flocktune.trainer.data.layouts import is_scalar, list_depth
 from flocktune.trainer.errors import DataError
 
@@ -63,6 +65,21 @@ def plain(name: str) -> str:
     return name.strip().casefold()
 
 
+def column_key(name: str) -> str:
+    """The form in which a sheet's column names are compared: `Speaker ID` is `speaker_id`."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def letters(name: str) -> str:
+    return column_key(name).replace("_", "")
+
+
+def called(columns: Iterable[str], names: Sequence[str]) -> list[str]:
+    """The columns that have one of these names, however it is spaced: `SpeakerID` is `speaker_id`."""
+    wanted = set(map(letters, names))
+    return [column for column in columns if letters(column) in wanted]
+
+
 def find_column(path: Path, schema: pa.Schema, wanted: str) -> str:
     names: list[str] = schema.names
     matches = [name for name in names if name == wanted] or [name for name in names if plain(name) == plain(wanted)]
@@ -95,7 +112,7 @@ def find_modalities(path: Path, schema: pa.Schema, wanted: tuple[str, ...] | Non
                 f"Lists of integers must be named as the modalities. {_FROM_COLUMNS}"
             )
     if len(wanted) > MAX_MODALITIES:
-        raise DataError(f"{path}: {len(wanted)} modalities; the most is {MAX_MODALITIES}. Name some in data.modalities")
+        raise SettingError(f"{path}: {len(wanted)} modalities; the most is {MAX_MODALITIES}", "too many modalities")
     columns: dict[str, str] = {}
     for name in wanted:
         column = find_column(path, schema, name)

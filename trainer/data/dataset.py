@@ -1,105 +1,146 @@
-"""A checked and split table: what the driver prepares once and sends to every worker."""
+"""From a table's file and the settings to a Dataset: every check, in order. `init` and a search both come here."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 
-from flocktune.trainer.data.cache import Fetch, open_table
-from flocktune.trainer.data.description import DatasetDescription, PartSize, SplitRules
+from flocktune.trainer.data.cache import open_table
+from flocktune.trainer.data.columns import find_modalities, open_parquet, plain, read_categories
+from flocktune.trainer.data.copies import UNKNOWN_LABEL, find_copies
+from flocktune.trainer.data.description import DatasetDescription, SplitRules
+from flocktune.trainer.data.errors import SettingError
+from flocktune.trainer.data.label_copies import label_copy_in
+from flocktune.trainer.data.notes import notes_on_copies, notes_on_features, notes_on_names, notes_on_padding
+from flocktune.trainer.data.padding import find_padding
+from flocktune.trainer.data.prepared import Dataset
+from flocktune.trainer.data.protocol import TEST, VALIDATION, SplitRequest, given_parts, split_table
+from flocktune.trainer.data.recipe import stored_recipe, with_feature_names
+from flocktune.trainer.data.roles import find_roles, label_like_lists, notes_on_unread
 from flocktune.trainer.data.splits import Split
-from flocktune.trainer.data.table import FeatureTable, ModalityShape, Rows
-from flocktune.trainer.metrics import score_probabilities
-from flocktune.trainer.settings import DataSettings
+from flocktune.trainer.data.table import SYNTHETIC_KEY, FeatureTable, Rows
+from flocktune.trainer.errors import DataError
+from flocktune.trainer.files.locations import absolute, local_path
+from flocktune.trainer.files.node_cache import file_fingerprint
+from flocktune.trainer.settings import AUTO, DataSettings
 
-if TYPE_CHECKING:
-    from flocktune.trainer.data.reading import Splitter
-
-SYNTHETIC_KEY = b"flocktune.synthetic"
-
-
-@dataclass(frozen=True, eq=False)
-class Dataset:
-    """Holds labels and row numbers. The features stay on disk until `open_table`."""
-
-    source: str  # the table as the user named it
-    path: Path  # where the machine that prepared it has it
-    fingerprint: str  # of the file's bytes
-    columns: dict[str, str]  # each modality's column
-    shapes: tuple[ModalityShape, ...]
-    classes: tuple[str, ...]
-    labels: Rows  # each row's index into `classes`
-    groups: Rows | None
-    split: Split
-    synthetic: bool
-    notes: list[str]  # things that the user should be told
-    split_rules: SplitRules
-    cuts: dict[str, tuple[Rows, Rows]] = field(default_factory=dict)  # by padded modality, for `Modality.cut`
-    fetch: Fetch | None = None
-    recipe: str | None = None  # how `flocktune extract` made the table, as JSON; None if it didn't
-
-    @property
-    def modalities(self) -> tuple[str, ...]:
-        return tuple(self.columns)
-
-    def open_table(self) -> FeatureTable:
-        stored = open_table(self.path, self.fingerprint, self.columns, self.fetch)
-        table = (replace(modality, shape=shape) for modality, shape in zip(stored, self.shapes, strict=True))
-        return tuple(each.cut(*self.cuts[each.shape.name]) if each.shape.name in self.cuts else each for each in table)
-
-    def describe(self) -> DatasetDescription:
-        def size(rows: Rows) -> PartSize:
-            return {"rows": len(rows), "groups": None if self.groups is None else len(np.unique(self.groups[rows]))}
-
-        split = self.split
-        return {
-            "table": self.source,
-            "fingerprint": self.fingerprint,
-            "synthetic": self.synthetic,
-            "rows": len(self.labels),
-            "classes": list(self.classes),
-            "modalities": {
-                shape.name: {"features": shape.features, "sequence": shape.sequence} for shape in self.shapes
-            },
-            "parts": {"train": size(split.train), "validation": size(split.validation), "test": size(split.test)},
-            "folds": [size(rows) for rows in split.folds],
-            "split_fingerprint": split.fingerprint(),
-            "reading": self.split_rules.copy(),
-            "recipe": self.recipe,
-        }
-
-    def is_as(self, described: DatasetDescription) -> bool:
-        """Whether its content and its split are those of an earlier `describe`."""
-        return (self.fingerprint, self.split.fingerprint()) == (
-            described["fingerprint"],
-            described["split_fingerprint"],
-        )
-
-    def majority_baseline(self, accuracy_weight: float) -> dict[str, float]:
-        """The mean over the folds of always answering the commonest class of the fold's training rows."""
-        per_fold = []
-        for fold, held_out in enumerate(self.split.folds):
-            counts = np.bincount(self.labels[self.split.fitted(fold)], minlength=len(self.classes))
-            probabilities = np.tile(counts / counts.sum(), (len(held_out), 1))
-            per_fold.append(score_probabilities(self.labels[held_out], probabilities, accuracy_weight).metrics)
-        names = [name for name in per_fold[0] if all(name in metrics for metrics in per_fold)]
-        return {name: float(np.mean([metrics[name] for metrics in per_fold])) for name in names}
+RULES_VERSION = 2
 
 
 def prepare_dataset(
     settings: DataSettings,
     folds: int,
     seed: int,
-    splitter: "Splitter | None" = None,
+    splitter: Callable[[SplitRequest], Split] = split_table,
     like: DatasetDescription | None = None,
 ) -> Dataset:
     """Checks, splits and converts the table. Raises DataError for anything wrong with it.
 
-    `splitter` replaces the paper's protocol, `protocol.split_table`. `like` is what `describe` gave when this search,
-    or its experiment, began: the table is then read by the rules of that time.
+    `like` is what `describe` gave when this search, or its experiment, began: the table is then read by the rules of
+    that time.
     """
-    # Workers import this module to load a Dataset, and don't need pyarrow for that.
-    from flocktune.trainer.data.reading import read_dataset
+    path = local_path(settings.table)
+    notes: list[str] = []
+    with open_parquet(path) as file:
+        schema = file.schema_arrow
+        columns = find_modalities(path, schema, settings.modalities or (tuple(like["modalities"]) if like else None))
+        if like:
+            rules = _earlier_rules(path, like, settings, schema)
+        else:
+            group, split_column, notes = find_roles(path, file, settings)
+            rules = SplitRules(version=RULES_VERSION, group=group, split=split_column, compared=[*columns.values()])
+        labels = read_categories(path, file, settings.label)
+        groups, parts = (
+            None if name is None else read_categories(path, file, name) for name in (rules["group"], rules["split"])
+        )
+        given = None if parts is None else given_parts(path, parts, groups)
+        fingerprint = file_fingerprint(path)
+        table = stored = open_table(path, fingerprint, columns)
+        compared = open_table(path, fingerprint, find_modalities(path, schema, tuple(rules["compared"])))
+        copies = _copies(compared, labels.codes, given, groups is not None)
+        split = splitter(SplitRequest(path, labels, groups, given, copies, folds, seed, settings.parts))
+        _require_values(path, columns, stored, split.train)
+        if rules["version"] > 1:
+            table = tuple(find_padding(path, file, modality, split.train) for modality in stored)
+            _require_values(path, columns, table, split.train)
+        if not like:
+            _refuse_label_copies(path, settings, schema, columns, table, labels.codes, split.train)
+        recipe = stored_recipe(file)
+        table = tuple(with_feature_names(file, columns[each.shape.name], each) for each in table)
+    if settings.modalities is None:
+        lengths = (modality.shape.lengths_column for modality in table)
+        notes += notes_on_unread(schema, [labels.column, rules["group"], rules["split"], *lengths])
+    if given is not None and VALIDATION not in given:
+        notes.append(
+            f"Column {rules['split']!r} has no validation rows, so the seed draws them from the training rows."
+        )
+    notes += [] if copies is None else notes_on_copies(copies, labels.codes, split)
+    notes += notes_on_names(labels, groups, split) + notes_on_padding(stored, table) + notes_on_features(table)
+    return Dataset(
+        source=str(absolute(settings.table)),
+        path=path,
+        fingerprint=fingerprint,
+        columns=columns,
+        shapes=tuple(modality.shape for modality in table),
+        classes=labels.names,
+        labels=labels.codes,
+        groups=None if groups is None else groups.codes,
+        split=split,
+        synthetic=SYNTHETIC_KEY in (schema.metadata or {}),
+        notes=notes,
+        split_rules=rules,
+        cuts={
+            after.shape.name: (np.asarray(after.offsets - before.offsets)[:-1], after.lengths())
+            for before, after in zip(stored, table, strict=True)
+            if not np.array_equal(before.lengths(), after.lengths())
+        },
+        recipe=recipe,
+    )
 
-    return read_dataset(settings, folds, seed, splitter, like)
+
+def _earlier_rules(path: Path, described: DatasetDescription, settings: DataSettings, schema: pa.Schema) -> SplitRules:
+    if "reading" in described:
+        if (version := described["reading"]["version"]) > RULES_VERSION:
+            raise DataError(f"{path}: a newer flocktune read it for this search, by version {version} of the rules")
+        return described["reading"]
+    group = settings.group
+    if group == AUTO:
+        group = "speaker" if "speaker" in map(plain, schema.names) else None
+    return SplitRules(version=1, group=group, split=None if settings.split == AUTO else settings.split, compared=[])
+
+
+def _copies(compared: FeatureTable, labels: Rows, given: Rows | None, grouped: bool) -> Rows | None:
+    if not compared:
+        return None
+    copies = find_copies(compared, labels if given is None else np.where(given == TEST, UNKNOWN_LABEL, labels), grouped)
+    return None if np.array_equal(copies, np.arange(len(copies))) else copies
+
+
+def _require_values(path: Path, columns: dict[str, str], table: FeatureTable, train: Rows) -> None:
+    for modality in table:
+        if not modality.lengths()[train].any():
+            cause = "is all padding" if modality.shape.zero_padded else "is missing"
+            raise DataError(f"{path}: column {columns[modality.shape.name]!r} {cause} in every training row")
+
+
+def _refuse_label_copies(
+    path: Path,
+    settings: DataSettings,
+    schema: pa.Schema,
+    columns: dict[str, str],
+    table: FeatureTable,
+    labels: Rows,
+    train: Rows,
+) -> None:
+    named_like_it = [] if settings.modalities else label_like_lists(schema)
+    copies = {}
+    for column, modality in zip(columns.values(), table, strict=True):
+        if plain(column) in map(plain, settings.trusted):
+            continue
+        if cause := label_copy_in(modality, labels, train) or (column in named_like_it and "is named like a label"):
+            copies[column] = cause
+    if copies:
+        causes = "; ".join(f"column {column!r} {cause}" for column, cause in copies.items())
+        message = f"{path}: {causes}. A model would read the answer from it. Name only the features"
+        raise SettingError(message, "label copy", copies)

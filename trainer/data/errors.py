@@ -1,35 +1,37 @@
-"""Faults of a table that a setting can settle. A search and `init` each name that setting in their own way."""
+"""Faults of a table that a setting can put right."""
 
 from flocktune.trainer.errors import DataError
 
+# How the message ends: in a search, which has a config, and in `flocktune init`, which has only its options.
 _REMEDIES = {
-    "label": "Name the column of classes in data.label",
-    "group": "Name the speakers' column in data.group, or set it to null for no groups",
-    "split": "Name a column of parts in data.split, or set it to null to draw a new split",
+    "label": (". Name the column of classes in data.label", "; say which with --label COLUMN"),
+    "group": (
+        ". Name the speakers' column in data.group, or set it to null for no groups",
+        "; say which with --group COLUMN, or pass --no-group",
+    ),
+    "split": (
+        ". Name a column of parts in data.split, or set it to null to draw a new split",
+        "; say which with --split COLUMN, or pass --no-split",
+    ),
+    "too few groups": (". Use fewer folds, or set data.group to null", ". Or pass --no-group"),
+    "shared group": (
+        ". Move those rows, or set data.group to null to allow it; or set data.split to null, to draw a new split",
+        ". Move those rows, or pass --no-group to allow it; or pass --no-split, to draw a new split",
+    ),
+    "too many modalities": (". Name some in data.modalities", ". Name some with --modalities"),
+    "label copy": (
+        " in data.modalities. If such a column is a feature, known before the label is, name it in data.trusted too",
+        " with --modalities. If such a column is a feature, known before the label is, name it with --trust too",
+    ),
 }
 
 
 class SettingError(DataError):
-    """`setting` is the key under `data` that says which column is meant."""
-
-    def __init__(self, cause: str, setting: str) -> None:
-        super().__init__(cause, setting)
-        self.cause, self.setting = cause, setting
-
-    def __str__(self) -> str:
-        return f"{self.cause}. {_REMEDIES[self.setting]}"
-
-
-class LabelCopyError(DataError):
-    """`copies` says, for each column that gives the label away, how it does."""
-
-    def __init__(self, table: str, copies: dict[str, str]) -> None:
-        super().__init__(table, copies)
-        self.table, self.copies = table, copies
+    def __init__(self, cause: str, remedy: str, copies: dict[str, str] | None = None) -> None:
+        """`copies` says, for each column that gives the label away, how it does."""
+        super().__init__(cause, remedy, copies)
+        self.for_config, self.for_options = (cause + ending for ending in _REMEDIES[remedy])
+        self.copies = copies or {}
 
     def __str__(self) -> str:
-        causes = "; ".join(f"column {column!r} {cause}" for column, cause in self.copies.items())
-        return (
-            f"{self.table}: {causes}. A model would read the answer from it. Name only the features "
-            "in data.modalities. If such a column is a feature, known before the label is, name it in data.trusted too"
-        )
+        return self.for_config

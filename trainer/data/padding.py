@@ -7,11 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from flocktune.trainer.data.columns import read_batches
+from flocktune.trainer.data.columns import called, read_batches
 from flocktune.trainer.data.padding_rules import Ends, Lengths, inside, named_lengths, runs_at_ends
-from flocktune.trainer.data.roles import called
+from flocktune.trainer.data.recipe import unpadded_columns
 from flocktune.trainer.data.table import Modality, Rows
-from flocktune.trainer.extraction.recipe import unpadded_columns
 
 
 def find_padding(path: Path, file: pq.ParquetFile, modality: Modality, rows: Rows) -> Modality:

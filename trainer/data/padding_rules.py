@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flocktune.trainer.data.roles import called
+from flocktune.trainer.data.columns import called
 from flocktune.trainer.data.table import Rows
 
 Flags = NDArray[np.bool_]

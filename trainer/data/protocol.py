@@ -1,8 +1,8 @@
 """Applies the split to a table's columns, and says which column is at fault when it can't be done."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from flocktune.trainer.data.splits import (
     Shares,
     Split,
     fewest_to_split,
+    first_of_equals,
     fold_parts,
     linked_sets,
     split_folds,
@@ -34,21 +35,24 @@ PART_SPELLINGS = (
 _LARGEST_JOINED_SHARE = 1 / 3
 
 
-def split_table(
-    path: Path,
-    labels: Categories,
-    groups: Categories | None,
-    parts: Categories | None,
-    folds: int,
-    seed: int,
-    copies: Rows | None = None,
-    shares: Shares = DEFAULT_PARTS,
-) -> Split:
-    """`copies` gives each row the first row of its set of copies. Each set stays on one side of every split.
+class SplitRequest(NamedTuple):
+    path: Path
+    labels: Categories
+    groups: Categories | None
+    given: Rows | None  # each row's part, where the table has a column for that
+    copies: Rows | None  # for each row, the first row of its set of copies
+    folds: int
+    seed: int
+    shares: Shares = DEFAULT_PARTS
 
-    Groups that share a copy are dealt as one. Where that leaves too few, or a given split divides a set, the copies on
+
+def split_table(request: SplitRequest) -> Split:
+    """Each set of copies stays on one side of every split.
+
+    Groups that share a copy count as one. Where that leaves too few, or a given split divides a set, the copies on
     all sides but one are left out.
     """
+    path, labels, groups, given, copies, folds, *_ = request
     if not 1 <= folds <= MAX_FOLDS:
         raise DataError(f"{path}: can't be split into {folds} folds; the number must be from 1 to {MAX_FOLDS}")
     if not 2 <= len(labels.names) <= MAX_CLASSES:
@@ -56,27 +60,70 @@ def split_table(
             f"{path}: column {labels.column!r} must hold from 2 to {MAX_CLASSES} classes, "
             f"but holds {len(labels.names)}: {shorten(list(labels.names), 3)}"
         )
-    given = None if parts is None else given_parts(path, parts, groups)
-    dealer = _Dealer(path, labels, groups, given, copies, folds, seed, shares)
     rows = np.arange(len(labels.codes))
     if copies is None:
-        return dealer.deal(rows, None if groups is None else groups.codes)
+        return _split_rows(request, rows, None if groups is None else groups.codes)
     if given is not None:
         rows = _on_highest_side(rows, copies, given)  # the test part stays whole, to compare with published scores
     if groups is None:
-        return dealer.deal(rows, copies)
-    joined = linked_sets(groups.codes[np.stack([rows, _first_among(rows, copies)])], len(groups.names))[groups.codes]
+        return _split_rows(request, rows, copies)
+    joined = linked_sets(groups.codes[np.stack([rows, rows[first_of_equals(copies[rows])]])], len(groups.names))[
+        groups.codes
+    ]
     sizes, before = np.bincount(joined), np.bincount(groups.codes)
     if np.count_nonzero(sizes) >= len(before) / 2 and sizes.max() <= max(_LARGEST_JOINED_SHARE * len(joined), *before):
         with suppress(DataError):
-            return dealer.deal(rows, joined)
+            return _split_rows(request, rows, joined)
     # Each set stays with the group of one of its rows, drawn so that no group loses them all.
     draws = np.random.default_rng(0).permutation(len(copies))
     owners = np.zeros_like(copies)
     drawn = _on_highest_side(rows, copies, draws)
     owners[copies[drawn]] = groups.codes[drawn]
     stays = owners[copies] == groups.codes
-    return dealer.deal(rows[stays[rows] if given is None else (stays | (given != TRAIN))[rows]], groups.codes)
+    return _split_rows(request, rows[stays[rows] if given is None else (stays | (given != TRAIN))[rows]], groups.codes)
+
+
+def _split_rows(request: SplitRequest, rows: Rows, units: Rows | None) -> Split:
+    """Rows of one unit stay together. A unit is a group, a set of copies, or the groups that copies join."""
+    labels, folds, needed = request.labels, request.folds, fold_parts(request.folds)
+    purpose = "one fold (a held-out fifth)" if folds == 1 else f"{folds} folds"
+    if request.given is None:
+        _check_enough(request, rows, units, fewest_to_split(folds), f"; {purpose}, a validation and a test part")
+        drawn = split_parts(
+            labels.codes[rows], None if units is None else units[rows], needed, request.seed, request.shares
+        )
+        train, validation, test = (rows[part] for part in drawn)
+    else:
+        train, validation, test = (rows[request.given[rows] == part] for part in (TRAIN, VALIDATION, TEST))
+        if not len(validation):
+            _check_enough(request, train, units, needed + 1, f" in the training part; {purpose} and a validation part")
+            train, validation = split_off_validation(train, labels.codes, units, request.seed)
+    _check_enough(request, train, units, needed, f" in the training part; {purpose}")
+    split = Split(train, validation, test, split_folds(train, labels.codes, units, folds, request.seed))
+    for fold in range(folds):
+        counts = np.bincount(labels.codes[split.fitted(fold)], minlength=len(labels.names))
+        if counts.min() == 0:
+            raise DataError(
+                f"{request.path}: column {labels.column!r}: class {labels.names[counts.argmin()]!r} comes from too "
+                f"few groups: fold {fold} would have none of it to train on. Drop or merge the class"
+            )
+    return split
+
+
+def _check_enough(request: SplitRequest, rows: Rows, units: Rows | None, needed: int, use: str) -> None:
+    path, labels = request.path, request.labels
+    if request.copies is not None:
+        use = f" (copies of a row count once, and in one part only){use}"
+        rows = rows[np.unique(request.copies[rows] * len(labels.names) + labels.codes[rows], return_index=True)[1]]
+    if request.groups is not None and units is not None and (count := len(np.unique(units[rows]))) < needed:
+        cause = f"{path}: column {request.groups.column!r} has too few groups: {count}{use} need at least {needed}"
+        raise SettingError(cause, "too few groups")
+    counts = np.bincount(labels.codes[rows], minlength=len(labels.names))
+    if counts.min() < needed:
+        raise DataError(
+            f"{path}: column {labels.column!r}: class {labels.names[counts.argmin()]!r} has too few rows: "
+            f"{counts.min()}{use} need at least {needed}. Drop or merge the class"
+        )
 
 
 def _on_highest_side(rows: Rows, copies: Rows, sides: Rows) -> Rows:
@@ -84,66 +131,6 @@ def _on_highest_side(rows: Rows, copies: Rows, sides: Rows) -> Rows:
     highest = np.zeros_like(sides)
     np.maximum.at(highest, copies[rows], sides[rows])
     return np.asarray(rows[sides[rows] == highest[copies[rows]]])
-
-
-def _first_among(rows: Rows, copies: Rows) -> Rows:
-    _, firsts, sets = np.unique(copies[rows], return_index=True, return_inverse=True)
-    return rows[firsts[sets]]
-
-
-@dataclass(frozen=True)
-class _Dealer:
-    path: Path
-    labels: Categories
-    groups: Categories | None
-    given: Rows | None  # each row's part
-    copies: Rows | None
-    folds: int
-    seed: int
-    shares: Shares
-
-    def deal(self, rows: Rows, units: Rows | None) -> Split:
-        """Rows of one unit stay together."""
-        labels, folds, needed = self.labels, self.folds, fold_parts(self.folds)
-        purpose = "one fold (a held-out fifth)" if folds == 1 else f"{folds} folds"
-        if self.given is None:
-            self._check_enough(rows, units, fewest_to_split(folds), f"; {purpose}, a validation and a test part")
-            drawn = split_parts(
-                labels.codes[rows], None if units is None else units[rows], needed, self.seed, self.shares
-            )
-            train, validation, test = (rows[part] for part in drawn)
-        else:
-            train, validation, test = (rows[self.given[rows] == part] for part in (TRAIN, VALIDATION, TEST))
-            if not len(validation):
-                self._check_enough(train, units, needed + 1, f" in the training part; {purpose} and a validation part")
-                train, validation = split_off_validation(train, labels.codes, units, self.seed)
-        self._check_enough(train, units, needed, f" in the training part; {purpose}")
-        split = Split(train, validation, test, split_folds(train, labels.codes, units, folds, self.seed))
-        for fold in range(folds):
-            counts = np.bincount(labels.codes[split.fitted(fold)], minlength=len(labels.names))
-            if counts.min() == 0:
-                raise DataError(
-                    f"{self.path}: column {labels.column!r}: class {labels.names[counts.argmin()]!r} comes from too "
-                    f"few groups: fold {fold} would have none of it to train on. Drop or merge the class"
-                )
-        return split
-
-    def _check_enough(self, rows: Rows, units: Rows | None, needed: int, use: str) -> None:
-        path, labels = self.path, self.labels
-        if self.copies is not None:
-            use = f" (copies of a row count once, and in one part only){use}"
-            rows = rows[np.unique(self.copies[rows] * len(labels.names) + labels.codes[rows], return_index=True)[1]]
-        if self.groups is not None and units is not None and (count := len(np.unique(units[rows]))) < needed:
-            raise DataError(
-                f"{path}: column {self.groups.column!r} has too few groups: {count}{use} need at least {needed}. "
-                "Use fewer folds, or set data.group to null"
-            )
-        counts = np.bincount(labels.codes[rows], minlength=len(labels.names))
-        if counts.min() < needed:
-            raise DataError(
-                f"{path}: column {labels.column!r}: class {labels.names[counts.argmin()]!r} has too few rows: "
-                f"{counts.min()}{use} need at least {needed}. Drop or merge the class"
-            )
 
 
 def given_parts(path: Path, parts: Categories, groups: Categories | None) -> Rows:
@@ -161,9 +148,9 @@ def given_parts(path: Path, parts: Categories, groups: Categories | None) -> Row
     if groups is not None:
         for first, second in ((TRAIN, VALIDATION), (TRAIN, TEST), (VALIDATION, TEST)):
             if (shared := np.intersect1d(groups.codes[given == first], groups.codes[given == second])).size:
-                raise DataError(
+                raise SettingError(
                     f"{path}: column {parts.column!r} puts {groups.column} {groups.names[shared[0]]!r} in both the "
-                    f"{_PARTS[first]} and the {_PARTS[second]} part. Move those rows, or set data.group to null to "
-                    "allow it; or set data.split to null, to draw a new split"
+                    f"{_PARTS[first]} and the {_PARTS[second]} part",
+                    "shared group",
                 )
     return given

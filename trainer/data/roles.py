@@ -1,14 +1,14 @@
 """Which columns hold the speakers, the split and the features. `init` and a search both decide it here."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from flocktune.trainer.data.columns import find_column, holds_floats, plain, read_batches, shorten
+from flocktune.trainer.data.columns import called, find_column, holds_floats, letters, plain, read_batches, shorten
 from flocktune.trainer.data.errors import SettingError
 from flocktune.trainer.data.layouts import is_scalar, list_depth
 from flocktune.trainer.data.protocol import PART_SPELLINGS
@@ -26,17 +26,10 @@ _DESCRIBING = ("id", "transcript", "__index_level_0__")  # the last is pandas's 
 _MOST_PART_NAMES = 20
 
 
-@dataclass(frozen=True)
-class Roles:
+class Roles(NamedTuple):
     group: str | None
     split: str | None
     notes: list[str]
-
-
-def called(columns: Iterable[str], names: Sequence[str]) -> list[str]:
-    """The columns that have one of these names, however it is spaced: `SpeakerID` is `speaker_id`."""
-    wanted = set(map(_letters, names))
-    return [column for column in columns if _letters(column) in wanted]
 
 
 def find_roles(path: Path, file: pq.ParquetFile, settings: DataSettings) -> Roles:
@@ -140,7 +133,7 @@ def _promises_parts(column: str, values: set[str]) -> bool:
     trained_on = {value for value in values if value.startswith("train")}
     held_out = set(filter(_HELD_OUT.search, values - trained_on))
     by_values = bool(trained_on and held_out) and len(trained_on | held_out) > len(values) / 2
-    return by_values or bool(_PROMISES_PARTS.fullmatch(_letters(column)))
+    return by_values or bool(_PROMISES_PARTS.fullmatch(letters(column)))
 
 
 def _few_values(path: Path, file: pq.ParquetFile, column: str) -> set[str]:
@@ -152,7 +145,3 @@ def _few_values(path: Path, file: pq.ParquetFile, column: str) -> set[str]:
         if len(values) > _MOST_PART_NAMES:
             break
     return values
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", name.casefold())

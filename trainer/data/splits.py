@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from flocktune.trainer.data.table import Rows
 from flocktune.trainer.settings import DEFAULT_PARTS, SMALLEST_PART
@@ -126,9 +127,13 @@ def linked_sets(pairs: Rows, count: int) -> Rows:
     from scipy.sparse import coo_array, csgraph  # which workers have no use for
 
     graph = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(count, count))
-    _, components = csgraph.connected_components(graph, directed=False)
-    _, firsts, sets = np.unique(components, return_index=True, return_inverse=True)
-    return np.asarray(firsts[sets])
+    return first_of_equals(csgraph.connected_components(graph, directed=False)[1])
+
+
+def first_of_equals(values: ArrayLike) -> Rows:
+    """For each value, the index of its first occurrence."""
+    _, firsts, inverse = np.unique(values, return_index=True, return_inverse=True)
+    return np.asarray(firsts[inverse])
 
 
 def _deal(labels: Rows, groups: Rows | None, parts: int, seed: int) -> list[Rows]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from flocktune.trainer.data.dataset import SYNTHETIC_KEY
+from flocktune.trainer.data.table import SYNTHETIC_KEY
 
 EMOTIONS = ("angry", "disgust", "fear", "happy", "neutral", "sad")
 # The distance of a class's centre from the origin, in deviations of the noise.

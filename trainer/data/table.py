@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 Rows = NDArray[np.int64]
 
+SYNTHETIC_KEY = b"flocktune.synthetic"  # in the Parquet metadata of a generated table
 VALUES_FILE = "values.float32"
 OFFSETS_FILE = "offsets.npy"
 SUMMARY_FILE = "summary.json"

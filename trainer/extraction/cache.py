@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.output import replacing
-from flocktune.trainer.extraction.faults import Fault, Outcome, check_file, unreadable
+from flocktune.trainer.corpora.faults import Fault, Outcome, check_file, unreadable
+from flocktune.trainer.data.recipe import MediaStep, Recipe, SpeechStep
 from flocktune.trainer.extraction.pose import pose_files
-from flocktune.trainer.extraction.recipe import MediaStep, Recipe, SpeechStep
 from flocktune.trainer.files.node_cache import cache_root
+from flocktune.trainer.files.output import replacing
 
 FORMAT_VERSION = 1
 

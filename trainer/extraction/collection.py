@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 from flocktune.trainer.corpora.clip import Clip
+from flocktune.trainer.corpora.faults import NOT_GIVEN, Fault, FaultError, Outcome
+from flocktune.trainer.data.recipe import Recipe
 from flocktune.trainer.extraction.cache import FeatureCache, Keys
 from flocktune.trainer.extraction.extractor import Extractor, Request
-from flocktune.trainer.extraction.faults import NOT_GIVEN, Fault, FaultError, Outcome
-from flocktune.trainer.extraction.recipe import Recipe
 from flocktune.trainer.extraction.report import Report
 
 Finished = Generator[tuple[Request, dict[str, Outcome]], None, None]

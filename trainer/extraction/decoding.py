@@ -10,8 +10,8 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from flocktune.trainer.extraction.faults import Fault, FaultError, check_file
-from flocktune.trainer.extraction.speech import SAMPLE_RATE
+from flocktune.trainer.corpora.faults import Fault, FaultError, check_file
+from flocktune.trainer.extraction.preprocessing import SAMPLE_RATE
 
 Picture = NDArray[np.uint8]  # [height, width, RGB]
 

@@ -11,15 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.optional import require_media
+from flocktune.trainer.corpora.faults import Fault, FaultError, Outcome
+from flocktune.trainer.corpora.media import require_media
+from flocktune.trainer.data.recipe import FaceStep, PoseStep, Recipe, SpeechStep, TextStep
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction.encoders import Encoder, load_encoder
-from flocktune.trainer.extraction.faults import Fault, FaultError, Outcome
 from flocktune.trainer.extraction.models import locate
 from flocktune.trainer.extraction.pose import pose_matrix
-from flocktune.trainer.extraction.recipe import FaceStep, PoseStep, Recipe, SpeechStep, TextStep
-from flocktune.trainer.extraction.speech import SAMPLE_RATE, prepare_wave
-from flocktune.trainer.extraction.text import prepare_text
+from flocktune.trainer.extraction.preprocessing import SAMPLE_RATE, prepare_text, prepare_wave
 
 if TYPE_CHECKING:
     from flocktune.trainer.extraction.decoding import Track

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from flocktune.trainer.corpora.faults import FaultError
 from flocktune.trainer.corpora.tracking import FACE_REACH, Points, find_speaker
 from flocktune.trainer.extraction.decoding import Picture
 from flocktune.trainer.extraction.detectors import Boxes, Detector
-from flocktune.trainer.extraction.faults import FaultError
 
 Rerun = Callable[[Callable[[Picture], None]], None]  # hands the clip's pictures to a receiver once more
 

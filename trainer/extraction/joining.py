@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flocktune.trainer.corpora.clip import Clip
+from flocktune.trainer.corpora.faults import Fault, FaultError, Outcome
 from flocktune.trainer.corpora.features import open_features
-from flocktune.trainer.corpora.features.base import Selection, UnusableError
+from flocktune.trainer.corpora.features.base import Selection
 from flocktune.trainer.data.columns import shorten
 from flocktune.trainer.data.convert import MAX_FEATURES
 from flocktune.trainer.data.padding_rules import Ends
+from flocktune.trainer.data.recipe import JoinStep
 from flocktune.trainer.errors import DataError
-from flocktune.trainer.extraction.faults import Fault, Outcome
 from flocktune.trainer.extraction.pooling import finite_or_missing
-from flocktune.trainer.extraction.recipe import JoinStep
 
 MAX_VALUES = 1 << 28  # of one clip
 
@@ -78,12 +78,13 @@ class Join:
     def _read(self, clip: Clip) -> NDArray[Any] | Fault:
         try:
             values = self._source.find(clip)
+        except FaultError as error:
+            return error.fault
         except ValueError as error:
-            return Fault(error.cause if isinstance(error, UnusableError) else "corrupt", str(error))
+            return Fault("corrupt", str(error))
         if values is None:
-            return Fault(
-                "id not found", f"{clip.id!r} is not among its ids, which are like {self._source.example_id()!r}"
-            )
+            example = next(iter(self._source.ids.names), "")
+            return Fault("id not found", f"{clip.id!r} is not among its ids, which are like {example!r}")
         if values.dtype.kind not in "biuf":
             return Fault("not numbers", f"its type is {values.dtype}")
         if not 0 < values.size <= MAX_VALUES:

@@ -11,22 +11,21 @@ from pathlib import Path
 import numpy as np
 
 from flocktune.trainer.corpora.clip import Clip
+from flocktune.trainer.corpora.faults import Fault, Features, Outcome
 from flocktune.trainer.corpora.manifest import read_manifest
-from flocktune.trainer.corpora.output import check_output
-from flocktune.trainer.corpora.sheets import column_key
 from flocktune.trainer.corpora.splitting import splitting_notes
-from flocktune.trainer.data.columns import MAX_MODALITIES
+from flocktune.trainer.data.columns import MAX_MODALITIES, column_key
+from flocktune.trainer.data.recipe import JoinStep, Recipe, Step
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction.cache import FeatureCache, default_folder
 from flocktune.trainer.extraction.collection import Collection, Runner, ShowProgress, run_here
-from flocktune.trainer.extraction.faults import Fault, Features, Outcome
 from flocktune.trainer.extraction.joining import Join
 from flocktune.trainer.extraction.models import pin_models
 from flocktune.trainer.extraction.pooling import finite_or_missing, pool
-from flocktune.trainer.extraction.recipe import JoinStep, Recipe, Step
 from flocktune.trainer.extraction.report import Report
 from flocktune.trainer.extraction.table import TableRow, describing_columns, write_table
 from flocktune.trainer.files.locations import Location
+from flocktune.trainer.files.output import check_output
 
 _log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flocktune.trainer.extraction.faults import Features
-from flocktune.trainer.extraction.recipe import Step
+from flocktune.trainer.corpora.faults import Features
+from flocktune.trainer.data.recipe import Step
 
 
 def finite_or_missing(values: NDArray[Any]) -> Features:

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from flocktune.trainer.corpora.clip import Clip
+from flocktune.trainer.corpora.faults import FaultError, Features, check_file, unreadable
 from flocktune.trainer.corpora.pose_files import frame_files
 from flocktune.trainer.corpora.tracking import Points, find_speaker
-from flocktune.trainer.extraction.faults import FaultError, Features, check_file, unreadable
-from flocktune.trainer.extraction.recipe import PoseStep
+from flocktune.trainer.data.recipe import PoseStep
 
 MAX_FRAMES = 18_000  # ten minutes at 30 a second
 # Nose, neck, shoulders, eyes and ears, by the number of joints: BODY_25 and COCO.

@@ -4,9 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from flocktune.trainer.data.recipe import (
+    FaceStep,
+    JoinStep,
+    PoseStep,
+    Recipe,
+    SpeechStep,
+    Step,
+    TextStep,
+    parse_options,
+)
 from flocktune.trainer.errors import DataError
-from flocktune.trainer.extraction.options import parse_options
-from flocktune.trainer.extraction.recipe import FaceStep, JoinStep, PoseStep, Recipe, SpeechStep, Step, TextStep
 
 PRESETS: dict[str, dict[str, Step]] = {
     "ecmaf": {

@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.readers.base import AUDIO_SUFFIXES, text_lines
+from flocktune.trainer.corpora.encoding import text_lines
+from flocktune.trainer.corpora.faults import Fault, Features
+from flocktune.trainer.corpora.media import AUDIO_SUFFIXES
+from flocktune.trainer.data.recipe import JoinStep, Recipe
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction.extractor import Extractor, Request
-from flocktune.trainer.extraction.faults import Fault, Features
 from flocktune.trainer.extraction.pooling import finite_or_missing, pool
-from flocktune.trainer.extraction.recipe import JoinStep, Recipe
 
 _MAX_TEXT_BYTES = 1 << 20
 _KINDS = {".txt": "text", **dict.fromkeys((*AUDIO_SUFFIXES, ".aac", ".aiff", ".opus", ".wma"), "audio")}

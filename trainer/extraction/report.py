@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.output import write_csv
+from flocktune.trainer.corpora.faults import NOT_GIVEN, Fault
+from flocktune.trainer.data.recipe import JoinStep, Recipe
 from flocktune.trainer.errors import DataError
-from flocktune.trainer.extraction.faults import NOT_GIVEN, Fault
-from flocktune.trainer.extraction.recipe import JoinStep, Recipe
+from flocktune.trainer.files.output import write_csv
 
 _ENOUGH_TO_JUDGE = 30
 

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from flocktune.trainer.corpora.clip import Clip
+from flocktune.trainer.corpora.faults import Features
 from flocktune.trainer.corpora.manifest import extra_columns
-from flocktune.trainer.corpora.output import replacing
-from flocktune.trainer.extraction.faults import Features
-from flocktune.trainer.extraction.recipe import METADATA_KEY, Recipe
+from flocktune.trainer.data.recipe import METADATA_KEY, Recipe
+from flocktune.trainer.files.output import replacing
 
 TableRow = tuple[Clip, dict[str, Features]]  # a modality that is missing has no entry
 

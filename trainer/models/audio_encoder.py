@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from flocktune.trainer.batches.frames import Frames, Modalities
 from flocktune.trainer.data.table import ModalityShape
-from flocktune.trainer.models.layers import FrameBatchNorm
-from flocktune.trainer.models.loss import training_loss
+from flocktune.trainer.models.layers import FrameBatchNorm, training_loss
 from flocktune.trainer.settings import ModelSettings
 
 # Each convolution's kernel, and its stride in time. All halve the bands.

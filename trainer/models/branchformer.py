@@ -9,8 +9,7 @@ from torch.nn import functional
 from flocktune.trainer.batches.frames import Modalities
 from flocktune.trainer.data.table import ModalityShape
 from flocktune.trainer.models.blocks import EBranchformerBlock
-from flocktune.trainer.models.fusion_weights import learned_weights
-from flocktune.trainer.models.layers import dense_layers
+from flocktune.trainer.models.layers import dense_layers, learned_weights
 from flocktune.trainer.models.streams import Streams
 from flocktune.trainer.settings import ModelSettings
 

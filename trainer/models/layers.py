@@ -1,4 +1,4 @@
-"""Small layers of the ordinary modules. None lets padding reach a real frame."""
+"""Small layers and losses of the ordinary modules. None lets padding reach a real frame."""
 
 import itertools
 from collections.abc import Sequence
@@ -107,3 +107,16 @@ class FrameBatchNorm(nn.Module):
         if learning:
             self.means[index], self.variances[index] = mean, variance
         return normalized.view(values.shape)
+
+
+def training_loss(model: nn.Module, inputs: Modalities, labels: Tensor) -> Tensor:
+    """The model's own `loss(inputs, labels)` if its class has one; else the cross-entropy of its logits."""
+    if own := getattr(type(model), "loss", None):
+        loss: Tensor = own(model, inputs, labels)
+        return loss
+    return functional.cross_entropy(model(inputs), labels)
+
+
+def learned_weights(start: Tensor, shifts: Tensor) -> Tensor:
+    """Fusion weights that gradient descent moves. They sum to 1, and are `start` while the shifts are zero."""
+    return (start.log() + shifts).softmax(-1)

@@ -7,7 +7,7 @@ from flocktune.trainer.corpora.features.base import FeatureSource, Selection
 from flocktune.trainer.corpora.features.columns import SheetColumns
 from flocktune.trainer.corpora.features.folders import NpyFolder, SheetFolder
 from flocktune.trainer.corpora.features.timed import CsdFeatures
-from flocktune.trainer.corpora.readers.base import walk
+from flocktune.trainer.corpora.media import walk
 from flocktune.trainer.errors import DataError
 
 

@@ -11,8 +11,7 @@ from numpy.lib.npyio import NpzFile as Archive
 from numpy.typing import NDArray
 
 from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.features.base import FeatureSource, Selection
-from flocktune.trainer.corpora.features.ids import Ids
+from flocktune.trainer.corpora.features.base import FeatureSource, Ids, Selection
 from flocktune.trainer.data.columns import shorten
 from flocktune.trainer.data.padding_rules import named_lengths
 from flocktune.trainer.errors import DataError
@@ -39,7 +38,7 @@ class NpzFile(FeatureSource):
             raise
         except (ValueError, *DAMAGE) as error:
             raise DataError(f"{path}: can't be read as .npz arrays of numbers or fixed-width text: {error}") from None
-        self._ids = Ids(self._rows)
+        self.ids = Ids(self._rows)
 
     def _read_stacked(self, selection: Selection) -> None:
         others = [name for name in self._archive.files if name != selection.key]
@@ -80,7 +79,7 @@ class NpzFile(FeatureSource):
         return np.asarray(self._archive[name])
 
     def find(self, clip: Clip) -> NDArray[Any] | None:
-        if (name := self._ids.match(clip.id)) is None:
+        if (name := self.ids.match(clip.id)) is None:
             return None
         try:
             return self._load(name) if self._stacked is None else np.asarray(self._stacked[self._rows[name]])
@@ -88,10 +87,7 @@ class NpzFile(FeatureSource):
             raise ValueError(str(error)) from error
 
     def length(self, clip: Clip) -> float | None:
-        return None if self._lengths is None else float(self._lengths[self._rows[self._ids.match(clip.id) or ""]])
-
-    def example_id(self) -> str:
-        return self._ids.example()
+        return None if self._lengths is None else float(self._lengths[self._rows[self.ids.match(clip.id) or ""]])
 
     def close(self) -> None:
         self._archive.close()

@@ -1,13 +1,20 @@
 """What the sources of features share."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import NDArray
 
 from flocktune.trainer.corpora.clip import Clip
+from flocktune.trainer.corpora.faults import FaultError
+from flocktune.trainer.corpora.media import AUDIO_SUFFIXES, VIDEO_SUFFIXES
+from flocktune.trainer.data.columns import shorten
+
+_MEDIA_SUFFIX = re.compile(f"({'|'.join(map(re.escape, AUDIO_SUFFIXES + VIDEO_SUFFIXES))})$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -16,17 +23,38 @@ class Selection:
     columns: str | None = None  # names or patterns of columns, separated by commas; or the name of an array
 
 
-class UnusableError(ValueError):
-    """What a source has for a clip is whole, but gives no features."""
+class Ids:
+    """Matches a clip's id to the name that another tool gave it, which is often its file's.
 
-    def __init__(self, cause: str, detail: str) -> None:
-        super().__init__(detail)
-        self.cause = cause
+    A name equal to the id comes first. Else quotes, a media file's suffix and the folders above it don't count.
+    """
+
+    def __init__(self, names: Iterable[str], are_paths: bool = False) -> None:
+        self.names = dict.fromkeys(names)
+        self._aliases: dict[str, list[str]] = defaultdict(list)
+        for name in self.names:
+            unquoted = name[1:-1].strip() if len(name) > 1 and name[0] == name[-1] == "'" else name
+            stem = _MEDIA_SUFFIX.sub("", unquoted)
+            # A merged manifest's `ravdess/01` is no path, and not the clip `01`.
+            parts = re.split(r"[/\\]", stem) if are_paths or stem != unquoted else [stem]
+            for alias in {unquoted, *("/".join(parts[first:]) for first in range(len(parts)))} - {name}:
+                self._aliases[alias].append(name)
+
+    def match(self, clip_id: str) -> str | None:
+        for wanted in (clip_id, _MEDIA_SUFFIX.sub("", clip_id)):
+            if wanted in self.names:
+                return wanted
+            if len(names := self._aliases.get(wanted, [])) > 1:
+                raise FaultError("ambiguous id", f"{clip_id!r} could be any of {shorten(names, 3)}")
+            if names:
+                return names[0]
+        return None
 
 
 class FeatureSource(ABC):
     """Its attributes are known once a clip has been found."""
 
+    ids: Ids
     names: Sequence[str] = ()  # of the features, where each has a column
     bookkeeping: Sequence[str] = ()  # the columns that were left out, such as the frame's number
     row_a_frame = False  # a sheet of frames; where no clip has more than one, they are vectors
@@ -35,15 +63,11 @@ class FeatureSource(ABC):
 
     @abstractmethod
     def find(self, clip: Clip) -> NDArray[Any] | None:
-        """None if the source has nothing for the clip. Raises ValueError if what it has is damaged."""
+        """None if it has nothing for the clip. Raises ValueError for damaged data, and FaultError for unusable."""
 
     def length(self, clip: Clip) -> float | None:
         """What the source's array or column of lengths has for a found clip. It may not count frames."""
         return None
 
-    @abstractmethod
-    def example_id(self) -> str:
-        """One of its ids, to show the user when they don't match the manifest's."""
-
-    @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:  # noqa: B027
+        """For a source that holds a file open."""

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.features.base import FeatureSource, Selection
+from flocktune.trainer.corpora.features.base import FeatureSource, Ids, Selection
 from flocktune.trainer.corpora.features.frames import Frames
-from flocktune.trainer.corpora.features.ids import Ids
 from flocktune.trainer.corpora.features.layout import CLOCKS, LIKELY_CLOCKS, Layout
-from flocktune.trainer.corpora.sheets import Row, column_key, read_rows
+from flocktune.trainer.corpora.sheets import Row, read_rows
+from flocktune.trainer.data.columns import column_key
 from flocktune.trainer.errors import DataError
 
 
@@ -29,7 +29,7 @@ class SheetColumns(FeatureSource):
             if row.text(key):
                 layout = layout or self._read_layout(row, selection)
                 self._add(row, layout)
-        self._ids = Ids([*self._values, *self._frames])
+        self.ids = Ids([*self._values, *self._frames])
 
     def _read_layout(self, first: Row, selection: Selection) -> Layout:
         may_be_timed = not first.cells.keys().isdisjoint((*CLOCKS, *LIKELY_CLOCKS, "start"))
@@ -65,16 +65,9 @@ class SheetColumns(FeatureSource):
                 self._lengths[name] = row.number(layout.lengths)
 
     def find(self, clip: Clip) -> NDArray[Any] | None:
-        if (name := self._ids.match(clip.id)) is None:
+        if (name := self.ids.match(clip.id)) is None:
             return None
         return self._frames[name].sequence(clip) if self.row_a_frame else self._values[name]
 
     def length(self, clip: Clip) -> float | None:
-        return self._lengths.get(self._ids.match(clip.id) or "")
-
-    def example_id(self) -> str:
-        return self._ids.example()
-
-    def close(self) -> None:
-        self._values.clear()
-        self._frames.clear()
+        return self._lengths.get(self.ids.match(clip.id) or "")

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flocktune.trainer.corpora.clip import Clip
+from flocktune.trainer.corpora.faults import FaultError
 from flocktune.trainer.corpora.features.arrays import DAMAGE
-from flocktune.trainer.corpora.features.base import FeatureSource, Selection, UnusableError
+from flocktune.trainer.corpora.features.base import FeatureSource, Ids, Selection
 from flocktune.trainer.corpora.features.frames import Frames
-from flocktune.trainer.corpora.features.ids import Ids
 from flocktune.trainer.corpora.features.layout import Layout
 from flocktune.trainer.corpora.sheets import read_rows
 from flocktune.trainer.data.columns import shorten
@@ -20,16 +20,10 @@ from flocktune.trainer.data.columns import shorten
 class _Folder(FeatureSource):
     def __init__(self, path: Path, files: Sequence[Path]) -> None:
         self._files = {file.relative_to(path).with_suffix("").as_posix(): file for file in files}
-        self._ids = Ids(self._files, are_paths=True)
+        self.ids = Ids(self._files, are_paths=True)
 
     def _file(self, clip: Clip) -> Path | None:
-        return self._files[name] if (name := self._ids.match(clip.id)) else None
-
-    def example_id(self) -> str:
-        return self._ids.example()
-
-    def close(self) -> None:
-        self._files.clear()
+        return self._files[name] if (name := self.ids.match(clip.id)) else None
 
 
 class NpyFolder(_Folder):
@@ -60,7 +54,7 @@ class SheetFolder(_Folder):
         if not self._first:
             self._first, self.names, self.bookkeeping = file.name, layout.names, layout.bookkeeping
         if odd := sorted(set(self.names) ^ set(layout.names)):
-            raise UnusableError("other columns", f"only one of {file.name} and {self._first} has {shorten(odd)}")
+            raise FaultError("other columns", f"only one of {file.name} and {self._first} has {shorten(odd)}")
         frames = Frames(layout)
         for row in rows:
             frames.add(row)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.features.base import UnusableError
+from flocktune.trainer.corpora.faults import FaultError
 from flocktune.trainer.corpora.features.layout import Layout, read_time
 from flocktune.trainer.corpora.sheets import Row
 from flocktune.trainer.corpora.tracking import FACE_REACH, find_speaker
@@ -45,10 +45,10 @@ class Frames:
     def sequence(self, clip: Clip) -> NDArray[np.float32]:
         """[frames, features], in order of time, of the speaker alone."""
         if not self._times:
-            raise UnusableError("no face", f"'success' is 0 in all {self._rows} rows")
+            raise FaultError("no face", f"'success' is 0 in all {self._rows} rows")
         ((time, _), count), *_ = Counter(zip(self._times, self._faces, strict=True)).most_common(1)
         if count > 1:
-            raise UnusableError("repeated rows", f"{count} rows of {clip.id!r} have the {self._layout.clock} {time:g}")
+            raise FaultError("repeated rows", f"{count} rows of {clip.id!r} have the {self._layout.clock} {time:g}")
         rows = self._speakers_rows(clip) if len(set(self._faces)) > 1 else np.argsort(self._times)
         return np.frombuffer(self._values, np.float32).reshape(len(self._times), -1)[rows]
 
@@ -63,7 +63,7 @@ class Frames:
         (face, most), (_, next_most) = Counter(self._faces).most_common(2)
         if next_most > _RIVAL * most:
             advice = "run OpenFace with -2Dfp or -pose, or keep only the speaker's rows"
-            raise UnusableError("several faces", f"no column says where they are or how large; {advice}")
+            raise FaultError("several faces", f"no column says where they are or how large; {advice}")
         return np.asarray(order[np.take(self._faces, order) == face])
 
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from flocktune.trainer.corpora.clip import FILE_FIELDS
 from flocktune.trainer.corpora.features.base import Selection
 from flocktune.trainer.corpora.manifest import is_manifest_column
-from flocktune.trainer.corpora.sheets import Row, column_key
-from flocktune.trainer.data.columns import shorten
+from flocktune.trainer.corpora.sheets import Row
+from flocktune.trainer.data.columns import column_key, shorten
 from flocktune.trainer.data.padding_rules import named_lengths
 from flocktune.trainer.errors import DataError
 

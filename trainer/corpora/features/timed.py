@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from flocktune.trainer.corpora.clip import Clip
 from flocktune.trainer.corpora.csd import CsdFile
-from flocktune.trainer.corpora.features.base import FeatureSource
+from flocktune.trainer.corpora.features.base import FeatureSource, Ids
 
 
 class CsdFeatures(FeatureSource):
@@ -18,6 +18,7 @@ class CsdFeatures(FeatureSource):
 
     def __init__(self, path: Path) -> None:
         self._file = CsdFile(path)
+        self.ids = Ids(sorted(self._file.videos))
 
     def find(self, clip: Clip) -> NDArray[Any] | None:
         video = clip.extra.get("recording") or clip.id
@@ -31,9 +32,6 @@ class CsdFeatures(FeatureSource):
         if len(features) <= rows[-1] - rows[0]:
             raise ValueError(f"video {video!r} has fewer rows of features than intervals")
         return np.asarray(features[rows[np.argsort(middles[rows], kind="stable")] - rows[0]])
-
-    def example_id(self) -> str:
-        return min(self._file.videos, default="")
 
     def close(self) -> None:
         self._file.close()

@@ -5,16 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.readers.base import (
-    AUDIO_SUFFIXES,
-    NO_MEDIA,
-    VIDEO_SUFFIXES,
-    Dropped,
-    ReadOptions,
-    by_stem,
-    text_lines,
-    walk,
-)
+from flocktune.trainer.corpora.encoding import text_lines
+from flocktune.trainer.corpora.media import AUDIO_SUFFIXES, VIDEO_SUFFIXES, by_stem, walk
+from flocktune.trainer.corpora.readers.base import NO_MEDIA, Dropped, ReadOptions
 from flocktune.trainer.errors import DataError
 
 LAYOUT = "files such as Session1/dialog/EmoEvaluation/Ses01F_impro01.txt"

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from flocktune.trainer.corpora.clip import Clip
 from flocktune.trainer.corpora.labels import emotion_name
-from flocktune.trainer.corpora.readers.base import VIDEO_SUFFIXES, Dropped, ReadOptions, by_stem, walk
+from flocktune.trainer.corpora.media import VIDEO_SUFFIXES, by_stem, walk
+from flocktune.trainer.corpora.readers.base import Dropped, ReadOptions
 from flocktune.trainer.corpora.sheets import read_rows
 
 LAYOUT = "train_sent_emo.csv, dev_sent_emo.csv or test_sent_emo.csv, with videos in folders such as train_splits"

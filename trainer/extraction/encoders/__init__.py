@@ -6,8 +6,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from flocktune.trainer.extraction.faults import Features
-from flocktune.trainer.extraction.recipe import EncoderStep
+from flocktune.trainer.corpora.faults import Features
+from flocktune.trainer.data.recipe import EncoderStep
 
 if TYPE_CHECKING:
     import torch

@@ -1,5 +1,6 @@
 """What the pretrained encoders share."""
 
+import platform
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,11 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import nn
 
+from flocktune.trainer.corpora.faults import Features
+from flocktune.trainer.data.recipe import EncoderStep
 from flocktune.trainer.errors import DataError
-from flocktune.trainer.extraction.encoders.onednn import speed_up_linear_layers
-from flocktune.trainer.extraction.faults import Features
-from flocktune.trainer.extraction.recipe import EncoderStep
 
 _UNUSED_WEIGHTS = ("pooler.", "masked_spec_embed", "num_batches_tracked")
 
@@ -79,3 +80,18 @@ def encode_crops(
         [to_features(encode(batch.to(device).permute(0, 3, 1, 2))) for batch in crops.split(size)]
     )
     return np.split(features, np.cumsum([len(clip) for clip in clips])[:-1])
+
+
+class _OneDnnLinear(nn.Linear):
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        outputs: torch.Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "none", [], "")
+        return outputs
+
+
+def speed_up_linear_layers(model: nn.Module) -> None:
+    """Runs a frozen model's linear layers on oneDNN. On AMD processors torch's default, MKL, is half as fast."""
+    if not torch.backends.mkldnn.is_available() or platform.machine() not in ("x86_64", "AMD64"):
+        return
+    for module in model.modules():
+        if type(module) is nn.Linear and module.weight.is_cpu and module.weight.dtype == torch.float32:
+            module.__class__ = _OneDnnLinear

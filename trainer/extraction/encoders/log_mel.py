@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import librosa
 import numpy as np
 
+from flocktune.trainer.corpora.faults import Features
+from flocktune.trainer.data.recipe import SpeechStep
 from flocktune.trainer.errors import DataError
-from flocktune.trainer.extraction.faults import Features
-from flocktune.trainer.extraction.recipe import SpeechStep
-from flocktune.trainer.extraction.speech import SAMPLE_RATE, Wave
+from flocktune.trainer.extraction.preprocessing import SAMPLE_RATE, Wave
 
 _FFT_SIZE, _WINDOW, _HOP, _BANDS = 512, 400, 160, 128
 

@@ -8,10 +8,9 @@ import timm
 import torch
 from numpy.typing import NDArray
 
-from flocktune.trainer.extraction.encoders.loading import check_layer, encode_crops
-from flocktune.trainer.extraction.encoders.onednn import speed_up_linear_layers
-from flocktune.trainer.extraction.faults import Features
-from flocktune.trainer.extraction.recipe import FaceStep
+from flocktune.trainer.corpora.faults import Features
+from flocktune.trainer.data.recipe import FaceStep
+from flocktune.trainer.extraction.encoders.loading import check_layer, encode_crops, speed_up_linear_layers
 
 
 class Encoder:

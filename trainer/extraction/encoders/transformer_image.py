@@ -8,9 +8,9 @@ import torch
 from numpy.typing import NDArray
 from transformers import AutoImageProcessor
 
+from flocktune.trainer.corpora.faults import Features
+from flocktune.trainer.data.recipe import FaceStep
 from flocktune.trainer.extraction.encoders.loading import HiddenStates, encode_crops
-from flocktune.trainer.extraction.faults import Features
-from flocktune.trainer.extraction.recipe import FaceStep
 
 
 class Encoder:

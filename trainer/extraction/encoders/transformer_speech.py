@@ -6,10 +6,10 @@ from pathlib import Path
 import torch
 from transformers import AutoFeatureExtractor
 
+from flocktune.trainer.corpora.faults import Features
+from flocktune.trainer.data.recipe import SpeechStep
 from flocktune.trainer.extraction.encoders.loading import HiddenStates, to_features
-from flocktune.trainer.extraction.faults import Features
-from flocktune.trainer.extraction.recipe import SpeechStep
-from flocktune.trainer.extraction.speech import SAMPLE_RATE, Wave
+from flocktune.trainer.extraction.preprocessing import SAMPLE_RATE, Wave
 
 _BATCH_SAMPLES = 120 * SAMPLE_RATE
 

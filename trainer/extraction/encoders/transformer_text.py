@@ -6,10 +6,10 @@ from pathlib import Path
 import torch
 from transformers import AutoTokenizer
 
+from flocktune.trainer.corpora.faults import Features
+from flocktune.trainer.data.recipe import TextStep
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction.encoders.loading import HiddenStates, to_features
-from flocktune.trainer.extraction.faults import Features
-from flocktune.trainer.extraction.recipe import TextStep
 
 
 class Encoder:

@@ -2,13 +2,17 @@
 
 import csv
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.durable import drafted
-from flocktune.trainer.spreadsheets import as_text_cell
+
+# A cell that already starts with the apostrophe gets another, so that reading it back is exact.
+_FORMULA = re.compile(r"'*\s*[=+\-@]")
+_NUMBER = re.compile(r"-\d+(\.\d+)?")
 
 
 @contextmanager
@@ -39,3 +43,13 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]], 
         writer = csv.writer(file, delimiter=delimiter)
         writer.writerow(map(as_text_cell, header))
         writer.writerows(map(as_text_cell, row) for row in rows)
+
+
+def as_text_cell(cell: str) -> str:
+    """Keeps a spreadsheet from running the text as a formula."""
+    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+
+
+def from_text_cell(cell: str) -> str:
+    """Undoes `as_text_cell`."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell

@@ -1,6 +1,8 @@
-"""Restores punctuation that went through the wrong encoding, as the apostrophes of MELD's transcripts did."""
+"""Reads text in the encodings that people save it in, and repairs mojibake, such as MELD's apostrophes."""
 
+import codecs
 import re
+from pathlib import Path
 
 # Latin-1 has control codes where Windows-1252 has its quotes and dashes. Five bytes are unassigned in the latter.
 _WINDOWS = {byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(0x80, 0x100)}
@@ -17,3 +19,11 @@ def repair_text(text: str) -> str:
     """Text that is sound comes back as it is."""
     text = _SPLIT_CONTROL.sub("", text).translate(_MEANT)
     return _SPLIT_UTF8.sub(lambda match: match[0].translate(_BYTES).encode("latin-1").decode(), text)
+
+
+def text_lines(path: Path) -> list[str]:
+    """UTF-8, or as Notepad also saves text: UTF-16 with a byte order mark, or Windows-1252."""
+    with path.open("rb") as file:
+        is_wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    text = path.read_text("utf-16", "replace") if is_wide else path.read_text("utf-8-sig", "surrogateescape")
+    return repair_text(text).split("\n")

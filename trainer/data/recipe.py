@@ -1,36 +1,43 @@
 """How each column of a feature table is made. The table stores this, so that prediction can do the same."""
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import Field, asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self, get_args
+from typing import Any, ClassVar, Literal, Self, get_args, get_origin
 
 import pyarrow.parquet as pq
 
-from flocktune.trainer.corpora.clip import Clip
 from flocktune.trainer.data.columns import open_parquet
 from flocktune.trainer.data.convert import MAX_FRAMES
+from flocktune.trainer.data.table import Modality
 from flocktune.trainer.errors import DataError
-from flocktune.trainer.extraction.options import parse_options, ranged
 
 # Raise it, and the step's CHANGED_IN, whenever the same recipe would give other numbers.
 FORMAT_VERSION = 2
 METADATA_KEY = b"flocktune.recipe"
+_SWITCHES = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def _ranged(default: float | None, low: float, high: float, **words: float | None) -> Any:
+    """A number's field. `words` may be written in place of a number."""
+    return field(default=default, metadata={"range": (low, high), "words": words})
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Step:
     kind: ClassVar[str]
+    SOURCES: ClassVar[tuple[str, ...]] = ()  # the fields of a clip that it can read, in order of preference
     MODULES: ClassVar[tuple[str, ...]] = ()  # of the media extra
     CHANGED_IN: ClassVar[int]  # the last version in which its numbers changed; cached features are keyed by it
 
-    frames: int = ranged(8, 1, MAX_FRAMES, all=MAX_FRAMES)  # the most that a clip keeps; 1 makes a column of vectors
+    frames: int = _ranged(8, 1, MAX_FRAMES, all=MAX_FRAMES)  # the most that a clip keeps; 1 makes a column of vectors
     pool: Literal["mean", "mean_std"] = "mean"
 
-    def source(self, clip: Clip) -> str | None:
+    def source(self, clip: object) -> str | None:
         """The field of the clip that this step reads, if the clip has it."""
-        return None
+        return next((name for name in self.SOURCES if getattr(clip, name)), None)
 
     def models(self) -> list[str]:
         """The hub names and folders that it loads."""
@@ -40,7 +47,7 @@ class _Step:
 @dataclass(frozen=True, kw_only=True)
 class _EncoderStep(_Step):
     encoder: str
-    layer: int | None = ranged(None, 0, 1000, last=None)
+    layer: int | None = _ranged(None, 0, 1000, last=None)
     precision: Literal["float32", "bfloat16"] = "float32"
 
     def models(self) -> list[str]:
@@ -50,17 +57,15 @@ class _EncoderStep(_Step):
 @dataclass(frozen=True, kw_only=True)
 class FaceStep(_EncoderStep):
     kind = "face"
+    SOURCES = ("video",)
     CHANGED_IN = 2
     MODULES = ("av", "facenet_pytorch", "timm", "transformers")
 
     detector: str = "mtcnn"  # or none, for videos that are already cropped; or an object detector's name
-    min_face: float = ranged(0.1, 0.01, 0.8)  # as a share of the picture's shorter side
-    fps: float = ranged(25.0, 0.1, 120)
-    size: int = ranged(224, 32, 512)
-    max_seconds: float = ranged(60.0, 1, 600)
-
-    def source(self, clip: Clip) -> str | None:
-        return "video" if clip.video else None
+    min_face: float = _ranged(0.1, 0.01, 0.8)  # as a share of the picture's shorter side
+    fps: float = _ranged(25.0, 0.1, 120)
+    size: int = _ranged(224, 32, 512)
+    max_seconds: float = _ranged(60.0, 1, 600)
 
     def models(self) -> list[str]:
         return [self.encoder] if self.detector in ("mtcnn", "none") else [self.encoder, self.detector]
@@ -69,15 +74,13 @@ class FaceStep(_EncoderStep):
 @dataclass(frozen=True, kw_only=True)
 class SpeechStep(_EncoderStep):
     kind = "speech"
+    SOURCES = ("audio", "video")
     CHANGED_IN = 1
     MODULES = ("av", "librosa", "transformers")
 
     denoise: bool = False
     normalize: bool = False
-    max_seconds: float = ranged(60.0, 1, 600)
-
-    def source(self, clip: Clip) -> str | None:
-        return "audio" if clip.audio else "video" if clip.video else None
+    max_seconds: float = _ranged(60.0, 1, 600)
 
     def models(self) -> list[str]:
         return [] if self.encoder == "log-mel" else [self.encoder]
@@ -86,25 +89,21 @@ class SpeechStep(_EncoderStep):
 @dataclass(frozen=True, kw_only=True)
 class TextStep(_EncoderStep):
     kind = "text"
+    SOURCES = ("text",)
     CHANGED_IN = 2
     MODULES = ("transformers",)
 
     clean: bool = True
-    max_tokens: int = ranged(128, 3, MAX_FRAMES)
-
-    def source(self, clip: Clip) -> str | None:
-        return "text" if clip.text else None
+    max_tokens: int = _ranged(128, 3, MAX_FRAMES)
 
 
 @dataclass(frozen=True, kw_only=True)
 class PoseStep(_Step):
     kind = "pose"
+    SOURCES = ("pose",)
     CHANGED_IN = 2
 
-    min_confidence: float = ranged(0.1, 0.001, 1)
-
-    def source(self, clip: Clip) -> str | None:
-        return "pose" if clip.pose else None
+    min_confidence: float = _ranged(0.1, 0.001, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,14 +168,59 @@ def read_recipe(table: str | Path) -> Recipe | None:
 
 def unpadded_columns(file: pq.ParquetFile) -> list[str]:
     """Those in which `extract` left no padding, or kept it as asked. Version 1 joined features with theirs."""
+    recipe = _recipe_or_empty(file)
+    return list(recipe.steps if recipe.version > 1 else recipe.media_steps)
+
+
+def with_feature_names(file: pq.ParquetFile, column: str, modality: Modality) -> Modality:
+    """As its table records them. A table that was edited since, or whose recipe can't be read, names none."""
+    names = _recipe_or_empty(file).feature_names.get(column, [])
+    if len(names) != modality.shape.features:
+        return modality
+    return replace(modality, shape=replace(modality.shape, feature_names=tuple(names)))
+
+
+def _recipe_or_empty(file: pq.ParquetFile) -> Recipe:
     with suppress(DataError):
-        if stored := stored_recipe(file):
-            recipe = Recipe.from_json(stored)
-            return list(recipe.steps if recipe.version > 1 else recipe.media_steps)
-    return []
+        return Recipe.from_json(stored_recipe(file) or "")
+    return Recipe(None, {})
 
 
 def stored_recipe(file: pq.ParquetFile) -> str | None:
     """Not yet parsed, since a search needs nothing of it."""
     stored: bytes | None = (file.metadata.metadata or {}).get(METADATA_KEY)
     return None if stored is None else stored.decode(errors="replace")
+
+
+def parse_options(step_class: Any, options: Mapping[str, object]) -> dict[str, Any]:
+    """From the command line or a stored recipe. Raises ValueError, or KeyError for an option that the class lacks."""
+    known = {option.name: option for option in fields(step_class)}
+    return {name: _parse(known[name], value) for name, value in options.items()}
+
+
+def _parse(option: Field[Any], value: object) -> object:
+    text = str(value).strip()
+    if value is None and option.default is None:
+        return None
+    if "range" in option.metadata:
+        return _parse_number(option, text.lower())
+    if option.type is bool:
+        if text.lower() not in _SWITCHES:
+            raise ValueError("it must be true or false")
+        return _SWITCHES[text.lower()]
+    if get_origin(option.type) is Literal and text not in get_args(option.type):
+        raise ValueError(f"it must be {' or '.join(get_args(option.type))}")
+    if not text or value is None:
+        raise ValueError("it must not be empty")
+    return Path(text) if option.type is Path else text
+
+
+def _parse_number(option: Field[Any], text: str) -> object:
+    (low, high), words = option.metadata["range"], option.metadata["words"]
+    if text in words:
+        return words[text]
+    kind, noun = (float, "a number") if option.type is float else (int, "a whole number")
+    with suppress(ValueError):
+        if low <= (number := kind(text)) <= high:
+            return number
+    raise ValueError(f"it must be {', or '.join([f'{noun} from {low:g} to {high:g}', *words])}")

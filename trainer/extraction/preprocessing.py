@@ -1,10 +1,14 @@
-"""Checks and cleans a waveform before it is encoded."""
+"""Checks and cleans a waveform or a transcript before it is encoded."""
+
+import re
+import unicodedata
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flocktune.trainer.extraction.faults import FaultError
-from flocktune.trainer.extraction.recipe import SpeechStep
+from flocktune.trainer.corpora.encoding import repair_text
+from flocktune.trainer.corpora.faults import FaultError
+from flocktune.trainer.data.recipe import SpeechStep, TextStep
 
 Wave = NDArray[np.float32]
 
@@ -13,6 +17,9 @@ _SHORTEST = 0.05  # seconds
 _SILENCE = 2e-4  # from trough to peak: a few steps of 16-bit sound
 _NOISE_SHARE = 0.1
 _SPECTRAL_FLOOR = 0.05
+_ANNOTATION = re.compile(r"\[[^\[\]]*\]")  # such as [LAUGHTER]
+# What keyboards put for an apostrophe, and what is left of one that couldn't be decoded.
+_APOSTROPHE = re.compile(r"(?<=\w)(?:[`\xb4\u2018\u02bc\u2032](?=\w)|\ufffd(?=(?i:[stmd]|re|ve|ll)\b))")
 
 
 def prepare_wave(wave: Wave, step: SpeechStep) -> Wave:
@@ -39,3 +46,15 @@ def subtract_noise(wave: Wave) -> Wave:
     noise = magnitude[:, quiet].mean(axis=1, keepdims=True)
     gain = np.maximum(1 - noise / np.maximum(magnitude, 1e-12), _SPECTRAL_FLOOR)
     return np.asarray(librosa.istft(spectrum * gain, n_fft=512, hop_length=128, length=len(wave)), np.float32)
+
+
+def prepare_text(text: str, step: TextStep) -> str:
+    """Cleaning keeps the letters, digits and apostrophes of any script, in lower case."""
+    text = repair_text(text)
+    if step.clean:
+        text = unicodedata.normalize("NFKC", _ANNOTATION.sub(" ", _APOSTROPHE.sub("'", text))).lower()
+        text = text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+        text = "".join(char if char == "'" or unicodedata.category(char)[0] in "LMN" else " " for char in text)
+    if not text.replace("'", "").strip():
+        raise FaultError("no words")
+    return " ".join(text.split())
