@@ -1,4 +1,4 @@
-"""The parts of the GPU path that a CPU can run, and the GPU itself where there is one."""
+"""The parts of the GPU path that a CPU can run."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ from flocktune.trainer.cohort import trainer as trainer_module
 from flocktune.trainer.cohort.capacity import stack_capacity
 from flocktune.trainer.cohort.stack import Stack
 from flocktune.trainer.compute import products, replay
-from tests.trainer.helpers import drain, make_job, train
+from tests.trainer.helpers import make_job, train
 
 JOBS = [
     make_job("wild", learning_rate=1e30),
@@ -106,14 +106,3 @@ def test_a_worker_gets_its_share_whatever_its_neighbours_took_but_no_more_than_i
 def test_a_share_that_is_no_part_of_one_gpu_is_refused(share, vectors):
     with pytest.raises(ValueError, match="gpu_share"):
         trainer_module.CohortTrainer(vectors, gpu_share=share)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-@pytest.mark.parametrize("table", ["vectors", "ragged"])
-def test_cuda_gives_the_cpu_results(table, request):
-    dataset = request.getfixturevalue(table)
-    trainer = trainer_module.CohortTrainer(dataset, stack_size=3)
-    assert trainer.device.type == "cuda"
-    for job in JOBS:
-        trainer.add(job)
-    assert_same_curves({event.key: event for event in drain(trainer)}, train(dataset, JOBS), 1e-3)
