@@ -16,9 +16,10 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,7 @@ from flocktune.trainer.data.synthetic import write_synthetic_table
 from flocktune.trainer.settings import DataSettings
 
 Finding = dict[str, Any]
+Rates = dict[str, float]  # epochs a second, by precision
 PRECISIONS = ("float32", "tf32")
 TOLERANCE = 2e-3  # on held-out losses; rounding differences grow from step to step
 EVALUATIONS = 3000
@@ -94,7 +96,7 @@ def check_agreement(folder: Path, device: str) -> Iterator[Finding]:
             yield {"agreement": f"{name}; {placement}", "difference": difference, "passed": difference < TOLERANCE}
 
 
-def plain_epochs_per_second(dataset: Dataset, width: int, device: str, start: threading.Barrier) -> dict[str, float]:
+def plain_epochs_per_second(dataset: Dataset, width: int, device: str, start: threading.Barrier) -> Rates:
     torch.set_num_threads(1)
     trainer, jobs = PlainTrainer(dataset, device), sample_jobs(1, width)
     train_plain(trainer, with_training(jobs, max_epochs=1))
@@ -109,17 +111,17 @@ def plain_epochs_per_second(dataset: Dataset, width: int, device: str, start: th
     return rates
 
 
-def packed_epochs_per_second(dataset: Dataset, scale: Scale, device: str) -> dict[int, dict[str, float]]:
-    """By number of processes and precision. Packings that don't fit in memory are left out."""
+def packed_rates(plain_loop: Callable[[threading.Barrier], Rates], packings: Sequence[int]) -> dict[int, Rates]:
+    """The summed rates of each number of processes. Packings that don't fit in memory are left out."""
     spawn, rates = multiprocessing.get_context("spawn"), {}
-    with spawn.Manager() as manager, ProcessPoolExecutor(max(scale.packings), spawn) as pool:
-        for count in scale.packings:
+    with spawn.Manager() as manager, ProcessPoolExecutor(max(packings), spawn) as pool:
+        for count in packings:
             start = manager.Barrier(count)
-            runs = [pool.submit(plain_epochs_per_second, dataset, scale.width, device, start) for _ in range(count)]
+            runs = [pool.submit(plain_loop, start) for _ in range(count)]
             errors = [run.exception() for run in runs]
             if any(isinstance(error, torch.OutOfMemoryError) for error in errors):
                 break
-            rates[count] = {precision: sum(run.result()[precision] for run in runs) for precision in PRECISIONS}
+            rates[count] = {name: sum(run.result()[name] for run in runs) for name in runs[0].result()}
     return rates
 
 
@@ -142,7 +144,7 @@ def measure_speed(folder: Path, scale: Scale, device: str, frames: int) -> Itera
     options = {"features": scale.features, "frames": (frames,) * 3, "ragged": False}
     dataset = synthetic(folder / f"{name}.parquet", scale.rows, **options)
     torch.cuda.empty_cache()
-    plain = packed_epochs_per_second(dataset, scale, device)
+    plain = packed_rates(partial(plain_epochs_per_second, dataset, scale.width, device), scale.packings)
     trainer = CohortTrainer(dataset, device=device)
     for precision in PRECISIONS:
         size, rate = cohort_epochs_per_second(trainer, scale.width, precision)
