@@ -8,11 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from flocktune.cluster.addresses import HEAD_ADDRESS_RULE, is_head_address
-from flocktune.orchestrator.extraction.pool import run_on_ray
+from flocktune.cluster.addresses import HEAD_ADDRESS_RULE, is_head_address, is_shared
+from flocktune.cluster.connection import connect
 from flocktune.trainer.corpora.manifest import read_manifest
+from flocktune.trainer.data.recipe import Recipe
 from flocktune.trainer.errors import InputError
-from flocktune.trainer.extraction.collection import ShowProgress
+from flocktune.trainer.extraction.collection import Finished, ShowProgress
+from flocktune.trainer.extraction.extractor import Request
 from flocktune.trainer.extraction.pipeline import Extraction, build_table
 from flocktune.trainer.extraction.presets import build_recipe
 from flocktune.trainer.files.locations import absolute, location
@@ -58,6 +60,15 @@ def extract_features(
     if devices:
         extraction = replace(extraction, notes=[*extraction.notes, f"Computed on: {', '.join(sorted(devices))}"])
     return _uploaded(extraction, destination) if isinstance(destination, S3Path) else extraction
+
+
+def run_on_ray(
+    recipe: Recipe, requests: Sequence[Request], address: str | None, workers: int | None, devices: set[str]
+) -> Finished:
+    with connect(address, workers):
+        from flocktune.orchestrator.extraction.pool import extract_on_workers  # a cached extraction needs no Ray
+
+        yield from extract_on_workers(recipe, requests, is_shared(address), workers, devices)
 
 
 def checked_arguments(manifest: str | Path, out: str | Path, **options: Any) -> dict[str, Any]:

@@ -4,13 +4,13 @@ import math
 import os
 from collections import deque
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
 import psutil
+import ray
 
-from flocktune.cluster.addresses import is_shared
-from flocktune.cluster.connection import connect
 from flocktune.cluster.nodes import live_nodes
 from flocktune.cluster.placement import Placement
 from flocktune.cluster.workers import WorkerRequest, WorkerShape, size_workers
@@ -28,7 +28,7 @@ _TRIES = 2  # of a clip by itself, since a worker can also die with its node
 
 class ExtractionWorker:
     def __init__(self, recipe: Recipe, shape: WorkerShape) -> None:
-        import torch
+        import torch  # the driver has no use for it
 
         torch.set_num_threads(shape.threads)
         self._holds_gpu = bool(shape.gpus)
@@ -54,21 +54,16 @@ class _Batch:
     deaths: int = 0
 
 
-def run_on_ray(
-    recipe: Recipe, requests: Sequence[Request], address: str | None, workers: int | None, devices: set[str]
+def extract_on_workers(
+    recipe: Recipe, requests: Sequence[Request], shared: bool, workers: int | None, devices: set[str]
 ) -> Finished:
-    """Each worker's device is added to `devices`."""
-    with connect(address, workers):
-        shared = is_shared(address)
-        placement = Placement(WorkerRequest(workers if shared else _fitting_here(workers, len(requests))), shared)
-        shape = _with_fewer_threads(placement.shape)
-        size = min(BATCH_CLIPS, math.ceil(len(requests) / shape.count))
-        batches = deque(_Batch(requests[first : first + size]) for first in range(0, len(requests), size))
-        pool = _Pool(recipe, shape, devices)
-        try:
-            yield from pool.run(batches, placement)
-        finally:
-            pool.close()
+    """On the connected Ray, which may be `shared` with others. Each worker's device is added to `devices`."""
+    placement = Placement(WorkerRequest(workers if shared else _fitting_here(workers, len(requests))), shared)
+    shape = _with_fewer_threads(placement.shape)
+    size = min(BATCH_CLIPS, math.ceil(len(requests) / shape.count))
+    batches = deque(_Batch(requests[first : first + size]) for first in range(0, len(requests), size))
+    with closing(_Pool(recipe, shape, devices)) as pool:
+        yield from pool.run(batches, placement)
 
 
 def _fitting_here(workers: int | None, clips: int) -> int:
@@ -87,8 +82,6 @@ class _Pool:
     """A worker gets clips only once it runs, so one that finds no place holds none back."""
 
     def __init__(self, recipe: Recipe, shape: WorkerShape, devices: set[str]) -> None:
-        import ray
-
         self._recipe, self._shape, self._devices = recipe, shape, devices
         self._worker_class: Any = ray.remote(num_cpus=shape.resources["CPU"], num_gpus=shape.gpus)(ExtractionWorker)
         self._calls: dict[Any, tuple[Any, _Batch | None]] = {}  # None: the worker is starting
@@ -100,8 +93,6 @@ class _Pool:
         self._calls[worker.ready.remote()] = worker, None
 
     def run(self, batches: deque[_Batch], placement: Placement) -> Finished:
-        import ray
-
         while (busy := sum(bool(batch) for _, batch in self._calls.values())) or batches:
             wanted = min(placement.wanted(busy, all_are_full=bool(batches)), busy + len(batches))
             for _ in range(wanted - len(self._calls) - len(self._idle)):
@@ -116,8 +107,6 @@ class _Pool:
             yield from finished
 
     def _collect(self, call: Any, batches: deque[_Batch]) -> list[tuple[Request, dict[str, Outcome]]]:
-        import ray
-
         worker, batch = self._calls.pop(call)
         try:
             results = ray.get(call)
@@ -139,8 +128,6 @@ class _Pool:
         return list(zip(batch.requests, results, strict=True))
 
     def close(self) -> None:
-        import ray
-
         for worker in (*self._idle, *(worker for worker, _ in self._calls.values())):
             ray.kill(worker)
 

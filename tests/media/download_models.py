@@ -1,6 +1,6 @@
 """Fetches the hub models that the media tests load, since the tests run offline."""
 
-from flocktune.trainer.extraction.models import locate
+from flocktune.trainer.extraction.pretrained import locate
 
 VIT = "google/vit-base-patch16-224"
 EFFICIENTNET = "timm/efficientnet_b2.ra_in1k"

@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+import torch
 
 from flocktune.trainer.extraction import build_recipe
 from flocktune.trainer.extraction.extractor import Extractor, Request
@@ -26,8 +27,13 @@ def outcomes(made, name, clips):
     return [result[name] for result in made.extract([Request(clip, (name,)) for clip in clips])]
 
 
+def all_inputs(made, clip, *names):
+    with torch.inference_mode():
+        return made.inputs(Request(clip, names))
+
+
 def inputs(made, name, clip):
-    return made.inputs(Request(clip, (name,)))[name]
+    return all_inputs(made, clip, name)[name]
 
 
 def write_wav(path, samples, rate=16_000):

@@ -6,9 +6,8 @@ from scipy.io import wavfile
 from scipy.signal import correlate
 
 from flocktune.trainer.corpora import Clip
-from flocktune.trainer.extraction.extractor import Request
 from tests.corpora.helpers import shared
-from tests.media.helpers import crema, extractor, inputs, tone, write_video, write_wav
+from tests.media.helpers import all_inputs, crema, extractor, inputs, tone, write_video, write_wav
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +30,7 @@ def test_a_turn_is_cut_by_time_and_side_in_one_pass(made, dialog, monkeypatch):
 
     opened, real_open = [], av.open
     monkeypatch.setattr(av, "open", lambda path, **options: opened.append(path) or real_open(path, **options))
-    turn = made.inputs(Request(Clip(video=dialog, start=2, end=3, half="left"), ("visual", "audio")))
+    turn = all_inputs(made, Clip(video=dialog, start=2, end=3, half="left"), "visual", "audio")
     assert opened == [str(dialog)]
     np.testing.assert_allclose(turn["visual"].mean(axis=(1, 2, 3)), np.arange(100, 150, 2), atol=2.5)
     np.testing.assert_allclose(turn["audio"], np.linspace(0.4, 0.6, 16_000), atol=5e-4)
@@ -100,7 +99,7 @@ def test_real_sound_matches_the_corpus_wav(made):
 )
 def test_a_cut_of_a_real_video_is_that_part_of_the_whole(made, name):
     whole, part = (
-        made.inputs(Request(Clip(video=shared(name), **span), ("visual", "audio")))
+        all_inputs(made, Clip(video=shared(name), **span), "visual", "audio")
         for span in ({}, {"start": 1.0, "end": 1.6})
     )
     assert len(part["visual"]) == 15

@@ -1,16 +1,29 @@
-"""Leaves out the frames that only fill a table's sequences up to a common length."""
+"""Finds the frames that only fill sequences up to a common length, and leaves them out, for searches and `extract`."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from flocktune.trainer.data.columns import called, read_batches
-from flocktune.trainer.data.padding_rules import Ends, Lengths, inside, named_lengths, runs_at_ends
 from flocktune.trainer.data.recipe import unpadded_columns
 from flocktune.trainer.data.table import Modality, Rows
+
+Flags = NDArray[np.bool_]
+Lengths = NDArray[np.float64]  # as a source gives them, NaN where it gives none
+
+_LENGTH_WORDS = (
+    *(prefix + word for prefix in ("", "seq_", "sequence_") for word in ("length", "lengths", "len", "lens")),
+    *("frames", "n_frames", "num_frames", "frame_count"),
+)
+_SPARSE = 0.05  # data is sparse where at least this share of the inner frames is zero
+_FILLED = 0.25  # of the rows must end in a constant other than zero, for it to be padding
+_STRAY = 0.1  # zeros at one end are data if they are under this share of the largest padding
 
 
 def find_padding(path: Path, file: pq.ParquetFile, modality: Modality, rows: Rows) -> Modality:
@@ -57,3 +70,120 @@ def _number_columns(file: pq.ParquetFile) -> list[str]:
 def _read_lengths(path: Path, file: pq.ParquetFile, column: str) -> Lengths:
     batches = read_batches(path, file, column, 65_536)
     return np.concatenate([batch.to_numpy(zero_copy_only=False).astype(float) for batch in batches])
+
+
+def named_lengths(sequences: str, names: Sequence[str], alone: bool = False) -> dict[str, bool]:
+    """Those of `names` that may hold the lengths, likeliest first, and whether each can't be another modality's.
+
+    `alone` says that the source has no other sequences.
+    """
+    own = called(names, [form for word in _LENGTH_WORDS for form in (sequences + word, word + sequences)])
+    bare = called(names, _LENGTH_WORDS)
+    others = [name for name in names if name.casefold().endswith(("_len", "_lens", "_length", "_lengths"))]
+    return {name: name in own + bare * alone for name in own + bare + others if name != sequences}
+
+
+def runs_at_ends(flags: Flags, starts: Rows, stored: Rows) -> Rows:
+    """[2, rows]: how many consecutive frames are flagged at the start of each row, and at its end."""
+    others, ends = np.concatenate([[-1], np.flatnonzero(~flags), [len(flags)]]), starts + stored
+    runs = [others[others.searchsorted(starts)] - starts, ends - 1 - others[others.searchsorted(ends) - 1]]
+    return np.asarray(np.minimum(runs, stored))
+
+
+def inside(runs: Rows, stored: Rows) -> tuple[Rows, Rows]:
+    """How many frames each row skips to get past its first run, and how many it has before its last."""
+    return runs[0], np.maximum(stored - runs.sum(axis=0), 0)
+
+
+def _filler(level: NDArray[Any], starts: Rows, stored: Rows) -> float:
+    """0, unless rows of one size often end in another constant, such as -1 or a spectrogram's floor.
+
+    `level` is the value of each frame that has only one.
+    """
+    starts, stored = starts[stored > 0], stored[stored > 0]
+    if not len(stored) or np.ptp(stored):
+        return 0.0
+    flat = runs_at_ends(np.isfinite(level), starts, stored)
+    # A row that is constant throughout shows nothing to be padding.
+    at_ends = level[np.where(flat[0] > flat[1], starts, starts + stored - 1)[flat[0] < stored]]
+    values, counts = np.unique(at_ends[np.isfinite(at_ends)], return_counts=True)
+    return float(values[counts.argmax()]) if counts.max(initial=0) >= max(2, _FILLED * len(stored)) else 0.0
+
+
+class Ends:
+    """Row r has `stored[r]` frames from `starts[r]` on, counted through all `blocks` of [frames, features].
+
+    A frame that holds only the `filler` counts as zero. Without one, it is found from the rows.
+    """
+
+    def __init__(self, blocks: Iterable[NDArray[Any]], starts: Rows, stored: Rows, filler: float | None = None) -> None:
+        kinds, levels, previous = [], [], np.nan
+        for block in blocks:
+            repeats = np.append((block[0] == previous).all(), (block[1:] == block[:-1]).all(axis=1))
+            flat = (block == block[:, :1]).all(axis=1)
+            kinds.append([~np.isfinite(block).any(axis=1), flat, repeats])
+            levels.append(np.where(flat & ((block.shape[1] > 1) | (block[:, 0] == 0)), block[:, 0], np.nan))
+            previous = block[-1]
+        (unknown, flat, repeats), level = np.concatenate(kinds, axis=1), np.concatenate(levels)
+        self.filler = _filler(level, starts, stored) if filler is None else filler
+        zero = level == self.filler
+        before = np.append(0, np.cumsum(zero))
+        self.stored, self._zeros = stored, before[starts + stored] - before[starts]
+        self.zero, self._unknown, self._blank, self._flat = (
+            runs_at_ends(flags, starts, stored) for flags in (zero, unknown, zero | unknown, flat)
+        )
+        self._equal = 1 + np.stack([runs_at_ends(np.roll(repeats, end - 1), starts, stored)[end] for end in (0, 1)])
+
+    def zero_padded(self) -> Flags:
+        """Whether zeros are padding at the start, and at the end. They are where nothing speaks against it."""
+        mixed = self._zeros < self.stored
+        stored, runs, zeros = self.stored[mixed], self.zero[:, mixed], self._zeros[mixed].sum()
+        # The two frames next to the runs can't be zero, so they don't count.
+        inner_zeros = zeros - runs.sum()
+        inner = inner_zeros / max(np.maximum(stored - runs.sum(axis=0) - 2, 0).sum(), 1)
+        totals, unknown = runs.sum(axis=1), self._unknown[:, self._unknown[0] < self.stored].sum()
+        padded = totals >= _STRAY * max(*totals, unknown)
+        if inner >= _SPARSE:
+            # Events and silences are at an end about as often as in between, and as long at one end as at the other.
+            more_often = np.count_nonzero(runs, axis=1) > 2 * inner * len(stored) + np.sqrt(len(stored)) / 2
+            chance = 3 * np.std(runs[0] - runs[1]) * np.sqrt(len(stored))  # a paired z-test, which needs many rows
+            longer = totals - totals[::-1] > min(chance, inner_zeros)
+            padded &= more_often | longer
+        return np.asarray(padded)
+
+    def fit(self, lengths: Lengths, are_own: bool) -> bool:
+        """A name isn't enough: it may count seconds, samples or, unless they `are_own`, another modality's frames."""
+        known = (lengths >= 0) & (self.stored > 0)
+        if not known.any() or (lengths[known] != np.floor(lengths[known])).any():
+            return False
+        spare, blank = self._spare(lengths), np.minimum(self._blank.sum(axis=0), self.stored)
+        leave_no_blanks = ((blank <= spare) | (spare > 0) & (self._blank == spare).any(axis=0))[known].mean() >= 0.5
+        one_size = np.ptp(self.stored[known]) == 0
+        if not (cut := known & (spare > 0)).any():
+            return bool((lengths == self.stored)[known].mean() >= 0.5 and (not one_size or are_own & leave_no_blanks))
+        # Any single frame is one frame repeated, so cuts of one frame alone prove nothing.
+        cut_filler = (blank == spare) | (self._likeness(spare).max(axis=0) > int(spare.max() == 1))
+        if cut_filler[cut].mean() >= 0.95:
+            return bool(are_own or leave_no_blanks)
+        # An encoder's outputs at padded places look like any others.
+        size = self.stored.max()
+        return bool(are_own and one_size and lengths[known].max() > size / 2 and (blank[cut] > 0).mean() < 0.5)
+
+    def kept(self, lengths: Lengths | None, zero_padded: Flags) -> tuple[Rows, Rows]:
+        """How many frames each row skips, and how many it then keeps: by its length if it has one, else by blanks."""
+        skipped, kept = inside(np.where(zero_padded[:, None], self._blank, self._unknown), self.stored)
+        if lengths is None:
+            return skipped, kept
+        spare, known = self._spare(lengths), lengths >= 0
+        votes = np.sign(np.subtract(*self._likeness(spare)))
+        comes_first = np.where(votes, votes, votes.sum()) > 0
+        first = np.where(self._blank.sum(axis=0) == spare, self._blank[0], spare * comes_first)
+        return np.where(known, first, skipped), np.where(known, self.stored - spare, kept)
+
+    def _spare(self, lengths: Lengths) -> Rows:
+        """A sequence that was truncated may have kept its old length."""
+        return np.where(lengths >= 0, np.maximum(self.stored - lengths, 0), 0).astype(np.int64)
+
+    def _likeness(self, spare: Rows) -> Rows:
+        """[2, rows]: of the spare frames at each end to padding. 3: zero or NaN; 2: one value; 1: one frame; or 0."""
+        return np.where(self._blank >= spare, 3, (self._equal >= spare) * (1 + (self._flat >= spare)))

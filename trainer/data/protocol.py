@@ -67,9 +67,8 @@ def split_table(request: SplitRequest) -> Split:
         rows = _on_highest_side(rows, copies, given)  # the test part stays whole, to compare with published scores
     if groups is None:
         return _split_rows(request, rows, copies)
-    joined = linked_sets(groups.codes[np.stack([rows, rows[first_of_equals(copies[rows])]])], len(groups.names))[
-        groups.codes
-    ]
+    pairs = np.stack([rows, rows[first_of_equals(copies[rows])]])
+    joined = linked_sets(groups.codes[pairs], len(groups.names))[groups.codes]
     sizes, before = np.bincount(joined), np.bincount(groups.codes)
     if np.count_nonzero(sizes) >= len(before) / 2 and sizes.max() <= max(_LARGEST_JOINED_SHARE * len(joined), *before):
         with suppress(DataError):
@@ -85,38 +84,37 @@ def split_table(request: SplitRequest) -> Split:
 
 def _split_rows(request: SplitRequest, rows: Rows, units: Rows | None) -> Split:
     """Rows of one unit stay together. A unit is a group, a set of copies, or the groups that copies join."""
-    labels, folds, needed = request.labels, request.folds, fold_parts(request.folds)
+    path, labels, _, given, _, folds, seed, shares = request
+    needed = fold_parts(folds)
     purpose = "one fold (a held-out fifth)" if folds == 1 else f"{folds} folds"
-    if request.given is None:
+    if given is None:
         _check_enough(request, rows, units, fewest_to_split(folds), f"; {purpose}, a validation and a test part")
-        drawn = split_parts(
-            labels.codes[rows], None if units is None else units[rows], needed, request.seed, request.shares
-        )
+        drawn = split_parts(labels.codes[rows], None if units is None else units[rows], needed, seed, shares)
         train, validation, test = (rows[part] for part in drawn)
     else:
-        train, validation, test = (rows[request.given[rows] == part] for part in (TRAIN, VALIDATION, TEST))
+        train, validation, test = (rows[given[rows] == part] for part in (TRAIN, VALIDATION, TEST))
         if not len(validation):
             _check_enough(request, train, units, needed + 1, f" in the training part; {purpose} and a validation part")
-            train, validation = split_off_validation(train, labels.codes, units, request.seed)
+            train, validation = split_off_validation(train, labels.codes, units, seed)
     _check_enough(request, train, units, needed, f" in the training part; {purpose}")
-    split = Split(train, validation, test, split_folds(train, labels.codes, units, folds, request.seed))
+    split = Split(train, validation, test, split_folds(train, labels.codes, units, folds, seed))
     for fold in range(folds):
         counts = np.bincount(labels.codes[split.fitted(fold)], minlength=len(labels.names))
         if counts.min() == 0:
             raise DataError(
-                f"{request.path}: column {labels.column!r}: class {labels.names[counts.argmin()]!r} comes from too "
+                f"{path}: column {labels.column!r}: class {labels.names[counts.argmin()]!r} comes from too "
                 f"few groups: fold {fold} would have none of it to train on. Drop or merge the class"
             )
     return split
 
 
 def _check_enough(request: SplitRequest, rows: Rows, units: Rows | None, needed: int, use: str) -> None:
-    path, labels = request.path, request.labels
-    if request.copies is not None:
+    path, labels, groups, _, copies, *_ = request
+    if copies is not None:
         use = f" (copies of a row count once, and in one part only){use}"
-        rows = rows[np.unique(request.copies[rows] * len(labels.names) + labels.codes[rows], return_index=True)[1]]
-    if request.groups is not None and units is not None and (count := len(np.unique(units[rows]))) < needed:
-        cause = f"{path}: column {request.groups.column!r} has too few groups: {count}{use} need at least {needed}"
+        rows = rows[np.unique(copies[rows] * len(labels.names) + labels.codes[rows], return_index=True)[1]]
+    if groups is not None and units is not None and (count := len(np.unique(units[rows]))) < needed:
+        cause = f"{path}: column {groups.column!r} has too few groups: {count}{use} need at least {needed}"
         raise SettingError(cause, "too few groups")
     counts = np.bincount(labels.codes[rows], minlength=len(labels.names))
     if counts.min() < needed:

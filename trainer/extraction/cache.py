@@ -4,6 +4,7 @@ import hashlib
 import json
 from contextlib import suppress
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +13,9 @@ from flocktune.trainer.corpora.clip import Clip
 from flocktune.trainer.corpora.faults import Fault, Outcome, check_file, unreadable
 from flocktune.trainer.data.recipe import MediaStep, Recipe, SpeechStep
 from flocktune.trainer.extraction.pose import pose_files
-from flocktune.trainer.files.node_cache import cache_root
 from flocktune.trainer.files.output import replacing
 
 FORMAT_VERSION = 1
-
-
-def default_folder() -> Path:
-    return cache_root() / "features"
 
 
 class FeatureCache:
@@ -53,7 +49,7 @@ class Keys:
     def __init__(self, recipe: Recipe) -> None:
         self._steps = recipe.media_steps
         self._settings = {name: _settings(step, recipe) for name, step in self._steps.items()}
-        self._digests: dict[Path, str] = {}
+        self._digest = cache(_digest)
 
     def key(self, name: str, clip: Clip, source: str) -> str:
         """Raises FaultError if the source can't be read, or is plainly no media."""
@@ -63,11 +59,8 @@ class Keys:
         elif source == "pose":
             content = [clip.half, *map(_digest, pose_files(clip))]
         else:
-            path = getattr(clip, source)
-            if path not in self._digests:
-                self._digests[path] = _digest(path)
             half = None if isinstance(self._steps[name], SpeechStep) else clip.half
-            content = [self._digests[path], clip.span(source), half]
+            content = [self._digest(getattr(clip, source)), clip.span(source), half]
         return hashlib.sha256(json.dumps([self._settings[name], content]).encode()).hexdigest()[:40]
 
 

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
+from flocktune.trainer.data.recipe import FaceStep
 from flocktune.trainer.extraction.encoders.loading import load_transformer
 
 Boxes = NDArray[np.float64]  # [faces, 4]
@@ -16,8 +17,12 @@ Detector = Callable[[Sequence[Image.Image]], list[Boxes]]
 _FACE_PIXELS = 24  # what MTCNN's second network sees, so a face needs no more to be found
 
 
-def whole_picture(pictures: Sequence[Image.Image]) -> list[Boxes]:
-    return [np.array([[0.0, 0.0, *picture.size]]) for picture in pictures]
+def load_detector(step: FaceStep, folder: Path | None, device: torch.device) -> Detector:
+    if step.detector == "mtcnn":
+        return Mtcnn(step.min_face, device)
+    if folder:
+        return ObjectDetector(folder, device)
+    return lambda pictures: [np.array([[0.0, 0.0, *picture.size]]) for picture in pictures]  # already cropped
 
 
 class Mtcnn:

@@ -1,10 +1,12 @@
-"""Turns clips into features, in this process. Extraction's workers and prediction both run this."""
+"""Turns clips into features, in this process. Extraction's workers and prediction both run this.
+
+torch and the media libraries are imported on first use: a driver needs neither, and poses need no media extra.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,9 +18,9 @@ from flocktune.trainer.corpora.media import require_media
 from flocktune.trainer.data.recipe import FaceStep, PoseStep, Recipe, SpeechStep, TextStep
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction.encoders import Encoder, load_encoder
-from flocktune.trainer.extraction.models import locate
 from flocktune.trainer.extraction.pose import pose_matrix
 from flocktune.trainer.extraction.preprocessing import SAMPLE_RATE, prepare_text, prepare_wave
+from flocktune.trainer.extraction.pretrained import locate
 
 if TYPE_CHECKING:
     from flocktune.trainer.extraction.decoding import Track
@@ -53,7 +55,7 @@ class Extractor:
         waiting: dict[str, dict[int, Any]] = defaultdict(dict)
         with torch.inference_mode():
             for index, request in enumerate(requests):
-                for name, prepared in self._inputs(request).items():
+                for name, prepared in self.inputs(request).items():
                     if isinstance(prepared, Fault) or isinstance(self._steps[name], PoseStep):
                         results[index][name] = prepared
                     else:
@@ -67,12 +69,6 @@ class Extractor:
 
     def inputs(self, request: Request) -> dict[str, Any]:
         """What each encoder is given (face crops, a waveform, a text), the pose matrix, or a Fault."""
-        import torch
-
-        with torch.inference_mode():
-            return self._inputs(request)
-
-    def _inputs(self, request: Request) -> dict[str, Any]:
         clip = request.clip
         finish: dict[str, Callable[[], Any]] = {}
         tracks: dict[tuple[Path, float, float | None], dict[str, Track]] = defaultdict(dict)
@@ -96,16 +92,15 @@ class Extractor:
             return None, lambda: pose_matrix(clip, step)
         if isinstance(step, TextStep):
             return None, lambda: prepare_text(clip.text or "", step)
-        from flocktune.trainer.extraction.decoding import PictureTrack, SoundTrack
-
         if isinstance(step, SpeechStep):
+            from flocktune.trainer.extraction.decoding import SoundTrack
+
             sound = SoundTrack(step.max_seconds)
             return sound, lambda: prepare_wave(sound.wave(), step)
         from flocktune.trainer.extraction.faces import FaceCropper
 
-        cropper = FaceCropper(self._detectors[name], step.size)
-        pictures = partial(PictureTrack, step.max_seconds, step.fps, clip.half)
-        return pictures(cropper.add), lambda: cropper.crops(lambda receive: _decode_again(clip, pictures(receive)))
+        cropper = FaceCropper(self._detectors[name], step, clip)
+        return cropper.track(cropper.add), cropper.crops
 
     def _encode(self, name: str, inputs: list[Any]) -> list[Outcome]:
         outcomes = _attempt(self._encoders[name], inputs)
@@ -124,25 +119,11 @@ class Extractor:
             encoder = load_encoder(step, folders.get(step.encoder), self._device)
             encoder([_trial_input(step)])
         if isinstance(step, FaceStep):
+            from flocktune.trainer.extraction.detectors import load_detector
+
             with _blaming(f"{name}.detector", step.detector):
-                self._detectors[name] = self._load_detector(step, folders.get(step.detector))
+                self._detectors[name] = load_detector(step, folders.get(step.detector), self._device)
         self._encoders[name] = encoder
-
-    def _load_detector(self, step: FaceStep, folder: Path | None) -> "Detector":
-        from flocktune.trainer.extraction.detectors import Mtcnn, ObjectDetector, whole_picture
-
-        if step.detector == "mtcnn":
-            return Mtcnn(step.min_face, self._device)
-        return ObjectDetector(folder, self._device) if folder else whole_picture
-
-
-def _decode_again(clip: Clip, track: "Track") -> None:
-    from flocktune.trainer.extraction.decoding import decode
-
-    assert clip.video
-    decode(clip.video, *clip.span("video"), [track])
-    if track.fault:  # the file was sound a moment ago
-        raise FaultError(track.fault.cause, track.fault.detail, lasting=False)
 
 
 def _trial_input(step: FaceStep | SpeechStep | TextStep) -> Any:

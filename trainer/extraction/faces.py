@@ -1,18 +1,18 @@
 """Crops the speaker's face from a clip's pictures."""
 
-from collections.abc import Callable
+from functools import partial
 from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from flocktune.trainer.corpora.clip import Clip
 from flocktune.trainer.corpora.faults import FaultError
 from flocktune.trainer.corpora.tracking import FACE_REACH, Points, find_speaker
-from flocktune.trainer.extraction.decoding import Picture
+from flocktune.trainer.data.recipe import FaceStep
+from flocktune.trainer.extraction.decoding import Picture, PictureTrack, decode
 from flocktune.trainer.extraction.detectors import Boxes, Detector
-
-Rerun = Callable[[Callable[[Picture], None]], None]  # hands the clip's pictures to a receiver once more
 
 _BATCH_PICTURES, _BATCH_PIXELS = 32, 32 << 20
 _FEWEST_FACES = 0.1  # as a share of the pictures; fewer are likelier to be false alarms
@@ -24,8 +24,9 @@ class FaceCropper:
     So only each picture's largest face is cropped at once. The clip is decoded again if the speaker's was another.
     """
 
-    def __init__(self, detector: Detector, size: int) -> None:
-        self._detector, self._size = detector, size
+    def __init__(self, detector: Detector, step: FaceStep, clip: Clip) -> None:
+        self._detector, self._size, self._clip = detector, step.size, clip
+        self.track = partial(PictureTrack, step.max_seconds, step.fps, clip.half)  # takes the pictures' receiver
         self._waiting: list[Image.Image] = []
         self._boxes: list[Boxes] = []  # of each picture, the largest first
         self._corners: list[list[Points]] = []  # the same in picture heights, since a stream may change its size
@@ -39,7 +40,7 @@ class FaceCropper:
         if len(self._waiting) >= min(_BATCH_PICTURES, _BATCH_PIXELS / (image.width * image.height)):
             self._detect_waiting()
 
-    def crops(self, rerun: Rerun) -> NDArray[np.uint8]:
+    def crops(self) -> NDArray[np.uint8]:
         """[faces, size, size, RGB]. A picture without the speaker gives no crop."""
         if self._waiting:
             self._detect_waiting()
@@ -55,7 +56,10 @@ class FaceCropper:
                 self._crops[frame] = self._crop(Image.fromarray(picture), self._boxes[frame][index])
 
         if any(speaker.values()):
-            rerun(crop_again)
+            assert self._clip.video
+            decode(self._clip.video, *self._clip.span("video"), [track := self.track(crop_again)])
+            if track.fault:  # the file decoded a moment ago
+                raise FaultError(track.fault.cause, track.fault.detail, lasting=False)
         return np.stack([self._crops[frame] for frame in speaker])
 
     def _detect_waiting(self) -> None:

@@ -13,7 +13,7 @@ from flocktune.trainer.corpora.features import open_features
 from flocktune.trainer.corpora.features.base import Selection
 from flocktune.trainer.data.columns import shorten
 from flocktune.trainer.data.convert import MAX_FEATURES
-from flocktune.trainer.data.padding_rules import Ends
+from flocktune.trainer.data.padding import Ends
 from flocktune.trainer.data.recipe import JoinStep
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction.pooling import finite_or_missing

@@ -17,14 +17,15 @@ from flocktune.trainer.corpora.splitting import splitting_notes
 from flocktune.trainer.data.columns import MAX_MODALITIES, column_key
 from flocktune.trainer.data.recipe import JoinStep, Recipe, Step
 from flocktune.trainer.errors import DataError
-from flocktune.trainer.extraction.cache import FeatureCache, default_folder
+from flocktune.trainer.extraction.cache import FeatureCache
 from flocktune.trainer.extraction.collection import Collection, Runner, ShowProgress, run_here
 from flocktune.trainer.extraction.joining import Join
-from flocktune.trainer.extraction.models import pin_models
-from flocktune.trainer.extraction.pooling import finite_or_missing, pool
+from flocktune.trainer.extraction.pooling import pool
+from flocktune.trainer.extraction.pretrained import pin_models
 from flocktune.trainer.extraction.report import Report
-from flocktune.trainer.extraction.table import TableRow, describing_columns, write_table
+from flocktune.trainer.extraction.writing import TableRow, describing_columns, write_table
 from flocktune.trainer.files.locations import Location
+from flocktune.trainer.files.node_cache import cache_root
 from flocktune.trainer.files.output import check_output
 
 _log = logging.getLogger(__name__)
@@ -97,7 +98,7 @@ def build_table(
             survey.add(name, step, joined[name].outcome)
             notes += joined[name].notes(name)
         recipe = pin_models(recipe)
-        collection = Collection(recipe, FeatureCache(cache or default_folder()), report, show)
+        collection = Collection(recipe, FeatureCache(cache or cache_root() / "features"), report, show)
         collection.look_up(clips)
         if collection.has_work:  # which can take hours, so what the user may want to put right is said first
             for note in (*notes, *splitting_notes(clips)):
@@ -160,7 +161,7 @@ class _Survey:
                 if not finite:
                     outcome = Fault("no finite value")
                 elif not present:
-                    example = pool(finite_or_missing(outcome), step)
+                    example = pool(outcome, step)
                     column.width, column.sequence = example.shape[-1], example.ndim == 2
             if isinstance(outcome, Fault):
                 self._report.add(name, clip, outcome)
@@ -180,7 +181,7 @@ class _Survey:
     def _read_again(self, name: str, clip: Clip) -> Features:
         if not isinstance(outcome := self._readers[name](clip), np.ndarray):
             raise DataError(f"the {name!r} features of clip {clip.id!r} were removed while the table was written")
-        return finite_or_missing(outcome)
+        return outcome
 
 
 def _library_versions() -> dict[str, str]:

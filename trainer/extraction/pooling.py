@@ -18,7 +18,7 @@ def finite_or_missing(values: NDArray[Any]) -> Features:
 
 def pool(values: Features, step: Step) -> Features:
     """At most `step.frames` frames, each from the known values of an equal stretch. A vector stays as it is."""
-    if values.ndim == 1:
+    if (values := finite_or_missing(values)).ndim == 1:
         return values
     count = min(step.frames, len(values))
     starts = np.arange(count) * len(values) // count

@@ -13,7 +13,7 @@ from flocktune.trainer.corpora.media import AUDIO_SUFFIXES
 from flocktune.trainer.data.recipe import JoinStep, Recipe
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction.extractor import Extractor, Request
-from flocktune.trainer.extraction.pooling import finite_or_missing, pool
+from flocktune.trainer.extraction.pooling import pool
 
 _MAX_TEXT_BYTES = 1 << 20
 _KINDS = {".txt": "text", **dict.fromkeys((*AUDIO_SUFFIXES, ".aac", ".aiff", ".opus", ".wma"), "audio")}
@@ -44,7 +44,7 @@ class Replay:
             elif not np.isfinite(outcome).any():
                 result.missing[name] = Fault("no finite value")
             else:
-                result.features[name] = pool(finite_or_missing(outcome), step)
+                result.features[name] = pool(outcome, step)
         return result
 
 

@@ -4,6 +4,7 @@ Several stores reject the CRC headers that boto3 sends by default. So a write ca
 check, and keeps the MD5 in the object's metadata for a reader to check.
 """
 
+import errno
 import hashlib
 import re
 from pathlib import Path
@@ -58,7 +59,7 @@ class ReadCheck:
         if not stored and digest in self._seen:
             return
         self._seen.add(digest)
-        raise TransientError("What S3 sent doesn't match its checksum", self._place)
+        raise TransientError(errno.EAGAIN, "What S3 sent doesn't match its checksum", self._place)
 
 
 def _md5(content: bytes | Path) -> str:

@@ -22,12 +22,6 @@ _LIKE_A_KEY = re.compile(r"[A-Za-z0-9+=]{16,}")
 class TransientError(BlockingIOError):
     """The store is there, but it is overloaded or the transfer went wrong."""
 
-    def __init__(self, cause: str, place: str) -> None:
-        super().__init__(errno.EAGAIN, cause, place)
-
-    def __reduce__(self) -> tuple[Any, ...]:  # Ray sends a worker's exception to the driver
-        return type(self), (self.strerror, self.filename)
-
 
 @contextmanager
 def as_os_errors(place: str) -> Iterator[None]:
@@ -43,9 +37,9 @@ def as_os_errors(place: str) -> Iterator[None]:
     except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError):
         raise OSError(errno.EACCES, f"No credentials; {_CHECK_KEYS}", place) from None
     except (RetriesExceededError, exceptions.IncompleteReadError, exceptions.ResponseStreamingError, SSLError):
-        raise TransientError("S3's answer was cut short", place) from None
+        raise TransientError(errno.EAGAIN, "S3's answer was cut short", place) from None
     except (exceptions.FlexibleChecksumError, S3DownloadFailedError, S3ValidationError):
-        raise TransientError("It was damaged or replaced while it was read", place) from None
+        raise TransientError(errno.EAGAIN, "It was damaged or replaced while it was read", place) from None
     except (exceptions.ConnectionError, exceptions.HTTPClientError):
         raise OSError(errno.EAGAIN, "S3 doesn't answer; check AWS_ENDPOINT_URL", place) from None
     except exceptions.BotoCoreError as error:
@@ -66,7 +60,7 @@ def _refusal(response: dict[str, Any], place: str) -> OSError:
         or status in _TRANSIENT_STATUSES
         or code in _DAMAGED_UPLOAD_CODES
     ):
-        return TransientError(answer, place)
+        return TransientError(errno.EAGAIN, answer, place)
     if status not in _BY_STATUS:
         return OSError(errno.EIO, answer, place)
     number, meaning = _BY_STATUS[status]

@@ -116,10 +116,9 @@ class Model(Network):
         maps = {}
         for asker, source in self._pairs:
             if self.shapes[source].sequence:
-                queries, keys = (
-                    self._project(tape, inputs, index).through(inputs.weights[f"attention.{asker}.{source}.{role}"])
-                    for index, role in ((asker, "query"), (source, "key"))
-                )
+                query, key = _attention_layers(inputs, asker, source, "query", "key")
+                queries = self._project(tape, inputs, asker).through(query)
+                keys = self._project(tape, inputs, source).through(key)
                 maps[self.shapes[asker].name, self.shapes[source].name] = attention_weights(
                     queries.value, keys.value, key_lengths=inputs.lengths[..., source, None], heads=self.heads
                 )
@@ -159,20 +158,12 @@ class Model(Network):
         return dict(zip(keys, factors.columns(), strict=True))
 
     def _vector_terms(
-        self,
-        tape: Tape,
-        inputs: Inputs,
-        projections: list[Projection],
-        factors: Factors,
-        source: int,
+        self, tape: Tape, inputs: Inputs, projections: list[Projection], factors: Factors, source: int
     ) -> list[Term]:
         """H and the answers of a modality that is a single vector: all linear in it."""
         projection = projections[source]
         paths = [
-            (
-                [inputs.weights[f"attention.{asker}.{source}.{role}"] for role in ("value", "output")],
-                factors[asker, source],
-            )
+            (_attention_layers(inputs, asker, source, "value", "output"), factors[asker, source])
             for asker in self._askers(source)
         ]
         if projection.pending is not None and inputs.complete and paths:
@@ -183,12 +174,7 @@ class Model(Network):
         return [(projection.through(*weights), factor) for weights, factor in [([], factors[source, source]), *paths]]
 
     def _sequence_terms(
-        self,
-        tape: Tape,
-        inputs: Inputs,
-        projections: list[Projection],
-        factors: Factors,
-        source: int,
+        self, tape: Tape, inputs: Inputs, projections: list[Projection], factors: Factors, source: int
     ) -> list[Term]:
         """The mean of H and of each answer of a modality that is a sequence."""
         projection, lengths = projections[source], inputs.lengths.split(1, dim=2)
@@ -197,9 +183,7 @@ class Model(Network):
             (mean if projection.pending is None else tape.linear(mean, projection.pending), factors[source, source])
         ]
         for asker in self._askers(source):
-            query, key, value, output = (
-                inputs.weights[f"attention.{asker}.{source}.{role}"] for role in ("query", "key", "value", "output")
-            )
+            query, key, value, output = _attention_layers(inputs, asker, source, "query", "key", "value", "output")
             keys = projection.through(key) if self.shapes[asker].sequence else projection.layer(key)
             operands = projections[asker].through(query), keys, projection.frames, projection.layer(value)
             if self.shapes[asker].sequence:
@@ -209,3 +193,7 @@ class Model(Network):
                 heads = tape.apply(attend, *operands)
             terms.append((tape.linear(heads, output), factors[asker, source]))
         return terms
+
+
+def _attention_layers(inputs: Inputs, asker: int, source: int, *roles: str) -> list[Node]:
+    return [inputs.weights[f"attention.{asker}.{source}.{role}"] for role in roles]

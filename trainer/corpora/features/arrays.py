@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from flocktune.trainer.corpora.clip import Clip
 from flocktune.trainer.corpora.features.base import FeatureSource, Ids, Selection
 from flocktune.trainer.data.columns import shorten
-from flocktune.trainer.data.padding_rules import named_lengths
+from flocktune.trainer.data.padding import named_lengths
 from flocktune.trainer.errors import DataError
 
 MAX_ARRAY_BYTES = 16 << 30

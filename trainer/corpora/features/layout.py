@@ -11,7 +11,7 @@ from flocktune.trainer.corpora.features.base import Selection
 from flocktune.trainer.corpora.manifest import is_manifest_column
 from flocktune.trainer.corpora.sheets import Row
 from flocktune.trainer.data.columns import column_key, shorten
-from flocktune.trainer.data.padding_rules import named_lengths
+from flocktune.trainer.data.padding import named_lengths
 from flocktune.trainer.errors import DataError
 
 CLOCKS = ("frame", "frameindex", "frame_index", "frame_number", "frametime", "frame_time", "timestamp")

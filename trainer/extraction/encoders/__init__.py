@@ -13,10 +13,8 @@ if TYPE_CHECKING:
     import torch
 
 
-class Encoder(Protocol):
-    def __call__(self, inputs: Sequence[Any]) -> list[Features]:
-        """Each clip's face crops, waveform or text to its frames, which don't depend on the other clips."""
-
+# Each clip's face crops, waveform or text to its frames, which don't depend on the other clips.
+Encoder = Callable[[Sequence[Any]], list[Features]]
 
 # The first that takes the step, given its model's config.json, is used.
 ENCODERS: dict[str, Callable[[EncoderStep, dict[str, Any]], bool]] = {

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -30,35 +29,18 @@ def write_table(path: Path, recipe: Recipe, columns: list[str], sequences: set[s
     fields = [(column, pa.string()) for column in columns]
     fields += [(name, pa.list_(vector) if name in sequences else vector) for name in recipe.steps]
     schema = pa.schema(fields, metadata={METADATA_KEY: recipe.to_json()})
-    group: list[TableRow] = []
-
-    def write_group() -> None:
-        arrays = [pa.array([_cell(clip, column) for clip, _ in group], pa.string()) for column in columns]
-        arrays += [_lists([row.get(name) for _, row in group], name in sequences) for name in recipe.steps]
-        writer.write_table(pa.Table.from_arrays(arrays, schema=schema))
-        group.clear()
-
     with replacing(path) as draft, pq.ParquetWriter(draft, schema, use_dictionary=columns) as writer:
-        size = 0
-        for row in rows:
-            group.append(row)
-            size += sum(features.nbytes for features in row[1].values())
+        group, size = [], 0
+        for clip, features in rows:
+            cells = {name: list(values) if name in sequences else values for name, values in features.items()}
+            group.append({column: _cell(clip, column) for column in columns} | cells)
+            size += sum(values.nbytes for values in features.values())
             if size >= _GROUP_BYTES:
-                write_group()
-                size = 0
+                writer.write_table(pa.Table.from_pylist(group, schema))
+                group, size = [], 0
         if group:
-            write_group()
+            writer.write_table(pa.Table.from_pylist(group, schema))
 
 
 def _cell(clip: Clip, column: str) -> str | None:
     return (column in _FIELDS and getattr(clip, _FIELDS[column])) or clip.extra.get(column) or None
-
-
-def _lists(cells: list[Features | None], sequence: bool) -> pa.Array:
-    present = [cell for cell in cells if cell is not None]
-    values = pa.array(np.concatenate([np.empty(0, np.float32), *(cell.ravel() for cell in present)]))
-    if sequence:
-        width = present[0].shape[1] if present else 1
-        values = pa.ListArray.from_arrays(np.arange(0, len(values) + 1, width, dtype=np.int32), values)
-    offsets = np.cumsum([0, *(0 if cell is None else len(cell) for cell in cells)], dtype=np.int32)
-    return pa.ListArray.from_arrays(offsets, values, mask=pa.array([cell is None for cell in cells]))
