@@ -74,7 +74,7 @@ class _Range(Parameter):
             raise ValueError(f"{value!r} is outside [{self.low}, {self.high}]")
 
     def _clamp(self, value: float) -> float:
-        # Rounding can carry a value at a wall just past its bound.
+        # Rounding can carry a value just past its bound.
         return float(min(max(value, self.low), self.high))
 
 

@@ -26,7 +26,7 @@ _AUDIO_VISUAL_TRAINING: dict[str, object] = {
 
 
 def _audio_visual(*, uses_weights: bool = False, fewest_modalities: int = 1, **model: object) -> ModelEntry:
-    """A model that trains as the second paper's do."""
+    """A model with the second paper's training settings."""
     return ModelEntry({"dropout": 0.1} | model, _AUDIO_VISUAL_TRAINING, uses_weights, fewest_modalities)
 
 

@@ -1,4 +1,4 @@
-"""What a trained model draws on: each modality's part in its scores and in single predictions, and its attention.
+"""Explains a trained model: permutation importance and Shapley values of its modalities, and its attention maps.
 
 `table` is a Parquet file, or what `SavedModel.read` made of one. `rows` are row numbers in it; None means all.
 """
@@ -120,7 +120,7 @@ def contributions(model: SavedModel, table: Table, rows: Rows | None = None) -> 
     """Exact Shapley values of the probabilities: a modality's gain, averaged over every order of adding them all."""
     features, names = _chosen(model, table, rows), [shape.name for shape in model.shapes]
     present = {name: modality.lengths() > 0 for name, modality in zip(names, features, strict=True)}
-    # Any other gains nothing in any order, and would only double the subsets.
+    # An unused or absent modality has a Shapley value of zero, and would only double the subsets.
     players = [shape.name for shape in model.used_shapes if present[shape.name].any()]
     if (count := len(players)) > MOST_SHAPLEY_MODALITIES:
         raise ValueError(f"{count} modalities have too many subsets; the most is {MOST_SHAPLEY_MODALITIES}")

@@ -16,7 +16,7 @@ from flocktune.trainer.jobs import MODEL_DESCRIPTION_FILE
 from flocktune.trainer.rules import require
 from flocktune.trainer.settings import ModelSettings, TrainingSettings, embedding_size
 
-# Version 1 has no word on padding, and the defaults of ModalityShape leave it in, as those models were trained.
+# Version 1 records no padding rule. The defaults of ModalityShape keep the padding, as those models were trained.
 FORMAT_VERSION = 2
 MAX_TFN_WEIGHTS = 500_000_000
 

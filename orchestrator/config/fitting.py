@@ -1,4 +1,4 @@
-"""Chooses the settings that fit a feature table. Where its columns allow two readings, it asks."""
+"""Chooses the settings that fit a feature table. It refuses to guess between ambiguous columns."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ class Fit:
 
 
 def fit_table(wanted: DataSettings) -> Fit:
-    """Settles what `wanted` leaves open; an empty label is one to look for. Raises DataError."""
+    """Fills in what `wanted` leaves open; with an empty label, it looks for one. Raises DataError."""
     try:
         return _fit(local_path(wanted.table), wanted)
     except SettingError as error:
@@ -70,6 +70,6 @@ def _most_folds(request: SplitRequest) -> Split:
 
 
 def _width(dataset: Dataset) -> int:
-    """A rule of thumb: a power of two, at most the paper's, that neither the rows nor the features are too few for."""
+    """A rule of thumb: a power of two that grows with the rows and the features, up to the paper's width."""
     wanted = min(len(dataset.split.train) // _ROWS_PER_UNIT, sum(shape.features for shape in dataset.shapes))
     return min(1 << (max(wanted, _NARROWEST) - 1).bit_length(), ModelSettings.width)

@@ -14,7 +14,7 @@ import ray
 from flocktune.cluster.nodes import live_nodes
 from flocktune.cluster.placement import Placement
 from flocktune.cluster.workers import WorkerRequest, WorkerShape, size_workers
-from flocktune.trainer.corpora.faults import Fault, Outcome
+from flocktune.trainer.corpora.faults import Extracted, Fault
 from flocktune.trainer.data.recipe import Recipe
 from flocktune.trainer.devices import CPU, require_gpu
 from flocktune.trainer.errors import DataError, DeviceError, PlacementError
@@ -41,7 +41,7 @@ class ExtractionWorker:
         except DeviceError as error:
             return PlacementError(str(error))
 
-    def extract(self, requests: Sequence[Request]) -> list[dict[str, Outcome]] | DataError:
+    def extract(self, requests: Sequence[Request]) -> list[dict[str, Extracted]] | DataError:
         try:
             return self._extractor.extract(requests)
         except DataError as error:  # raised, it would reach the user inside Ray's traceback
@@ -106,7 +106,7 @@ class _Pool:
                 self._calls[worker.extract.remote(batch.requests)] = worker, batch
             yield from finished
 
-    def _collect(self, call: Any, batches: deque[_Batch]) -> list[tuple[Request, dict[str, Outcome]]]:
+    def _collect(self, call: Any, batches: deque[_Batch]) -> list[tuple[Request, dict[str, Extracted]]]:
         worker, batch = self._calls.pop(call)
         try:
             results = ray.get(call)
@@ -132,13 +132,13 @@ class _Pool:
             ray.kill(worker)
 
 
-def _retry_or_give_up(batch: _Batch, batches: deque[_Batch]) -> list[tuple[Request, dict[str, Outcome]]]:
+def _retry_or_give_up(batch: _Batch, batches: deque[_Batch]) -> list[tuple[Request, dict[str, Extracted]]]:
     """A file can crash a decoder. Its batch is tried again clip by clip, so that it takes no other with it."""
     if len(batch.requests) > 1:
         batches.extendleft(_Batch([request]) for request in batch.requests)
     elif batch.deaths + 1 < _TRIES:
         batches.appendleft(_Batch(batch.requests, batch.deaths + 1))
     else:
-        fault = Fault("its worker died", "a decoder crashed, or memory ran out; try fewer --workers", lasting=False)
+        fault = Fault("its worker died", "a decoder crashed, or memory ran out; try fewer --workers", cacheable=False)
         return [(request, dict.fromkeys(request.modalities, fault)) for request in batch.requests]
     return []

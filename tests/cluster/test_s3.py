@@ -102,7 +102,7 @@ def test_a_write_whose_answer_was_lost_counts_once(place, monkeypatch):
         return answer
 
     monkeypatch.setattr(client._client(), "put_object", losing_the_first_answer)
-    monkeypatch.setattr(client, "_patience", ContextVar("patience", default=60))
+    monkeypatch.setattr(client, "_retry_seconds", ContextVar("retry_seconds", default=60))
     commit(writer := writer_of(place), 1)
     commit(writer, 2)
     assert (values_in(place), len(lost)) == ([1, 2], 1)

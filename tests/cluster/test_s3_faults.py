@@ -29,7 +29,7 @@ def store(monkeypatch, tmp_path):
             monkeypatch.delenv(name)
         for name, value in (store.environment | {"AWS_CONFIG_FILE": str(tmp_path / "config")}).items():
             monkeypatch.setenv(name, value)
-        monkeypatch.setattr(s3, "_patience", ContextVar("patience", default=None))
+        monkeypatch.setattr(s3, "_retry_seconds", ContextVar("retry_seconds", default=None))
         monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0)
         s3._client.cache_clear()
         yield store

@@ -11,7 +11,7 @@ from flocktune.trainer.corpora.faults import Fault, FaultError
 from flocktune.trainer.data.recipe import PoseStep
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction import Recipe, Replay, build_recipe, clip_from_files, read_recipe
-from flocktune.trainer.extraction.cache import Keys
+from flocktune.trainer.extraction.cache import CacheKeys
 from flocktune.trainer.extraction.collection import run_here
 from flocktune.trainer.extraction.pipeline import build_table
 from flocktune.trainer.extraction.pose import pose_files, pose_matrix
@@ -113,7 +113,7 @@ def test_an_interrupted_run_goes_on(tmp_path, extract):
 
 def test_a_hopeless_run_stops_early_and_passing_faults_are_not_cached(extract):
     def failing(recipe, requests):
-        return ((request, {"pose": Fault("disk gone", lasting=False)}) for request in requests)
+        return ((request, {"pose": Fault("disk gone", cacheable=False)}) for request in requests)
 
     with pytest.raises(DataError, match=r"30 of the first 30 clips.*disk gone"):
         extract(failing)
@@ -137,7 +137,9 @@ def test_a_released_recipe_replays_and_only_unchanged_steps_keep_their_cached_fe
     assert (recipe.version, Replay(recipe).features(clip, ["pose"]).features["pose"].shape) == (1, (1, 156))
     released = {"audio": "0eff39c2", "visual": "983f5de2", "pose": "d2e14be7"}  # the keys that 0.2.0 makes
     sources = {"audio": "video", "visual": "video", "pose": "pose"}
-    assert [name for name in released if Keys(recipe).key(name, clip, sources[name])[:8] == released[name]] == ["audio"]
+    assert [name for name in released if CacheKeys(recipe).key(name, clip, sources[name])[:8] == released[name]] == [
+        "audio"
+    ]
 
 
 def test_a_missing_frame_does_not_end_the_clip(tmp_path):

@@ -58,7 +58,7 @@ def test_extract_says_so_before_it_computes_anything(tmp_path, monkeypatch, capl
         raise KeyboardInterrupt
 
     monkeypatch.setattr(pipeline, "pin_models", lambda recipe: recipe)  # which needs the media extra
-    monkeypatch.setattr("flocktune.trainer.extraction.cache.Keys.key", lambda self, name, clip, source: "00")
+    monkeypatch.setattr("flocktune.trainer.extraction.cache.CacheKeys.key", lambda self, name, clip, source: "00")
     clips, recipe = manifest(tmp_path, range(5)), build_recipe("ecmaf", modalities=["text"])
     with pytest.raises(KeyboardInterrupt):
         pipeline.build_table(clips, tmp_path / "t.parquet", recipe, runner=interrupted)

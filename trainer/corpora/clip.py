@@ -18,7 +18,7 @@ class Clip:
     pose: Path | None = None  # a folder of OpenPose files, or their common path up to the frame number
     start: float | None = None  # seconds
     end: float | None = None
-    precut: str | None = None  # the one of FILE_FIELDS whose file holds this clip only, so start and end pass it by
+    precut: str | None = None  # the one of FILE_FIELDS whose file holds this clip only, so it is not cut
     half: str | None = None  # the side of the picture that the speaker is on
     pose_fps: float | None = None  # OpenPose doesn't record it, and cutting by time needs it
     extra: dict[str, str] = field(default_factory=dict)

@@ -16,7 +16,7 @@ _SPLIT_CONTROL = re.compile("\xc2(?=[\x80-\x9f\u2019])|(?<![A-Z])\xc2(?=[\u2018\
 
 
 def repair_text(text: str) -> str:
-    """Text that is sound comes back as it is."""
+    """Undoes UTF-8 that was decoded as Latin-1 or Windows-1252. Other text comes back as it is."""
     text = _SPLIT_CONTROL.sub("", text).translate(_MEANT)
     return _SPLIT_UTF8.sub(lambda match: match[0].translate(_BYTES).encode("latin-1").decode(), text)
 

@@ -15,28 +15,28 @@ _LFS_POINTER = b"version https://git-lfs"
 class Fault:
     cause: str  # a few words, the same for every clip that has it
     detail: str = ""
-    lasting: bool = True  # it follows from the content and the settings, so it can be cached
+    cacheable: bool = True  # whether it follows from the file's content and the settings alone
 
 
 class FaultError(Exception):
-    def __init__(self, cause: str, detail: str = "", lasting: bool = True) -> None:
-        super().__init__(cause, detail, lasting)
-        self.fault = Fault(cause, detail, lasting)
+    def __init__(self, cause: str, detail: str = "", cacheable: bool = True) -> None:
+        super().__init__(cause, detail, cacheable)
+        self.fault = Fault(cause, detail, cacheable)
 
 
 Features = NDArray[np.float32]  # [frames, width]; or [width], once pooled to one vector
-Outcome = Features | Fault
+Extracted = Features | Fault  # one modality of one clip
 
 
 def check_file(path: Path) -> None:
     """Raises FaultError for what can be told without decoding."""
     try:
         if not stat.S_ISREG(path.stat().st_mode):
-            raise FaultError("not a file", lasting=False)
+            raise FaultError("not a file", cacheable=False)
         with path.open("rb") as file:
             head = file.read(len(_LFS_POINTER))
     except FileNotFoundError:
-        raise FaultError("no such file", lasting=False) from None
+        raise FaultError("no such file", cacheable=False) from None
     except OSError as error:
         raise unreadable(error) from None
     if not head:
@@ -46,4 +46,4 @@ def check_file(path: Path) -> None:
 
 
 def unreadable(error: OSError) -> FaultError:
-    return FaultError("can't be read", error.strerror or str(error), lasting=False)
+    return FaultError("can't be read", error.strerror or str(error), cacheable=False)

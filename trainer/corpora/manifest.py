@@ -24,7 +24,7 @@ VERSION_COLUMN = "manifest_version"
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 COLUMNS = tuple(field.name for field in fields(Clip) if field.name != "extra")
 
-# Above all for the speaker: passed over, it would put one person on both sides of a split.
+# Other names of our columns. An overlooked speaker column would put one person on both sides of a split.
 _SPACED_NAMES = {
     "speaker": SPEAKER_NAMES[1:],
     "label": LABEL_NAMES[1:],

@@ -11,13 +11,13 @@ from flocktune.trainer.corpora.manifest import SUFFIXES, is_our_manifest, write_
 from flocktune.trainer.corpora.pose_files import attach_poses
 from flocktune.trainer.corpora.readers import READERS, corpus_name
 from flocktune.trainer.corpora.readers.base import VOTES, Dropped, ReadOptions
-from flocktune.trainer.corpora.splitting import FEWEST_CLIPS, hopeless_classes, splitting_notes
+from flocktune.trainer.corpora.splitting import FEWEST_CLIPS, splitting_notes, unsplittable_classes
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.output import check_output
 
 
 @dataclass
-class Reading:
+class PreparedCorpus:
     """What was kept of one corpus, and what was dropped."""
 
     corpus: str
@@ -53,13 +53,13 @@ def prepare_manifest(
     pose: str | Path | None = None,
     columns: Mapping[str, str] | None = None,
     keep_rare: bool = False,
-) -> list[Reading]:
+) -> list[PreparedCorpus]:
     """Writes the manifest of each (corpus, root) in `sources`, merged. Raises DataError for bad input.
 
     A class that is too rare for any search is dropped, unless `keep_rare`.
     """
     out = Path(out).expanduser()
-    readings = [Reading(corpus_name(name), Path(root).expanduser().absolute()) for name, root in sources]
+    readings = [PreparedCorpus(corpus_name(name), Path(root).expanduser().absolute()) for name, root in sources]
     _check_request(readings, out, labels, votes, columns)
     for reading in readings:
         _read(reading, ReadOptions(votes, columns), labels)
@@ -69,13 +69,13 @@ def prepare_manifest(
     if pose and not any(clip.pose for clip in clips):
         raise DataError(f"{pose}: has no file named after a clip, such as {clips[0].id}_{0:012d}_keypoints.json")
     if not keep_rare:
-        clips = _without_classes(readings, hopeless_classes(clips))
+        clips = _without_classes(readings, unsplittable_classes(clips))
     readings[-1].notes = splitting_notes(clips)
     write_manifest(clips, out)
     return readings
 
 
-def _without_classes(readings: list[Reading], rare: set[str]) -> list[Clip]:
+def _without_classes(readings: list[PreparedCorpus], rare: set[str]) -> list[Clip]:
     reason = f"under {FEWEST_CLIPS} clips can't be split for a search (--keep-rare keeps them)"
     for reading in readings:
         reading.dropped.update(Dropped(clip.label, reason) for clip in reading.clips if clip.label in rare)
@@ -84,7 +84,7 @@ def _without_classes(readings: list[Reading], rare: set[str]) -> list[Clip]:
 
 
 def _check_request(
-    readings: list[Reading], out: Path, labels: str, votes: str, columns: Mapping[str, str] | None
+    readings: list[PreparedCorpus], out: Path, labels: str, votes: str, columns: Mapping[str, str] | None
 ) -> None:
     corpora = {reading.corpus for reading in readings}
     if not corpora:
@@ -106,7 +106,7 @@ def _check_request(
         raise DataError(f"{out}: is one of the corpus's own files; write the manifest elsewhere")
 
 
-def _read(reading: Reading, options: ReadOptions, label_map: str) -> None:
+def _read(reading: PreparedCorpus, options: ReadOptions, label_map: str) -> None:
     reader = READERS[reading.corpus]
     seen: set[str] = set()
     try:
@@ -128,7 +128,7 @@ def _read(reading: Reading, options: ReadOptions, label_map: str) -> None:
         raise DataError(f"{reading.root}: no clip of {reading.corpus} to keep. Expected {reader.LAYOUT}{found}")
 
 
-def _merge(readings: list[Reading]) -> list[Clip]:
+def _merge(readings: list[PreparedCorpus]) -> list[Clip]:
     """Ids and speakers get their corpus as a prefix. Two copies of one corpus share it, and so their speakers."""
     merged: dict[str, Clip] = {}
     stems = Counter(reading.root.stem for reading in readings if reading.corpus == "manifest")

@@ -12,7 +12,7 @@ FEWEST_CLIPS = fewest_to_split(2)  # no number of folds needs fewer
 _USUAL = fewest_to_split(DEFAULT_FOLDS)
 
 
-def hopeless_classes(clips: Sequence[Clip]) -> set[str]:
+def unsplittable_classes(clips: Sequence[Clip]) -> set[str]:
     """Those that no search could split. None if the clips are too few for a search anyway, like a set to score on."""
     counts = Counter(clip.label for clip in clips)
     rare = {label for label, count in counts.items() if count < FEWEST_CLIPS}
@@ -28,10 +28,10 @@ def splitting_notes(clips: Sequence[Clip]) -> list[str]:
         by_class[clip.label].append(clip)
     notes = ["A search needs two classes, and there is only one."] if len(by_class) == 1 else []
     if 0 < (speakers := _speakers(clips)) < _USUAL:
-        notes.append(f"Too few speakers to split: {speakers}. {_way_out(speakers, 'set data.group to null')}")
+        notes.append(f"Too few speakers to split: {speakers}. {_remedy(speakers, 'set data.group to null')}")
     if rare := sorted((len(members), label) for label, members in by_class.items() if len(members) < _USUAL):
         named = f"{shorten([label for _, label in rare])}, down to {rare[0][0]}"
-        notes.append(f"Too few clips to split: {named}. {_way_out(rare[0][0], 'drop or merge such classes')}")
+        notes.append(f"Too few clips to split: {named}. {_remedy(rare[0][0], 'drop or merge such classes')}")
     if speakers > 1 and (lone := sorted(label for label, members in by_class.items() if _speakers(members) == 1)):
         notes.append(
             f"Only one speaker has {shorten(lone)}, so a search can't keep speakers apart; drop or merge such classes."
@@ -43,7 +43,7 @@ def _speakers(clips: Sequence[Clip]) -> int:
     return len({clip.speaker for clip in clips} - {None})
 
 
-def _way_out(count: int, otherwise: str) -> str:
+def _remedy(count: int, otherwise: str) -> str:
     folds = max((folds for folds in range(2, DEFAULT_FOLDS) if fewest_to_split(folds) <= count), default=None)
     fewer = f"set search.folds to {folds}, or " if folds else ""
     return f"A search with {DEFAULT_FOLDS} folds needs {_USUAL}; {fewer}{otherwise}."

@@ -13,8 +13,8 @@ Points = NDArray[np.float64]  # [points, 2]: one person's joints, landmarks or b
 FACE_REACH = 0.5  # how far a face may move between two detections, in diagonals of its box
 _SAME_SIZE = 1.5  # the largest ratio between two sizes of one person, from one detection to the next
 _NEW_TRACK_PENALTY = 0.25  # so that a person who is detected twice in a frame stays with the established track
-_LASTING = 1 / 3  # of the longest track's frames; whoever is seen in no more is passing by
-_LASTING_IN_A_PAIR = 0.1
+_SHORTEST_TRACK = 1 / 3  # of the longest track's frames; a shorter track is a passer-by
+_SHORTEST_TRACK_IN_A_PAIR = 0.1
 _SHOT = 0.25  # of the speaker's frames; a shorter track is not taken for the speaker after a cut
 
 
@@ -29,11 +29,11 @@ class _Track:
         return len(self.detections)
 
     def add(self, frame: int, index: int, points: Points) -> None:
-        moves = _seen(points - self.last)
+        moves = _visible(points - self.last)
         self.last = np.where(np.isnan(points), self.last + moves.mean(axis=0), points)
         self.detections[frame] = index
-        self.sizes.append(_size(_seen(points)))
-        self.centres.append(_seen(points).mean(axis=0))
+        self.sizes.append(_size(_visible(points)))
+        self.centres.append(_visible(points).mean(axis=0))
 
     def cost(self, points: Points, reach: float) -> float:
         """Infinite for someone else. Sizes are compared on shared points, since a hidden joint shrinks a person."""
@@ -42,7 +42,7 @@ class _Track:
             return math.inf
         before, now = self.last[shared], points[shared]
         distance = float(np.linalg.norm(now - before, axis=1).mean())
-        limit = reach * max(_size(_seen(self.last)), _size(_seen(points)))
+        limit = reach * max(_size(_visible(self.last)), _size(_visible(points)))
         smaller, larger = sorted([_size(before), _size(now)])
         if distance > limit or larger > _SAME_SIZE * smaller:
             return math.inf
@@ -60,18 +60,18 @@ class _Track:
 def find_speaker(frames: Iterable[Sequence[Points]], reach: float, half: str | None = None) -> dict[int, int]:
     """For each frame that shows the speaker, in order, their index among its people.
 
-    The speaker is the largest of those who stay; or, given a `half`, the one of the main pair who is on that side.
+    The speaker is the largest person with a long track; or, given a `half`, the one of the main pair on that side.
     `reach` is how far a person may move between two detections, in their own size.
     """
     if not (tracks := _link(frames, reach)):
         return {}
-    fewest = max(map(len, tracks)) * (_LASTING_IN_A_PAIR if half else _LASTING)
-    lasting = [track for track in tracks if len(track) > fewest]
+    fewest = max(map(len, tracks)) * (_SHORTEST_TRACK_IN_A_PAIR if half else _SHORTEST_TRACK)
+    long_tracks = [track for track in tracks if len(track) > fewest]
     if half:
-        pair = sorted(lasting, key=lambda track: sum(track.sizes))[-2:]
+        pair = sorted(long_tracks, key=lambda track: sum(track.sizes))[-2:]
         speaker = (min if half == "left" else max)(pair, key=lambda track: float(track.centre[0]))
     else:
-        speaker = max(lasting, key=lambda track: track.size)
+        speaker = max(long_tracks, key=lambda track: track.size)
     found = dict(speaker.detections)
     # A cut or a fast move breaks the speaker's track. Its other parts are never in a frame with it.
     for track in sorted(tracks, key=lambda track: -track.size):
@@ -97,7 +97,7 @@ def _link(frames: Iterable[Sequence[Points]], reach: float) -> list[_Track]:
     return tracks
 
 
-def _seen(points: Points) -> Points:
+def _visible(points: Points) -> Points:
     return np.asarray(points[~np.isnan(points).any(axis=1)])
 
 

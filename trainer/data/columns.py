@@ -74,7 +74,7 @@ def letters(name: str) -> str:
     return column_key(name).replace("_", "")
 
 
-def called(columns: Iterable[str], names: Sequence[str]) -> list[str]:
+def columns_named(columns: Iterable[str], names: Sequence[str]) -> list[str]:
     """The columns that have one of these names, however it is spaced: `SpeakerID` is `speaker_id`."""
     wanted = set(map(letters, names))
     return [column for column in columns if letters(column) in wanted]

@@ -1,6 +1,8 @@
-"""Finds rows that are copies of each other. A model that has seen one knows the others by heart.
+"""Finds duplicate rows, which would leak from the training rows into a held-out part.
 
-Two rows are copies if they agree in every modality that both have, unless they could well agree by chance.
+Two rows are copies if they agree in every modality that both have, unless they could well agree by chance. Rows are
+compared by hashes. Each hash has two halves, over the even and the odd features: how often single halves collide
+tells how often whole rows would collide by chance.
 """
 
 from collections.abc import Iterator
@@ -9,24 +11,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flocktune.trainer.data.padding import without_zero_ends
-from flocktune.trainer.data.splits import linked_sets
+from flocktune.trainer.data.splits import connected_components
 from flocktune.trainer.data.table import FeatureTable, Modality, Rows
 
-Keys = NDArray[np.uint64]
+Hashes = NDArray[np.uint64]
 
 UNKNOWN_LABEL = -1
 
-_MOST_PATTERNS = 16  # of missing modalities; rows of a rarer one are matched by single modalities
+_MOST_PATTERNS = 16  # combinations of present modalities; rows with a rarer one are matched by single modalities
 _FEWEST_DISTINCT = 20
 _TIMES_CHANCE = 10
-_MOST_CROWDED = 0.25
+_MOST_HALF_COLLISIONS = 0.25
 _FEWEST_REPEATS = 10
 # A value is common if this many rows hold it, and their labels agree little more than any rows' do, by Cohen's kappa.
 _COMMON_ROWS, _COMMON_KAPPA = 6, 0.25
-_VOCABULARY = 5  # common values
-# A shared modality makes copies of rows that differ in another if it tells their label this reliably.
+_FEWEST_COMMON_VALUES = 5  # with this many, a modality is a small vocabulary, and its repeats are no copies
+# Rows that share one modality and differ in another are augmented copies if their labels agree by this kappa,
 _LEAST_KAPPA = 0.9
-# And if its values recur no more than this, on average. Beyond that they are scripts, each read by several people.
+# and if a shared value has at most this many rows on average. More suggests a script that several people read.
 # Augmented clips have their original's speaker, so where there are groups, those keep them together already.
 _MOST_RECURRENCES, _MOST_RECURRENCES_IN_GROUPS = 10, 1.5
 
@@ -34,8 +36,8 @@ _MOST_RECURRENCES, _MOST_RECURRENCES_IN_GROUPS = 10, 1.5
 _FEWEST_FEATURES = 4
 _PROJECTIONS = 8
 _SCALING_ROWS = 256
-# In deviations of the features. Copies lie this near each other, and nothing else comes within the second distance.
-_NEAR, _CLEAR = 0.02, 0.12
+# In standard deviations: copies lie within the first distance, and no other row within the second.
+_NEAR, _ISOLATED = 0.02, 0.12
 _MOST_IN_A_SET = 32
 _NEAR_TIMES_CHANCE = 5
 
@@ -45,16 +47,18 @@ def find_copies(table: FeatureTable, labels: Rows, grouped: bool) -> Rows:
 
     `labels` may hold UNKNOWN_LABEL, for rows whose label must not be read.
     """
-    keys = np.array([_row_keys(modality) for modality in table])  # [modalities, rows, halves]
-    whole, count = keys.sum(axis=2), len(labels)
+    row_hashes = np.array([_hash_rows(modality) for modality in table])  # [modalities, rows, halves]
+    whole, count = row_hashes.sum(axis=2), len(labels)
     counts = np.bincount(labels[labels != UNKNOWN_LABEL])
     chance = np.square(counts / counts.sum()).sum()  # that two rows have the same label
     most_recurrences = _MOST_RECURRENCES_IN_GROUPS if grouped else _MOST_RECURRENCES
     pairs = [np.tile(np.arange(count), (2, 1))]
     for compared in _comparisons(whole != 0):
         rows = np.flatnonzero(whole[compared].all(axis=0))
-        # One feature to a modality leaves its second half empty, so every other modality's halves change places.
-        halves = np.sum([np.roll(keys[index, rows], place, axis=1) for place, index in enumerate(compared)], axis=0)
+        # One feature to a modality leaves its second half empty, so alternate modalities swap their halves.
+        halves = np.sum(
+            [np.roll(row_hashes[index, rows], place, axis=1) for place, index in enumerate(compared)], axis=0
+        )
         _, firsts, sets, sizes = np.unique(
             halves.sum(axis=1), return_index=True, return_inverse=True, return_counts=True
         )
@@ -63,7 +67,7 @@ def find_copies(table: FeatureTable, labels: Rows, grouped: bool) -> Rows:
         known, agreement = _label_agreement(labels[rows], sets, len(sizes))
         # Such as the features of silence, or of a sentence that every actor says in every way.
         common = (known >= _COMMON_ROWS) & (agreement - chance < _COMMON_KAPPA * (1 - chance))
-        if common.sum() >= max(_VOCABULARY, (known >= _COMMON_ROWS).sum() / 2):
+        if common.sum() >= max(_FEWEST_COMMON_VALUES, (known >= _COMMON_ROWS).sum() / 2):
             continue
         repeats = np.maximum(known - 1, 0) * ~common
         if grouped and _kappa(agreement, repeats, chance) < _COMMON_KAPPA:
@@ -73,10 +77,10 @@ def find_copies(table: FeatureTable, labels: Rows, grouped: bool) -> Rows:
         augmented = kappa > _LEAST_KAPPA and len(rows) <= most_recurrences * len(sizes)
         linked = (~common & (~differing | augmented))[sets]
         pairs.append(np.stack([rows[linked], rows[firsts[sets]][linked]]))
-    return linked_sets(np.concatenate(pairs, axis=1), count)
+    return connected_components(np.concatenate(pairs, axis=1), count)
 
 
-def _row_keys(modality: Modality) -> Keys:
+def _hash_rows(modality: Modality) -> Hashes:
     """[rows, 2]: hashes of two halves of each row's values. Both are 0 where it is missing or all zeros.
 
     Rows that differ only by rounding get the same.
@@ -91,12 +95,12 @@ def _row_keys(modality: Modality) -> Keys:
     hashes *= weights[steps, None] | np.uint64(1)
     hashes[steps % 2 == 1] = hashes[steps % 2 == 1, ::-1]
     totals = np.concatenate([np.zeros((1, 2), np.uint64), hashes.cumsum(axis=0)])
-    keys: Keys = totals[ends] - totals[ends - lengths]
+    row_hashes: Hashes = totals[ends] - totals[ends - lengths]
     present = np.flatnonzero(lengths)
-    _, firsts, sets = np.unique(keys[present].sum(axis=1), return_index=True, return_inverse=True)
+    _, firsts, sets = np.unique(row_hashes[present].sum(axis=1), return_index=True, return_inverse=True)
     distinct = present[firsts]
-    keys[present] = keys[distinct[_near_copies(modality, distinct)][sets]]
-    return keys
+    row_hashes[present] = row_hashes[distinct[_near_copies(modality, distinct)][sets]]
+    return row_hashes
 
 
 def _comparisons(present: NDArray[np.bool_]) -> Iterator[list[int]]:
@@ -109,7 +113,7 @@ def _comparisons(present: NDArray[np.bool_]) -> Iterator[list[int]]:
             yield compared.tolist()
 
 
-def _repeats_beyond_chance(halves: Keys, sizes: Rows) -> bool:
+def _repeats_beyond_chance(halves: Hashes, sizes: Rows) -> bool:
     """`halves` are those of the distinct values, and `sizes` say how many rows hold each."""
     distinct, repeated = len(sizes), int((sizes > 1).sum())
     if not repeated or distinct < _FEWEST_DISTINCT:
@@ -119,16 +123,16 @@ def _repeats_beyond_chance(halves: Keys, sizes: Rows) -> bool:
     # Features of few values, such as counts and categories, agree in halves far more often than in full.
     uniques = (np.unique(half, return_inverse=True, return_counts=True) for half in halves.T)
     first, second = (counts[places] - 1 for _, places, counts in uniques)  # how many others have the same half
-    crowded = ((first > 0) & (second > 0))[sizes > 1].mean()
+    colliding = ((first > 0) & (second > 0))[sizes > 1].mean()
     # Were the halves independent, this many pairs would agree in both.
     expected = float(first.sum()) * float(second.sum()) / (2 * distinct * (distinct - 1))
-    return bool(crowded < _MOST_CROWDED and repeated > _TIMES_CHANCE * expected)
+    return bool(colliding < _MOST_HALF_COLLISIONS and repeated > _TIMES_CHANCE * expected)
 
 
-def _differ_elsewhere(keys: Keys, sets: Rows, count: int) -> NDArray[np.bool_]:
+def _differ_elsewhere(row_hashes: Hashes, sets: Rows, count: int) -> NDArray[np.bool_]:
     """For each set, whether two of its rows hold different values of a modality."""
     differing = np.zeros(count, bool)
-    for own in keys:
+    for own in row_hashes:
         highest = np.zeros(count, np.uint64)
         np.maximum.at(highest, sets, own)
         differing[sets[(own != 0) & (own != highest[sets])]] = True
@@ -145,7 +149,7 @@ def _label_agreement(labels: Rows, sets: Rows, count: int) -> tuple[Rows, NDArra
 
 
 def _kappa(agreement: NDArray[np.float64], repeats: Rows, chance: float) -> float:
-    """Cohen's, of the labels within sets, each counted as often as it `repeats` its first row. NaN from too few."""
+    """Cohen's kappa of the labels within sets, each set weighted by its `repeats`. NaN if there are too few."""
     if repeats.sum() < _FEWEST_REPEATS or chance ** repeats.sum() > 1e-3:
         return np.nan
     return float((np.average(agreement, weights=repeats) - chance) / (1 - chance))
@@ -161,20 +165,20 @@ def _near_copies(modality: Modality, rows: Rows) -> Rows:
     places = np.arange(len(rows))
     if modality.shape.features < _FEWEST_FEATURES or len(rows) <= _MOST_IN_A_SET:
         return places
-    tree = KDTree(sketches := _sketches(modality, rows))
-    nearest = tree.query(sketches, [2], distance_upper_bound=_CLEAR)[0][:, 0]
+    tree = KDTree(projections := _random_projections(modality, rows))
+    nearest = tree.query(projections, [2], distance_upper_bound=_ISOLATED)[0][:, 0]
     close = places[nearest <= _NEAR]
-    distances, others = tree.query(sketches[close], range(1, _MOST_IN_A_SET + 2), distance_upper_bound=_CLEAR)
+    distances, others = tree.query(projections[close], range(1, _MOST_IN_A_SET + 2), distance_upper_bound=_ISOLATED)
     apart = np.isinf(distances[:, -1]) & ((distances <= 2 * _NEAR) | np.isinf(distances)).all(axis=1)
     # Where rows crowd, as in saturated probabilities or tight clusters, a few sets stand apart by chance.
     sets = (1 / np.isfinite(distances[apart]).sum(axis=1)).sum()
     if _NEAR_TIMES_CHANCE * sets < np.isfinite(nearest).sum() - apart.sum():
         return places
     owners, ranks = np.nonzero(np.isfinite(distances) & apart[:, None])
-    return linked_sets(np.stack([close[owners], others[owners, ranks]]), len(rows))
+    return connected_components(np.stack([close[owners], others[owners, ranks]]), len(rows))
 
 
-def _sketches(modality: Modality, rows: Rows) -> NDArray[np.float64]:
+def _random_projections(modality: Modality, rows: Rows) -> NDArray[np.float64]:
     """Random projections, which roughly keep the root mean square distance between standardized rows."""
     source, features = np.random.default_rng(0), modality.shape.features
     sample = np.nan_to_num(modality.values[modality.offsets[source.choice(rows, _SCALING_ROWS)]])

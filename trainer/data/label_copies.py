@@ -1,7 +1,7 @@
-"""Tells a copy of the label among the features by its content.
+"""Detects label leakage: a feature that is a copy of the label, told by its values.
 
-A feature that merely predicts the label is welcome, however well it does. A copy is one that the label decides, or one
-that the classes were cut from: there they meet at a sharp edge, where honest clusters thin out and leave a gap.
+A feature that merely predicts the label is welcome, however well it does. A copy is a function of the label, or a score
+that was thresholded into the classes. Such classes meet at a sharp boundary, while real clusters thin out towards it.
 """
 
 from itertools import pairwise
@@ -20,12 +20,12 @@ _CODES_PER_CLASS = 3
 _CHANCE = 1e-6
 # The gap between two classes' facing quartiles, over the sum of their interquartile ranges. It is 0.4 to 0.5 for a
 # score that was cut, and above 1 for normal clusters that don't overlap.
-_WIDEST_CUT = 0.7
+_WIDEST_THRESHOLD_GAP = 0.7
 _EDGE_ENTROPY = 35  # in nats, as of 50 rows in two classes. In fewer, clusters often show a sharp edge by luck
 # Shares of a feature's variance that lie within the classes.
 _STRONG, _FAINT_NOISE = 0.4, 0.02
-_RIVAL_NOISE = 1.5  # a rival's share, over the suspect's
-_FEWEST_PEERS = 4
+_COMPARABLE_NOISE = 1.5  # another feature separates the classes as well if its share is within this factor
+_FEWEST_SIMILAR = 4
 
 
 def label_copy_in(modality: Modality, labels: Rows, rows: Rows) -> str | None:
@@ -34,21 +34,21 @@ def label_copy_in(modality: Modality, labels: Rows, rows: Rows) -> str | None:
     classes, codes = np.unique(labels[rows], return_inverse=True)
     if len(classes) < 2:
         return None
-    # Of a sequence, a copy is in every frame.
+    # A copy would be in every frame of a sequence, so the first is enough.
     frames, width = modality.offsets[rows], modality.shape.features
     step = max(1, _VALUES_PER_BLOCK // len(rows))
     for start in range(0, width, step):
-        block = _Features(np.asarray(modality.values[frames, start : start + step], float), codes, width)
+        block = _FeatureBlock(np.asarray(modality.values[frames, start : start + step], float), codes, width)
         for index in block.suspects():
             if cause := block.copy_at(index):
                 return cause + ("" if width == 1 else f", at index {start + index} of its vectors")
-    if width == len(classes) and _are_votes(np.asarray(modality.values[frames], float), codes):
+    if width == len(classes) and _are_class_scores(np.asarray(modality.values[frames], float), codes):
         return "holds a value for each class, of which the largest is the label"
     return None
 
 
 def _sample(rows: Rows, labels: Rows) -> Rows:
-    """In the order of their classes."""
+    """A stratified sample, sorted by class."""
     shuffled = np.random.default_rng(0).permutation(rows)
     ordered = shuffled[np.argsort(labels[shuffled], kind="stable")]
     counts = np.bincount(labels[rows])
@@ -57,80 +57,80 @@ def _sample(rows: Rows, labels: Rows) -> Rows:
     return np.asarray(ordered[ranks < np.repeat(wanted, counts)])
 
 
-class _Features:
-    """Neighbouring features [rows, features] of a modality that is `width` wide. Each is judged beside the others."""
+class _FeatureBlock:
+    """A slice [rows, features] of a modality with `width` features. Each is compared with the others in the slice."""
 
     def __init__(self, values: Values, codes: Rows, width: int) -> None:
         self._values, self._codes, self._width = values, codes, width
         self._order = np.argsort(values, axis=0, kind="stable")
         self._sorted = np.take_along_axis(values, self._order, axis=0)
         known = ~np.isnan(values)
-        # As codes and ratings are, whose values recur.
-        self._graded = (np.diff(self._sorted, axis=0) > 0).sum(axis=0) + 1 <= known.sum(axis=0) / 4
+        # Few distinct values, as in codes and ratings.
+        self._discrete = (np.diff(self._sorted, axis=0) > 0).sum(axis=0) + 1 <= known.sum(axis=0) / 4
         filled = np.nan_to_num(values)
-        self._noise = _less_class_means(filled, codes)
+        self._noise = _residuals(filled, codes)
         self._within, total = self._noise.var(axis=0), filled.var(axis=0)
         self._noise_share = np.divide(self._within, total, out=np.ones_like(total), where=total > 0)
         # Many counts or bits that each follow the class with errors of their own. Some will be faultless by luck.
-        self._peers = self._graded & (self._noise_share < _STRONG)
-        if self._peers.sum() < _FEWEST_PEERS or (
-            len(np.unique(filled[:, self._peers], axis=0)) <= _CODES_PER_CLASS * (codes.max() + 1)
+        self._noisy_indicators = self._discrete & (self._noise_share < _STRONG)
+        if self._noisy_indicators.sum() < _FEWEST_SIMILAR or (
+            len(np.unique(filled[:, self._noisy_indicators], axis=0)) <= _CODES_PER_CLASS * (codes.max() + 1)
         ):
-            self._peers[:] = False
+            self._noisy_indicators[:] = False
 
     def suspects(self) -> Rows:
-        """The features in whose order the classes form few runs, and that aren't nearly constant."""
+        """A runs test: the features, not nearly constant, that sort the rows into few runs of one class."""
         rows, counts = len(self._codes), np.bincount(self._codes)
         runs = (np.diff(self._codes[self._order], axis=0) != 0).sum(axis=0)
         few_runs = runs <= _CODES_PER_CLASS * len(counts) + 2 * _MOST_EXCEPTIONS * rows
         varied = (self._values != self._sorted[rows // 2]).sum(axis=0) > counts.min() / 2
-        return np.flatnonzero(few_runs & varied & ~self._peers)
+        return np.flatnonzero(few_runs & varied & ~self._noisy_indicators)
 
     def copy_at(self, index: int) -> str | None:
-        known, graded = ~np.isnan(self._values[:, index]), self._graded[index]
+        known, discrete = ~np.isnan(self._values[:, index]), self._discrete[index]
         values, codes = self._values[known, index], self._codes[known]
-        if graded and _is_recoded(values, codes, self._width):
+        if discrete and _is_recoded(values, codes, self._width):
             return "holds the label in another coding"
         classes, counts = np.unique(codes, return_counts=True)
         if len(classes) < 2 or not _beyond_chance(counts, self._width):
             return None
         by_class = sorted((np.sort(values[codes == code]) for code in classes), key=np.median)
-        misplaced, gap, spread = np.sum([_edge(lower, upper) for lower, upper in pairwise(by_class)], axis=0)
+        misplaced, gap, spread = np.sum([_boundary(lower, upper) for lower, upper in pairwise(by_class)], axis=0)
         if not _are_few(misplaced, counts):
             return None
-        sharp = gap <= _WIDEST_CUT * spread and (graded or _entropy(counts) > _EDGE_ENTROPY)
+        sharp = gap <= _WIDEST_THRESHOLD_GAP * spread and (discrete or _entropy(counts) > _EDGE_ENTROPY)
         if self._width == 1:
-            # The middle of a scale is often dropped, so here a gap is no excuse.
-            is_cut = sharp or graded or not misplaced
-        elif not graded and self._has_rivals(index):
+            # The middle of a rating scale is often dropped, so a single feature may be a copy despite a gap.
+            is_cut = sharp or discrete or not misplaced
+        elif not discrete and self._has_independent_match(index):
             is_cut = False
         elif self._noise_share[index] < _FAINT_NOISE and self._within[index] < _FAINT_NOISE * np.median(self._within):
             return "holds the label with a little noise"
         else:
-            is_cut = sharp and (graded or not misplaced) and not self._is_like_the_rest(index)
+            is_cut = sharp and (discrete or not misplaced) and not self._is_distributed_like_the_rest(index)
         return "holds a score that the classes were cut from" if is_cut else None
 
-    def _has_rivals(self, index: int) -> bool:
+    def _has_independent_match(self, index: int) -> bool:
         """Whether other features, with noise of their own, tell the classes about as well. Then they are clusters."""
-        strong = self._noise_share < _RIVAL_NOISE * self._noise_share[index]
+        strong = self._noise_share < _COMPARABLE_NOISE * self._noise_share[index]
         covariances = self._noise[:, index] @ self._noise / len(self._noise)
         return bool((strong & (np.abs(covariances) < 0.5 * np.sqrt(self._within * self._within[index]))).any())
 
-    def _is_like_the_rest(self, index: int) -> bool:
+    def _is_distributed_like_the_rest(self, index: int) -> bool:
         """Whether all the features have one distribution, as in made-up data whose class is the sign of one of them.
 
         A score that was put beside real features has a scale of its own, or fails the Kolmogorov-Smirnov test at 0.1%.
         """
         rows, features = self._sorted.shape
         deviations = self._sorted.std(axis=0)
-        if features < _FEWEST_PEERS or not 0.7 * deviations[index] < np.median(deviations) < 1.4 * deviations[index]:
+        if features < _FEWEST_SIMILAR or not 0.7 * deviations[index] < np.median(deviations) < 1.4 * deviations[index]:
             return False
         below = np.searchsorted(self._sorted[:, index], self._sorted, side="right")
         distances = np.abs(below - np.arange(1, rows + 1)[:, None]).max(axis=0) / rows
         return bool((distances < 1.95 * np.sqrt(2 / rows)).mean() > 0.9)
 
 
-def _less_class_means(values: Values, codes: Rows) -> Values:
+def _residuals(values: Values, codes: Rows) -> Values:
     return np.asarray(values - np.array([values[codes == code].mean(axis=0) for code in range(codes.max() + 1)])[codes])
 
 
@@ -144,13 +144,13 @@ def _is_recoded(values: Values, codes: Rows, width: int) -> bool:
 
 
 def _decides(both: Rows, width: int) -> bool:
-    """Whether, in a table of counts, the row decides the column, and not by always choosing the same."""
+    """Whether, in a contingency table, the column is nearly a function of the row, and not a constant one."""
     chosen = np.bincount(both.argmax(axis=1), both.max(axis=1)).astype(np.int64)
     return _are_few(both.sum() - chosen.sum(), chosen) and _beyond_chance(chosen[chosen > 0], width)
 
 
 def _are_few(exceptions: int, counts: Rows) -> bool:
-    """Among rows in sets of these sizes, and also beside those outside the largest set."""
+    """Whether the exceptions are few compared with all rows, and also with the rows outside the largest set."""
     return bool(exceptions <= _MOST_EXCEPTIONS * min(counts.sum() + exceptions, 5 * (counts.sum() - counts.max())))
 
 
@@ -163,7 +163,7 @@ def _entropy(counts: Rows) -> float:
     return float(-(counts * np.log(counts / counts.sum())).sum())
 
 
-def _edge(lower: Values, upper: Values) -> tuple[float, float, float]:
+def _boundary(lower: Values, upper: Values) -> tuple[float, float, float]:
     """Between two classes' sorted values: the rows on the wrong side of the best threshold, the gap and the spread."""
     above = len(lower) - np.searchsorted(lower, lower, side="right")
     misplaced = (above + np.searchsorted(upper, lower, side="right")).min()
@@ -172,13 +172,13 @@ def _edge(lower: Values, upper: Values) -> tuple[float, float, float]:
     return misplaced, upper[depth] - lower[-1 - depth], spread
 
 
-def _are_votes(values: Values, codes: Rows) -> bool:
-    """One for each class, in any order: shares of a fixed total, ratings, intensities, or one-hot with faint noise."""
+def _are_class_scores(values: Values, codes: Rows) -> bool:
+    """Whether the label is the argmax of one value per class: vote shares, ratings or a noisy one-hot."""
     totals = values.sum(axis=1)
     shares_or_ratings = (values >= 0).all() and (
         np.allclose(totals, totals[0], 0.02) or len(np.unique(values)) <= 12 or (values == 0).mean() >= 0.5
     )
-    if not shares_or_ratings and not _less_class_means(values, codes).var() < _FAINT_NOISE / 4 * values.var():
+    if not shares_or_ratings and not _residuals(values, codes).var() < _FAINT_NOISE / 4 * values.var():
         return False
     largest = values == values.max(axis=1, keepdims=True)
     on_top = np.zeros((values.shape[1],) * 2, np.int64)

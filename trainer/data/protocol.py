@@ -11,10 +11,10 @@ from flocktune.trainer.data.errors import SettingError
 from flocktune.trainer.data.splits import (
     Shares,
     Split,
+    connected_components,
     fewest_to_split,
     first_of_equals,
     fold_parts,
-    linked_sets,
     split_folds,
     split_off_validation,
     split_parts,
@@ -68,7 +68,7 @@ def split_table(request: SplitRequest) -> Split:
     if groups is None:
         return _split_rows(request, rows, copies)
     pairs = np.stack([rows, rows[first_of_equals(copies[rows])]])
-    joined = linked_sets(groups.codes[pairs], len(groups.names))[groups.codes]
+    joined = connected_components(groups.codes[pairs], len(groups.names))[groups.codes]
     sizes, before = np.bincount(joined), np.bincount(groups.codes)
     if np.count_nonzero(sizes) >= len(before) / 2 and sizes.max() <= max(_LARGEST_JOINED_SHARE * len(joined), *before):
         with suppress(DataError):
@@ -125,7 +125,7 @@ def _check_enough(request: SplitRequest, rows: Rows, units: Rows | None, needed:
 
 
 def _on_highest_side(rows: Rows, copies: Rows, sides: Rows) -> Rows:
-    """Those of `rows` that have no copy among them on a higher side."""
+    """Of each set of copies among `rows`, only the rows with its highest value in `sides`."""
     highest = np.zeros_like(sides)
     np.maximum.at(highest, copies[rows], sides[rows])
     return np.asarray(rows[sides[rows] == highest[copies[rows]]])

@@ -8,7 +8,15 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from flocktune.trainer.data.columns import called, find_column, holds_floats, letters, plain, read_batches, shorten
+from flocktune.trainer.data.columns import (
+    columns_named,
+    find_column,
+    holds_floats,
+    letters,
+    plain,
+    read_batches,
+    shorten,
+)
 from flocktune.trainer.data.errors import SettingError
 from flocktune.trainer.data.layouts import is_scalar, list_depth
 from flocktune.trainer.data.protocol import PART_SPELLINGS
@@ -19,8 +27,8 @@ LABEL_NAMES = ("label", "emotion", "class")
 LABEL_LIKE = (*LABEL_NAMES, "labels", "emotions", "target", "targets", "y", "sentiment")
 SPEAKER_NAMES = ("speaker", "speaker_id", "actor", "actor_id", "subject", "subject_id", "participant", "participant_id")
 SPLIT_NAMES = ("split", "part", "partition", "set", "subset", "mode")
-# Names that promise a split, whatever the column holds: `data_split`, `is_test`, `holdout`.
-_PROMISES_PARTS = re.compile(r".*split|partition|(is|in|for)(train|test|val|validation)(ing|set)?|(is)?h[eo]ldout")
+# Names that suggest a split, whatever the column holds: `data_split`, `is_test`, `holdout`.
+_SUGGESTS_SPLIT = re.compile(r".*split|partition|(is|in|for)(train|test|val|validation)(ing|set)?|(is)?h[eo]ldout")
 _HELD_OUT = re.compile(r"test|(^|[\W_])e?val|h[eo]ld.?out")  # in a value, such as FER2013's `PublicTest`
 _DESCRIBING = ("id", "transcript", "__index_level_0__")  # the last is pandas's index
 _MOST_PART_NAMES = 20
@@ -33,7 +41,7 @@ class Roles(NamedTuple):
 
 
 def find_roles(path: Path, file: pq.ParquetFile, settings: DataSettings) -> Roles:
-    """Settles `auto`. Raises SettingError where the table allows two readings."""
+    """Resolves `auto`. Raises SettingError where the table is ambiguous."""
     schema, notes = file.schema_arrow, []
     group, split = (
         name if name is None or name == AUTO else find_column(path, schema, name)
@@ -46,7 +54,7 @@ def find_roles(path: Path, file: pq.ParquetFile, settings: DataSettings) -> Role
             raise SettingError(f"{path}: column {split!r} splits the rows, and so does data.parts", "split")
         if split:
             notes.append(f"The parts are those of column {split!r}.")
-        elif unused := called(free, SPLIT_NAMES[:1]):
+        elif unused := columns_named(free, SPLIT_NAMES[:1]):
             notes.append(f"Column {unused[0]!r} names no validation or test rows, so the seed draws the parts.")
     if group == AUTO:
         found = _own_name_first([name for name in free if name != split], (*SPEAKER_NAMES, "group"))
@@ -61,7 +69,7 @@ def find_roles(path: Path, file: pq.ParquetFile, settings: DataSettings) -> Role
 def find_label(path: Path, schema: pa.Schema, roles: Roles) -> str:
     """For `init`, which writes its choice into the config."""
     columns = [name for name in _scalars(schema) if name not in (roles.group, roles.split)]
-    others = [name for name in columns if not called([name], _DESCRIBING)]
+    others = [name for name in columns if not columns_named([name], _DESCRIBING)]
     if label := _only(path, _own_name_first(columns, LABEL_LIKE) or others, "the label", "label"):
         return label
     raise SettingError(f"{path}: no column looks like a label", "label")
@@ -69,7 +77,7 @@ def find_label(path: Path, schema: pa.Schema, roles: Roles) -> str:
 
 def label_like_lists(schema: pa.Schema) -> list[str]:
     """Such as the raters' scores, which give the label away without being a copy of it."""
-    return called((field.name for field in schema if holds_floats(field)), LABEL_LIKE)
+    return columns_named((field.name for field in schema if holds_floats(field)), LABEL_LIKE)
 
 
 def notes_on_unread(schema: pa.Schema, read: Sequence[str | None]) -> list[str]:
@@ -95,8 +103,8 @@ def _scalars(schema: pa.Schema) -> list[str]:
 
 
 def _own_name_first(columns: list[str], names: Sequence[str]) -> list[str]:
-    """Beside a column that has flocktune's own name, the others don't compete."""
-    return called(columns, names[:1]) or called(columns, names)
+    """A column that has flocktune's own name is preferred to the synonyms."""
+    return columns_named(columns, names[:1]) or columns_named(columns, names)
 
 
 def _only(path: Path, columns: list[str], role: str, setting: str) -> str | None:
@@ -107,10 +115,10 @@ def _only(path: Path, columns: list[str], role: str, setting: str) -> str | None
 
 def _find_split(path: Path, file: pq.ParquetFile, columns: list[str]) -> str | None:
     values = {name: _few_values(path, file, name) for name in columns if columns.count(name) == 1}
-    if split := _only(path, [name for name in values if _names_parts(name, values[name])], "the split", "split"):
+    if split := _only(path, [name for name in values if _holds_part_names(name, values[name])], "the split", "split"):
         return split
     for name in values:
-        if _promises_parts(name, values[name]):
+        if _suggests_split(name, values[name]):
             raise SettingError(
                 f"{path}: column {name!r} seems to split the rows, but holds {shorten(sorted(values[name]), 4)} "
                 "rather than train, validation and test",
@@ -119,21 +127,21 @@ def _find_split(path: Path, file: pq.ParquetFile, columns: list[str]) -> str | N
     return None
 
 
-def _names_parts(column: str, values: set[str]) -> bool:
+def _holds_part_names(column: str, values: set[str]) -> bool:
     """A flawed split counts too: it must be refused, or its test rows would be trained on."""
     parts = [PART_SPELLINGS[value] for value in values if value in PART_SPELLINGS]
-    if called([column], SPLIT_NAMES):
+    if columns_named([column], SPLIT_NAMES):
         return bool(parts) and (any(parts) or len(values) > len(parts))
     return len(set(parts)) > 1 and len(parts) >= len(values) / 2
 
 
-def _promises_parts(column: str, values: set[str]) -> bool:
+def _suggests_split(column: str, values: set[str]) -> bool:
     if not 1 < len(values) <= _MOST_PART_NAMES:
-        return len(values) > 1 and bool(called([column], ("split", "partition")))
+        return len(values) > 1 and bool(columns_named([column], ("split", "partition")))
     trained_on = {value for value in values if value.startswith("train")}
     held_out = set(filter(_HELD_OUT.search, values - trained_on))
     by_values = bool(trained_on and held_out) and len(trained_on | held_out) > len(values) / 2
-    return by_values or bool(_PROMISES_PARTS.fullmatch(letters(column)))
+    return by_values or bool(_SUGGESTS_SPLIT.fullmatch(letters(column)))
 
 
 def _few_values(path: Path, file: pq.ParquetFile, column: str) -> set[str]:

@@ -26,7 +26,7 @@ class ModalityShape:
     features: int
     sequence: bool  # False: at most one frame a row
     zero_padded: bool = False  # whether all-zero frames at the ends of a sequence are padding
-    filler: float = 0.0  # what stands for zero in that padding
+    filler: float = 0.0  # the value of those frames, where it isn't zero
     lengths_column: str | None = None  # says how many frames of a row aren't padding, in a table that has it
     feature_names: tuple[str, ...] = ()  # where the features were joined from a sheet's columns
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.faults import Fault, Outcome, check_file, unreadable
+from flocktune.trainer.corpora.faults import Extracted, Fault, check_file, unreadable
 from flocktune.trainer.data.recipe import MediaStep, Recipe, SpeechStep
 from flocktune.trainer.extraction.pose import pose_files
 from flocktune.trainer.files.output import replacing
@@ -24,26 +24,26 @@ class FeatureCache:
     def __init__(self, folder: Path) -> None:
         self._folder = folder / f"v{FORMAT_VERSION}"
 
-    def get(self, key: str) -> Outcome | None:
+    def get(self, key: str) -> Extracted | None:
         with suppress(OSError, ValueError, EOFError):
             return np.asarray(np.lib.format.open_memmap(self._path(key, ".npy"), "r"))
         with suppress(OSError, ValueError, TypeError):
             return Fault(*json.loads(self._path(key, ".json").read_bytes()))
         return None
 
-    def put(self, key: str, outcome: Outcome) -> None:
-        if isinstance(outcome, Fault):
+    def put(self, key: str, extracted: Extracted) -> None:
+        if isinstance(extracted, Fault):
             with replacing(self._path(key, ".json")) as draft:
-                draft.write_text(json.dumps([outcome.cause, outcome.detail]))
+                draft.write_text(json.dumps([extracted.cause, extracted.detail]))
         else:
             with replacing(self._path(key, ".npy")) as draft, draft.open("wb") as file:
-                np.save(file, outcome, allow_pickle=False)
+                np.save(file, extracted, allow_pickle=False)
 
     def _path(self, key: str, suffix: str) -> Path:
         return self._folder / key[:2] / f"{key}{suffix}"
 
 
-class Keys:
+class CacheKeys:
     """Makes cache keys, reading a file once however many clips are cut from it."""
 
     def __init__(self, recipe: Recipe) -> None:

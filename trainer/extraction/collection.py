@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.faults import NOT_GIVEN, Fault, FaultError, Outcome
+from flocktune.trainer.corpora.faults import NOT_GIVEN, Extracted, Fault, FaultError
 from flocktune.trainer.data.recipe import Recipe
-from flocktune.trainer.extraction.cache import FeatureCache, Keys
+from flocktune.trainer.extraction.cache import CacheKeys, FeatureCache
 from flocktune.trainer.extraction.extractor import Extractor, Request
-from flocktune.trainer.extraction.report import Report
+from flocktune.trainer.extraction.report import FaultReport
 
-Finished = Generator[tuple[Request, dict[str, Outcome]], None, None]
+Finished = Generator[tuple[Request, dict[str, Extracted]], None, None]
 Runner = Callable[[Recipe, Sequence[Request]], Finished]  # yields every request once, in any order
 ShowProgress = Callable[[str, int, int], None]  # the stage, the clips done and the clips in all
 
@@ -29,18 +29,18 @@ def run_here(recipe: Recipe, requests: Sequence[Request]) -> Finished:
         yield from zip(batch, extractor.extract(batch), strict=True)
 
 
-class Collection:
-    def __init__(self, recipe: Recipe, cache: FeatureCache, report: Report, show: ShowProgress) -> None:
+class FeatureCollector:
+    def __init__(self, recipe: Recipe, cache: FeatureCache, report: FaultReport, show: ShowProgress) -> None:
         self._recipe, self._cache, self._report, self._show = recipe, cache, report, show
         self._steps = recipe.media_steps
         self._keys: dict[tuple[str, str], str] = {}  # by clip id and modality, where no fault is known
-        self._awaiting: dict[str, list[tuple[Clip, str]]] = defaultdict(list)  # by key: clips of equal content
+        self._awaiting: dict[str, list[tuple[Clip, str]]] = defaultdict(list)  # clips of equal content share a key
         self._given: Counter[str] = Counter()
         self._requests: list[Request] = []
 
     def look_up(self, clips: Sequence[Clip]) -> None:
         """Hashes the sources, and finds what is cached and what is plainly bad. Loads no model."""
-        keys = Keys(self._recipe)
+        keys = CacheKeys(self._recipe)
         with ThreadPoolExecutor(_READERS) as readers:
             for first in range(0, len(clips), _READ_AHEAD):
                 self._show("Checking files", first, len(clips))
@@ -51,7 +51,7 @@ class Collection:
         for name in self._steps:
             self._report.stop_if_most_failed(name, self._given[name])
 
-    def _keys_of(self, clip: Clip, keys: Keys) -> dict[str, str | Fault]:
+    def _keys_of(self, clip: Clip, keys: CacheKeys) -> dict[str, str | Fault]:
         found: dict[str, str | Fault] = {}
         for name, step in self._steps.items():
             try:
@@ -88,24 +88,24 @@ class Collection:
         failed: Counter[str] = Counter()
         self._show("Extracting", 0, len(self._requests))
         with closing(runner(self._recipe, self._requests)) as finished:
-            for done, (request, outcomes) in enumerate(finished, 1):
-                for name, outcome in outcomes.items():
-                    self._keep(self._keys[request.clip.id, name], outcome)
+            for done, (request, results) in enumerate(finished, 1):
+                for name, extracted in results.items():
+                    self._keep(self._keys[request.clip.id, name], extracted)
                     tried[name] += 1
-                    failed[name] += isinstance(outcome, Fault)
-                    self._report.stop_if_hopeless(name, tried[name], failed[name], asked[name] / self._given[name])
+                    failed[name] += isinstance(extracted, Fault)
+                    self._report.stop_if_sample_failed(name, tried[name], failed[name], asked[name] / self._given[name])
                 self._show("Extracting", done, len(self._requests))
         return len(self._requests)
 
-    def _keep(self, key: str, outcome: Outcome) -> None:
-        if not isinstance(outcome, Fault) or outcome.lasting:
-            self._cache.put(key, outcome)
+    def _keep(self, key: str, extracted: Extracted) -> None:
+        if not isinstance(extracted, Fault) or extracted.cacheable:
+            self._cache.put(key, extracted)
         for clip, name in self._awaiting.pop(key):
-            if isinstance(outcome, Fault):
-                self._report.add(name, clip, outcome)
+            if isinstance(extracted, Fault):
+                self._report.add(name, clip, extracted)
                 del self._keys[clip.id, name]
 
-    def outcome(self, name: str, clip: Clip) -> Outcome | None:
+    def features(self, name: str, clip: Clip) -> Extracted | None:
         """None where the report already has the clip's fault."""
         if (key := self._keys.get((clip.id, name))) is None:
             return None

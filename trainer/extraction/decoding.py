@@ -16,7 +16,7 @@ from flocktune.trainer.extraction.preprocessing import SAMPLE_RATE
 Picture = NDArray[np.uint8]  # [height, width, RGB]
 
 _MAX_PIXELS = 8192 * 4320
-_LEAD_IN = 0.5  # seconds decoded before a cut, since sound codecs need the frames before
+_LEAD_IN = 0.5  # seconds decoded before the clip's start, since audio codecs need the preceding frames
 _LENGTH_IS_A_GUESS = ("mp3", "aac")
 
 
@@ -45,7 +45,7 @@ class Track(ABC):
 
 
 class PictureTrack(Track):
-    """Hands on the frame nearest to each tick of `fps`, as a player shows it, and once only if the video is slower."""
+    """Resamples to `fps` by taking the nearest frame. A slower video's frames are not repeated."""
 
     kind = "video"
 
@@ -114,7 +114,7 @@ def decode(path: Path, start: float, end: float | None, tracks: list[Track]) -> 
     except FaultError as error:
         fault = error.fault
     except av.FFmpegError as error:
-        fault = Fault("corrupt", str(error.strerror), lasting=not isinstance(error, OSError | MemoryError))
+        fault = Fault("corrupt", str(error.strerror), cacheable=not isinstance(error, OSError | MemoryError))
     for track in tracks:
         track.fail(fault)
 

@@ -26,7 +26,7 @@ def load_detector(step: FaceStep, folder: Path | None, device: torch.device) -> 
 
 
 class Mtcnn:
-    """Looks at pictures shrunk until the smallest face wanted is just large enough; its cost goes with their area."""
+    """Its cost grows with a picture's area, so pictures are downscaled as far as the smallest wanted face allows."""
 
     def __init__(self, min_face: float, device: torch.device) -> None:
         from facenet_pytorch import MTCNN

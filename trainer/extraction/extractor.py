@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.faults import Fault, FaultError, Outcome
+from flocktune.trainer.corpora.faults import Extracted, Fault, FaultError
 from flocktune.trainer.corpora.media import require_media
 from flocktune.trainer.data.recipe import FaceStep, PoseStep, Recipe, SpeechStep, TextStep
 from flocktune.trainer.errors import DataError
@@ -47,11 +47,11 @@ class Extractor:
         self._encoders: dict[str, Encoder] = {}
         self._detectors: dict[str, Detector] = {}
 
-    def extract(self, requests: Sequence[Request]) -> list[dict[str, Outcome]]:
+    def extract(self, requests: Sequence[Request]) -> list[dict[str, Extracted]]:
         """Each clip's frames, before pooling."""
         import torch
 
-        results: list[dict[str, Outcome]] = [{} for _ in requests]
+        results: list[dict[str, Extracted]] = [{} for _ in requests]
         waiting: dict[str, dict[int, Any]] = defaultdict(dict)
         with torch.inference_mode():
             for index, request in enumerate(requests):
@@ -63,8 +63,8 @@ class Extractor:
                 held = sum(getattr(one, "nbytes", 0) for inputs in waiting.values() for one in inputs.values())
                 while waiting and (held > _WAITING_BYTES or index == len(requests) - 1):
                     name, inputs = waiting.popitem()
-                    for owner, outcome in zip(inputs, self._encode(name, list(inputs.values())), strict=True):
-                        results[owner][name] = outcome
+                    for owner, extracted in zip(inputs, self._encode(name, list(inputs.values())), strict=True):
+                        results[owner][name] = extracted
         return results
 
     def inputs(self, request: Request) -> dict[str, Any]:
@@ -81,9 +81,9 @@ class Extractor:
         for (path, start, end), readers in tracks.items():
             from flocktune.trainer.extraction.decoding import decode
 
-            crash = _attempt(decode, path, start, end, list(readers.values()))
+            crash = _result_or_fault(decode, path, start, end, list(readers.values()))
             faults |= {name: track.fault or crash for name, track in readers.items()}
-        return {name: faults.get(name) or _attempt(finish[name]) for name in request.modalities}
+        return {name: faults.get(name) or _result_or_fault(finish[name]) for name in request.modalities}
 
     def _begin(self, name: str, clip: Clip) -> "tuple[Track | None, Callable[[], Any]]":
         """The track to decode into, if any, and what then gives the encoder's input."""
@@ -102,12 +102,12 @@ class Extractor:
         cropper = FaceCropper(self._detectors[name], step, clip)
         return cropper.track(cropper.add), cropper.crops
 
-    def _encode(self, name: str, inputs: list[Any]) -> list[Outcome]:
-        outcomes = _attempt(self._encoders[name], inputs)
-        if not isinstance(outcomes, Fault):
-            return list(outcomes)
+    def _encode(self, name: str, inputs: list[Any]) -> list[Extracted]:
+        results = _result_or_fault(self._encoders[name], inputs)
+        if not isinstance(results, Fault):
+            return list(results)
         # Out of memory, say. One clip mustn't take its batch with it.
-        return [outcomes] if len(inputs) == 1 else [self._encode(name, [one])[0] for one in inputs]
+        return [results] if len(inputs) == 1 else [self._encode(name, [one])[0] for one in inputs]
 
     def _load(self, name: str) -> None:
         step = self._steps[name]
@@ -115,18 +115,18 @@ class Extractor:
             return
         require_media(f"extracting {name!r}", *step.MODULES)
         folders = {model: locate(model, self._recipe.revisions.get(model))[0] for model in step.models()}
-        with _blaming(f"{name}.encoder", step.encoder):
+        with _naming_setting(f"{name}.encoder", step.encoder):
             encoder = load_encoder(step, folders.get(step.encoder), self._device)
-            encoder([_trial_input(step)])
+            encoder([_sample_input(step)])
         if isinstance(step, FaceStep):
             from flocktune.trainer.extraction.detectors import load_detector
 
-            with _blaming(f"{name}.detector", step.detector):
+            with _naming_setting(f"{name}.detector", step.detector):
                 self._detectors[name] = load_detector(step, folders.get(step.detector), self._device)
         self._encoders[name] = encoder
 
 
-def _trial_input(step: FaceStep | SpeechStep | TextStep) -> Any:
+def _sample_input(step: FaceStep | SpeechStep | TextStep) -> Any:
     """Shows at once whether a model fits its step, so that its failure isn't blamed on the files."""
     if isinstance(step, FaceStep):
         return np.zeros((1, step.size, step.size, 3), np.uint8)
@@ -134,20 +134,20 @@ def _trial_input(step: FaceStep | SpeechStep | TextStep) -> Any:
 
 
 @contextmanager
-def _blaming(setting: str, model: str) -> Iterator[None]:
+def _naming_setting(setting: str, model: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
         raise DataError(f"{setting}: {model!r} can't be used: {_first_line(error)}") from error
 
 
-def _attempt(work: Callable[..., Any], *arguments: Any) -> Any:
+def _result_or_fault(work: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return work(*arguments)
     except FaultError as error:
         return error.fault
     except Exception as error:  # no file may end the run, whatever it does to a library
-        return Fault(f"failed with {type(error).__name__}", _first_line(error), lasting=False)
+        return Fault(f"failed with {type(error).__name__}", _first_line(error), cacheable=False)
 
 
 def _first_line(error: Exception) -> str:

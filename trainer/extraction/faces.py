@@ -15,11 +15,11 @@ from flocktune.trainer.extraction.decoding import Picture, PictureTrack, decode
 from flocktune.trainer.extraction.detectors import Boxes, Detector
 
 _BATCH_PICTURES, _BATCH_PIXELS = 32, 32 << 20
-_FEWEST_FACES = 0.1  # as a share of the pictures; fewer are likelier to be false alarms
+_FEWEST_FACES = 0.1  # as a share of the pictures; fewer are likelier to be false positives
 
 
 class FaceCropper:
-    """Who speaks is known only at the clip's end, and a crowd's crops would fill the memory.
+    """The speaker is known only at the clip's end, and keeping a crop of every face would fill the memory.
 
     So only each picture's largest face is cropped at once. The clip is decoded again if the speaker's was another.
     """
@@ -59,7 +59,7 @@ class FaceCropper:
             assert self._clip.video
             decode(self._clip.video, *self._clip.span("video"), [track := self.track(crop_again)])
             if track.fault:  # the file decoded a moment ago
-                raise FaultError(track.fault.cause, track.fault.detail, lasting=False)
+                raise FaultError(track.fault.cause, track.fault.detail, cacheable=False)
         return np.stack([self._crops[frame] for frame in speaker])
 
     def _detect_waiting(self) -> None:

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.faults import Fault, FaultError, Outcome
+from flocktune.trainer.corpora.faults import Extracted, Fault, FaultError
 from flocktune.trainer.corpora.features import open_features
 from flocktune.trainer.corpora.features.base import Selection
 from flocktune.trainer.data.columns import shorten
 from flocktune.trainer.data.convert import MAX_FEATURES
-from flocktune.trainer.data.padding import Ends
+from flocktune.trainer.data.padding import SequenceEnds
 from flocktune.trainer.data.recipe import JoinStep
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction.pooling import finite_or_missing
@@ -29,12 +29,12 @@ class Join:
         self._padded: dict[str, int] = {}  # the frames cut off, by clip
         self._ignores_lengths = False
 
-    def outcome(self, clip: Clip) -> Outcome:
+    def features(self, clip: Clip) -> Extracted:
         """Raises DataError if the clip's vectors are not like the first clip's."""
         if isinstance(values := self._read(clip), Fault):
             return values
-        if self._source.row_a_frame:
-            values = values[0] if self._has_one_row_a_clip else values
+        if self._source.rows_are_frames:
+            values = values[0] if self._has_one_row_per_clip else values
         elif values.ndim == 2 and self._step.unpad and self._source.may_be_padded and np.isfinite(values).any():
             frames, values = len(values), values[self._unpadded[clip.id]]
             if len(values) < frames:
@@ -58,18 +58,18 @@ class Join:
 
     @cached_property
     def _unpadded(self) -> dict[str, slice]:
-        """One clip can't show whether its last zero frame is padding or data, so the whole source is surveyed."""
+        """One clip can't show whether its last zero frame is padding or data, so all clips are looked at."""
         sizes = [(clip.id, len(values), self._source.length(clip)) for clip, values in self._found()]
         ids, stored, lengths = zip(*sizes, strict=True)
-        ends = Ends((values for _, values in self._found()), np.cumsum(stored) - stored, np.array(stored))
+        ends = SequenceEnds((values for _, values in self._found()), np.cumsum(stored) - stored, np.array(stored))
         given = np.array(lengths, np.float64)
-        fit = ends.fit(given, self._source.has_own_lengths)
+        fit = ends.lengths_count_frames(given, self._source.has_own_lengths)
         self._ignores_lengths = not fit and bool((given < stored).any())
         skipped, kept = ends.kept(given if fit else None, ends.zero_padded())
         return dict(zip(ids, map(slice, skipped, skipped + kept), strict=True))
 
     @cached_property
-    def _has_one_row_a_clip(self) -> bool:
+    def _has_one_row_per_clip(self) -> bool:
         return all(len(values) == 1 for _, values in self._found())
 
     def _found(self) -> Iterator[tuple[Clip, NDArray[Any]]]:
@@ -91,7 +91,7 @@ class Join:
             return Fault("too large" if values.size else "no frames", f"its shape is {values.shape}")
         if values.ndim > 2 and len(values) == 1:  # a batch of one, as models give it
             values = values[0]
-        values = np.atleast_1d(values.T if self._step.transpose and not self._source.row_a_frame else values)
+        values = np.atleast_1d(values.T if self._step.transpose and not self._source.rows_are_frames else values)
         self._check_shape(clip, values.shape)
         return values
 

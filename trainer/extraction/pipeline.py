@@ -11,18 +11,18 @@ from pathlib import Path
 import numpy as np
 
 from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.faults import Fault, Features, Outcome
+from flocktune.trainer.corpora.faults import Extracted, Fault, Features
 from flocktune.trainer.corpora.manifest import read_manifest
 from flocktune.trainer.corpora.splitting import splitting_notes
 from flocktune.trainer.data.columns import MAX_MODALITIES, column_key
 from flocktune.trainer.data.recipe import JoinStep, Recipe, Step
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction.cache import FeatureCache
-from flocktune.trainer.extraction.collection import Collection, Runner, ShowProgress, run_here
+from flocktune.trainer.extraction.collection import FeatureCollector, Runner, ShowProgress, run_here
 from flocktune.trainer.extraction.joining import Join
 from flocktune.trainer.extraction.pooling import pool
 from flocktune.trainer.extraction.pretrained import pin_models
-from flocktune.trainer.extraction.report import Report
+from flocktune.trainer.extraction.report import FaultReport
 from flocktune.trainer.extraction.writing import TableRow, describing_columns, write_table
 from flocktune.trainer.files.locations import Location
 from flocktune.trainer.files.node_cache import cache_root
@@ -83,7 +83,7 @@ def build_table(
     clips = [clip for clip in listed if clip.label]
     recipe, notes = _fit_to_clips(recipe, clips, manifest)
     joins = {name: step for name, step in recipe.steps.items() if isinstance(step, JoinStep)}
-    report = Report(recipe, out.parent / f"{out.stem}.report.csv", max_failed)
+    report = FaultReport(recipe, out.parent / f"{out.stem}.report.csv", max_failed)
     for path, suffix in ((out, ".parquet"), (report.path, ".csv")):
         check_output(path, [suffix], [manifest, *(step.path for step in joins.values())])
     for clip in listed:
@@ -91,30 +91,30 @@ def build_table(
             report.add_unlabelled(clip)
 
     with ExitStack() as opened:
-        survey = _Survey(clips, report, show)
+        reader = _ColumnReader(clips, report, show)
         joined: dict[str, Join] = {}
         for name, step in joins.items():
             joined[name] = opened.enter_context(closing(Join(step, clips)))
-            survey.add(name, step, joined[name].outcome)
+            reader.add(name, step, joined[name].features)
             notes += joined[name].notes(name)
         recipe = pin_models(recipe)
-        collection = Collection(recipe, FeatureCache(cache or cache_root() / "features"), report, show)
-        collection.look_up(clips)
-        if collection.has_work:  # which can take hours, so what the user may want to put right is said first
+        collector = FeatureCollector(recipe, FeatureCache(cache or cache_root() / "features"), report, show)
+        collector.look_up(clips)
+        if collector.has_work:  # which can take hours, so what the user may want to put right is said first
             for note in (*notes, *splitting_notes(clips)):
                 _log.warning(note)
-        computed = collection.compute(runner)
+        computed = collector.compute(runner)
         for name, media_step in recipe.media_steps.items():
-            survey.add(name, media_step, partial(collection.outcome, name))
+            reader.add(name, media_step, partial(collector.features, name))
 
-        made = {name: survey.columns[name] for name in recipe.steps}
+        made = {name: reader.columns[name] for name in recipe.steps}
         widths = {name: column.width for name, column in made.items()}
         names = {name: known for name, join in joined.items() if (known := join.feature_names(widths[name]))}
         recipe = Recipe(recipe.preset, recipe.steps, recipe.revisions, widths, _library_versions(), names)
-        kept = [clip for clip in clips if clip.id in survey.usable]
-        report.left_out |= {clip.id for clip in clips} - survey.usable
+        kept = [clip for clip in clips if clip.id in reader.usable]
+        report.left_out |= {clip.id for clip in clips} - reader.usable
         sequences = {name for name, column in made.items() if column.sequence}
-        write_table(out, recipe, describing_columns(clips), sequences, survey.rows(kept, recipe))
+        write_table(out, recipe, describing_columns(clips), sequences, reader.rows(kept, recipe))
         report.write()
     notes += splitting_notes(kept)
     return Extraction(out, report.path, recipe, len(kept), len(report.left_out), computed, made, notes)
@@ -139,33 +139,33 @@ def _fit_to_clips(recipe: Recipe, clips: Sequence[Clip], manifest: Path) -> tupl
     return replace(recipe, steps=steps), notes
 
 
-class _Survey:
+class _ColumnReader:
     """Reads each column once to check and count it, and again to write it, holding one clip at a time."""
 
-    def __init__(self, clips: Sequence[Clip], report: Report, show: ShowProgress) -> None:
+    def __init__(self, clips: Sequence[Clip], report: FaultReport, show: ShowProgress) -> None:
         self._clips, self._report, self._show = clips, report, show
-        self._readers: dict[str, Callable[[Clip], Outcome | None]] = {}
+        self._readers: dict[str, Callable[[Clip], Extracted | None]] = {}
         self._present: dict[str, set[str]] = {}
         self.columns: dict[str, Column] = {}
         self.usable: set[str] = set()  # the clips that have some modality
 
-    def add(self, name: str, step: Step, read: Callable[[Clip], Outcome | None]) -> None:
+    def add(self, name: str, step: Step, read: Callable[[Clip], Extracted | None]) -> None:
         column = Column()
         present: set[str] = set()
         for done, clip in enumerate(self._clips):
             self._show(f"Checking {name}", done, len(self._clips))
-            outcome = read(clip)
-            if isinstance(outcome, np.ndarray):
-                finite = int(np.isfinite(outcome).sum())
-                column.non_finite += outcome.size - finite
+            extracted = read(clip)
+            if isinstance(extracted, np.ndarray):
+                finite = int(np.isfinite(extracted).sum())
+                column.non_finite += extracted.size - finite
                 if not finite:
-                    outcome = Fault("no finite value")
+                    extracted = Fault("no finite value")
                 elif not present:
-                    example = pool(outcome, step)
+                    example = pool(extracted, step)
                     column.width, column.sequence = example.shape[-1], example.ndim == 2
-            if isinstance(outcome, Fault):
-                self._report.add(name, clip, outcome)
-            elif outcome is not None:
+            if isinstance(extracted, Fault):
+                self._report.add(name, clip, extracted)
+            elif extracted is not None:
                 present.add(clip.id)
         self._report.stop_if_most_failed(name, len(present) + len(self._report.failures(name)))
         column.missing = self._report.causes(name)
@@ -179,9 +179,9 @@ class _Survey:
             yield clip, {name: pool(self._read_again(name, clip), recipe.steps[name]) for name in names}
 
     def _read_again(self, name: str, clip: Clip) -> Features:
-        if not isinstance(outcome := self._readers[name](clip), np.ndarray):
+        if not isinstance(extracted := self._readers[name](clip), np.ndarray):
             raise DataError(f"the {name!r} features of clip {clip.id!r} were removed while the table was written")
-        return outcome
+        return extracted
 
 
 def _library_versions() -> dict[str, str]:

@@ -17,7 +17,7 @@ def finite_or_missing(values: NDArray[Any]) -> Features:
 
 
 def pool(values: Features, step: Step) -> Features:
-    """At most `step.frames` frames, each from the known values of an equal stretch. A vector stays as it is."""
+    """Average pooling over time to at most `step.frames` frames, ignoring NaN. A vector stays as it is."""
     if (values := finite_or_missing(values)).ndim == 1:
         return values
     count = min(step.frames, len(values))
@@ -26,7 +26,7 @@ def pool(values: Features, step: Step) -> Features:
     totals = np.add.reduceat(known, starts, dtype=np.float64)
 
     def mean(terms: NDArray[Any]) -> NDArray[np.float64]:
-        with np.errstate(invalid="ignore"):  # a stretch with nothing known is missing
+        with np.errstate(invalid="ignore"):  # a window with nothing known is missing
             return np.asarray(np.add.reduceat(np.where(known, terms, 0), starts, dtype=np.float64) / totals)
 
     pooled = mean(values)

@@ -28,7 +28,7 @@ def pose_files(clip: Clip) -> list[Path]:
     except OSError as error:
         raise unreadable(error) from None
     if not videos:
-        raise FaultError("no OpenPose files", lasting=False)
+        raise FaultError("no OpenPose files", cacheable=False)
     if len(videos) > 1:
         raise FaultError("OpenPose files of several videos", f"name one, as in {clip.pose}/{min(videos)}")
     (frames,) = videos.values()

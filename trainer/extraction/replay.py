@@ -35,16 +35,16 @@ class Replay:
     def features(self, clip: Clip, modalities: Sequence[str] | None = None) -> ClipFeatures:
         steps = {name: self._recipe.steps[name] for name in modalities or self._recipe.steps}
         request = Request(clip, tuple(name for name, step in steps.items() if step.source(clip)))
-        (outcomes,) = self._extractor.extract([request])
+        (results,) = self._extractor.extract([request])
         result = ClipFeatures({}, {})
         for name, step in steps.items():
             absent = Fault("computed elsewhere", str(step.path)) if isinstance(step, JoinStep) else Fault("not given")
-            if isinstance(outcome := outcomes.get(name, absent), Fault):
-                result.missing[name] = outcome
-            elif not np.isfinite(outcome).any():
+            if isinstance(extracted := results.get(name, absent), Fault):
+                result.missing[name] = extracted
+            elif not np.isfinite(extracted).any():
                 result.missing[name] = Fault("no finite value")
             else:
-                result.features[name] = pool(outcome, step)
+                result.features[name] = pool(extracted, step)
         return result
 
 

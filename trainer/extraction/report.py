@@ -12,7 +12,7 @@ from flocktune.trainer.files.output import write_csv
 _ENOUGH_TO_JUDGE = 30
 
 
-class Report:
+class FaultReport:
     def __init__(self, recipe: Recipe, path: Path, max_failed: float) -> None:
         self.path = path
         self._steps, self._max_failed = recipe.steps, max_failed
@@ -39,8 +39,8 @@ class Report:
         if failed > self._max_failed * given or failed == given:
             self._stop(name, f"{failed} of {given} clips")
 
-    def stop_if_hopeless(self, name: str, tried: int, failed: int, share_left: float) -> None:
-        """Judges by a random sample. `share_left` is the part of the clips that it was drawn from."""
+    def stop_if_sample_failed(self, name: str, tried: int, failed: int, share_left: float) -> None:
+        """Stops early if a random sample nearly all failed. `share_left` is the share of clips that isn't cached."""
         if tried >= _ENOUGH_TO_JUDGE and failed / tried * share_left > max(0.9, self._max_failed):
             self._stop(name, f"{failed} of the first {tried} clips")
 

@@ -1,4 +1,4 @@
-"""Recognizes credentials by their names and by their looks: in the environment, in .env files and in text."""
+"""Recognizes credentials by their names and by their format: in the environment, in .env files and in text."""
 
 import os
 import re
@@ -37,7 +37,7 @@ _PLACEHOLDER = re.compile(
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
 _URI = re.compile(r"\w://[^/\s]*(\S*)")
 _URI_PASSWORD = re.compile(r"://[^/\s:@'\"]*:(?!\d+[/\s])([^\s'\"@\\\[\]]{1,500})@")
-# Formats that their issuers made recognizable.
+# Tokens with a vendor's prefix, JWTs and private keys.
 _ISSUED = re.compile(
     r"\b(?:gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}|glpat-[\w-]{20,}|hf_[A-Za-z0-9]{30,}|A[KS]IA[A-Z0-9]{16}\b"
     r"|sk-(?=[\w-]{0,60}[A-Za-z0-9]{20})[\w-]+|xox[abprs]-[\w-]{10,}|AIza[\w-]{35}|dapi[0-9a-f]{32}"
@@ -65,7 +65,7 @@ def secrets_in_environment(folder: Path = Path()) -> tuple[str, ...]:
 
 
 def secrets_in_text(text: str, quoted_only: bool) -> Iterator[str]:
-    """Those that show without knowing their values. In source code an unquoted value is mostly a variable."""
+    """Credentials recognized by their format or their name. In source code an unquoted value is mostly a variable."""
     yield from issued_secrets(text)
     yield from (found for found in _URI_PASSWORD.findall(text) if not _PLACEHOLDER.fullmatch(found))
     yield from filter(looks_random, _AUTHORIZATION.findall(text))
@@ -135,7 +135,7 @@ def _secrets_among(variables: tuple[tuple[str, str], ...]) -> tuple[str, ...]:
     for name, value in variables:
         found.update(secrets_in_text(value, quoted_only=False), map(unquote, _URI_PASSWORD.findall(value)))
         if _is_secret_variable(name, value := value.strip()):
-            # A log is blanked line by line.
+            # Logs are redacted line by line, so each line of a long secret counts too.
             found.update([value], (line.strip() for line in value.splitlines() if len(line.strip()) >= 16))
     return tuple(sorted((each for each in found if len(each) >= _SHORTEST), key=len, reverse=True))
 

@@ -1,4 +1,4 @@
-"""Copies that all processes of a node share: each is made once, and the least used are dropped."""
+"""Copies that all processes of a node share: each is made once, and the least recently used are evicted."""
 
 import hashlib
 import os
@@ -54,7 +54,7 @@ def file_fingerprint(path: Path) -> str:
 
 @contextmanager
 def locked_entry(kind: str, key: str, kept: int | None = None) -> Iterator[Path]:
-    """The folder of one entry, which no other process enters meanwhile."""
+    """The folder of one entry, locked against other processes."""
     folder = cache_root() / kind / key
     folder.parent.mkdir(parents=True, exist_ok=True)
     with _locked(folder):

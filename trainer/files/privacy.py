@@ -50,11 +50,11 @@ class Privacy:
         self.folder = folder.resolve()
         self._ignores = IgnoreRules(self.folder)
         self._secrets = [each for each in secrets_in_environment(self.folder) if len(each) >= _SHORTEST_SECRET]
-        self._vouched_for: set[Path] = set()
+        self._exempt: set[Path] = set()
         self.included = set(self._included())
         if (received := self.folder.parent / UNPACKED_FROM).is_file():  # these were checked where they came from
             with zipfile.ZipFile(received) as archive:
-                self.included = self._vouched_for = {self.folder / name for name in archive.namelist()}
+                self.included = self._exempt = {self.folder / name for name in archive.namelist()}
 
     def why_not_this_path(self, path: Path) -> str | None:
         if path in self.included:
@@ -70,7 +70,7 @@ class Privacy:
         return None if self._may_follow(path, target) else "a link to a file that is private or outside the project"
 
     def why_not_this_content(self, path: Path, content: bytes) -> str | None:
-        if path in self._vouched_for:
+        if path in self._exempt:
             return None
         text, kind = os.fsdecode(content), kind_of(path)
         if any(secret in text for secret in self._secrets):
@@ -94,7 +94,7 @@ class Privacy:
         return kind_of(target) == kind_of(link) and not hidden and not self._ignores.ignored_by(target)
 
     def _included(self) -> Iterator[Path]:
-        """A file that is listed by its own name goes as it is. A pattern or a folder vouches for no credential."""
+        """A file listed by its own name is not scanned for credentials. Those of a pattern or a folder are."""
         if not (file := self.folder / INCLUDE_FILE).is_file():
             return
         for number, line in enumerate(map(str.strip, file.read_text("utf-8-sig", "replace").splitlines()), 1):
@@ -103,7 +103,7 @@ class Privacy:
             if ".." in (pattern := Path(line.lstrip("/"))).parts:
                 raise DataError(f"{file}, line {number}: {line} is outside the folder; put a link to it inside")
             if (named := self.folder / pattern).is_file():
-                self._vouched_for.add(named)
+                self._exempt.add(named)
                 yield named
                 continue
             try:

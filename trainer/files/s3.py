@@ -22,7 +22,7 @@ OUTAGE_SECONDS = 300.0  # for which a search, or the transfer of a file, waits f
 _TRANSIENT_SECONDS = 15.0  # for which any request waits for a store that does answer
 WRITE_INTERVAL = 1.0  # Cloudflare R2 takes one write a second to a key
 _PAUSE_SECONDS = WRITE_INTERVAL  # between tries
-_patience: ContextVar[float | None] = ContextVar("patience", default=None)
+_retry_seconds: ContextVar[float | None] = ContextVar("retry_seconds", default=None)
 _Answer = TypeVar("_Answer")
 
 logger = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 def wait_out_outages(seconds: float) -> None:
     """From now on, in this thread, a request is tried again for that long."""
-    _patience.set(seconds)
+    _retry_seconds.set(seconds)
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class S3Path:
         return False
 
     def info(self) -> ObjectInfo:
-        answer = self._ask(self._head)
+        answer = self._with_retries(self._head)
         now = parsedate_to_datetime(answer["ResponseMetadata"]["HTTPHeaders"]["date"])
         return ObjectInfo(answer["ETag"], answer["ContentLength"], (now - answer["LastModified"]).total_seconds())
 
@@ -78,7 +78,7 @@ class S3Path:
         """The objects and prefixes just below this one; with `after`, only those whose names sort later."""
         query = {"Bucket": self.bucket, "Prefix": self._prefix, "Delimiter": "/"}
         query |= {"StartAfter": self._prefix + after} if after else {}
-        for page in self._ask(lambda: list(_client().get_paginator("list_objects_v2").paginate(**query))):
+        for page in self._with_retries(lambda: list(_client().get_paginator("list_objects_v2").paginate(**query))):
             keys = [each["Key"] for each in page.get("Contents", ())]
             keys += [each["Prefix"] for each in page.get("CommonPrefixes", ())]
             # Consoles mark a folder with an empty object of its name.
@@ -96,7 +96,7 @@ class S3Path:
             condition = {"IfMatch": etag} if etag else {"IfNoneMatch": "*"}
             return self._put(content, **condition)
         except FileExistsError:
-            # A request whose answer was lost is sent again, and then meets its own first try.
+            # A request whose answer was lost is sent again, and then conflicts with its own first attempt.
             found, its_etag = self._read()
             if found == content:
                 return its_etag
@@ -114,7 +114,7 @@ class S3Path:
             _client().download_file(self.bucket, self.key, str(destination))
             check(destination, found)
 
-        self._ask(get, OUTAGE_SECONDS)
+        self._with_retries(get, OUTAGE_SECONDS)
 
     def upload(self, source: Path) -> None:
         options = {"Metadata": digest_metadata(source)}
@@ -123,14 +123,14 @@ class S3Path:
             with source.open("rb") as file:
                 _client().upload_fileobj(file, self.bucket, self.key, options)
 
-        self._ask(put, OUTAGE_SECONDS)
+        self._with_retries(put, OUTAGE_SECONDS)
 
     @property
     def _prefix(self) -> str:
         return f"{self.key}/" if self.key else ""
 
     def _call(self, operation: str, **arguments: Any) -> Any:
-        return self._ask(lambda: getattr(_client(), operation)(Bucket=self.bucket, Key=self.key, **arguments))
+        return self._with_retries(lambda: getattr(_client(), operation)(Bucket=self.bucket, Key=self.key, **arguments))
 
     def _put(self, content: bytes, **condition: str) -> str:
         return str(self._call("put_object", Body=content, Metadata=digest_metadata(content), **condition)["ETag"])
@@ -154,12 +154,12 @@ class S3Path:
             check(content := found["Body"].read(), found)
             return content, found["ETag"]
 
-        return self._ask(get)
+        return self._with_retries(get)
 
-    def _ask(self, request: Callable[[], _Answer], patience: float = 0.0) -> _Answer:
-        """`patience` is for a thread that has set none. It counts from the first failure, as a transfer may be long."""
-        if (of_thread := _patience.get()) is not None:
-            patience = of_thread
+    def _with_retries(self, request: Callable[[], _Answer], retry_seconds: float = 0.0) -> _Answer:
+        """`wait_out_outages` overrides `retry_seconds`. They count from the first failure: a transfer may be long."""
+        if (of_thread := _retry_seconds.get()) is not None:
+            retry_seconds = of_thread
         failed_at, has_warned = None, False
         while True:
             try:
@@ -168,10 +168,12 @@ class S3Path:
             except BlockingIOError as error:
                 failed_at = failed_at or time.monotonic()
                 waited = time.monotonic() - failed_at
-                if waited >= max(patience, _TRANSIENT_SECONDS if isinstance(error, TransientError) else 0):
+                if waited >= max(retry_seconds, _TRANSIENT_SECONDS if isinstance(error, TransientError) else 0):
                     raise
                 if waited > _TRANSIENT_SECONDS and not has_warned:
-                    logger.warning("%s: %s. Trying again for up to %.0f s", self, error.strerror, patience - waited)
+                    logger.warning(
+                        "%s: %s. Trying again for up to %.0f s", self, error.strerror, retry_seconds - waited
+                    )
                     has_warned = True
             time.sleep(_PAUSE_SECONDS)
 

@@ -1,4 +1,4 @@
-"""boto3's errors as OSErrors. Those that may pass are BlockingIOErrors, and are worth another try."""
+"""boto3's errors as OSErrors. Temporary ones are BlockingIOErrors, which are retried."""
 
 import errno
 import re

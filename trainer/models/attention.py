@@ -91,7 +91,7 @@ def attend_from_vector(
 
 
 def _fused_attention(queries: Tensor, keys: Tensor, values: Tensor, key_lengths: Tensor, heads: int) -> Tensor:
-    """Every query's answer, [m, b * q, h * s], in memory that grows with the frames and not with their square."""
+    """Every query's output, [m, b * q, h * s], in memory that grows with the frames and not with their square."""
     by_head = [
         _by_row(part, key_lengths).flatten(0, 1).unflatten(-1, (heads, -1)).transpose(1, 2)
         for part in (queries, keys, values)

@@ -24,7 +24,7 @@ class Model(nn.Module):
         self.auxiliary_classifier = mult.ResidualClassifier(settings.width, classes, settings.dropout)
 
     def forward(self, inputs: Modalities) -> Tensor:
-        return mean_of_present(*self._votes(inputs))
+        return mean_of_present(*self._all_logits(inputs))
 
     def loss(self, inputs: Modalities, labels: Tensor) -> Tensor:
         # Each row draws one place; those past the last modality drop nothing.
@@ -33,10 +33,10 @@ class Model(nn.Module):
             name: Frames.of(name, frames.values, frames.lengths * (dropped != index))
             for index, (name, frames) in enumerate(inputs.items())
         }
-        votes = zip(*self._votes(kept), strict=True)
+        votes = zip(*self._all_logits(kept), strict=True)
         return torch.stack([cross_entropy_where(present, logits, labels) for logits, present in votes]).mean()
 
-    def _votes(self, inputs: Modalities) -> tuple[list[Tensor], list[Tensor]]:
+    def _all_logits(self, inputs: Modalities) -> tuple[list[Tensor], list[Tensor]]:
         """The logits of the main network and of each auxiliary one, and the rows in which each has any input."""
         projected = self.main.project(inputs)
         pairs = zip(self.auxiliaries, projected, strict=True)

@@ -47,7 +47,7 @@ def feed_forward(settings: BlockSettings, activation: type[nn.Module]) -> nn.Seq
 
 
 class TransformerBlock(nn.Module):
-    """Normalizes before each part. The frames attend to `source` if one is given, and else to themselves."""
+    """Pre-norm. The frames attend to `source` if one is given, and else to themselves."""
 
     def __init__(self, settings: BlockSettings) -> None:
         super().__init__()
@@ -74,7 +74,7 @@ class TransformerStack(nn.Module):
         return frames.holding(self.norm(frames.values))
 
 
-class _SandwichBlock(nn.Module):
+class _MacaronBlock(nn.Module):
     """Half a feed-forward step before `mix`, half a step after it, and a layer norm."""
 
     mix: Callable[[Frames], torch.Tensor]
@@ -90,7 +90,7 @@ class _SandwichBlock(nn.Module):
         return frames.holding(self.final_norm(hidden.add(self.after(hidden), alpha=0.5)))
 
 
-class ConformerBlock(_SandwichBlock):
+class ConformerBlock(_MacaronBlock):
     """Attention, then a convolution."""
 
     def __init__(self, settings: BlockSettings) -> None:
@@ -109,7 +109,7 @@ class ConformerBlock(_SandwichBlock):
         return hidden.add(self.dropout(self.pointwise(functional.silu(local))))
 
 
-class EBranchformerBlock(_SandwichBlock):
+class EBranchformerBlock(_MacaronBlock):
     """Attention beside a convolution-gated MLP, merged by a depthwise convolution and a linear layer."""
 
     def __init__(self, settings: BlockSettings) -> None:

@@ -1,4 +1,4 @@
-"""After MemoCMT: attention both ways between each pair of modalities, the mean of all the answers, and a classifier."""
+"""After MemoCMT: attention both ways between each pair of modalities, the mean of all the outputs, and a classifier."""
 
 import itertools
 from collections.abc import Sequence

@@ -62,8 +62,9 @@ class Projection:
 class Model(Network):
     """Putting Eqs. 14-16 into Eq. 18 gives the sum that is computed here:
 
-        fused = Σ w_i · mean(H_i) + Σ (w_i + w_j) · mean(A_ij), over the pairs i < j, where i asks and j answers.
+        fused = Σ w_i · mean(H_i) + Σ (w_i + w_j) · mean(A_ij), over the pairs i < j, the asker i and the source j.
 
+    The asker gives the queries, and the source the keys and values.
     A term is zero in a row that lacks one of its modalities.
     """
 
@@ -160,7 +161,7 @@ class Model(Network):
     def _vector_terms(
         self, tape: Tape, inputs: Inputs, projections: list[Projection], factors: Factors, source: int
     ) -> list[Term]:
-        """H and the answers of a modality that is a single vector: all linear in it."""
+        """H and the attention outputs of a modality that is a single vector: all linear in it."""
         projection = projections[source]
         paths = [
             (_attention_layers(inputs, asker, source, "value", "output"), factors[asker, source])
@@ -176,7 +177,7 @@ class Model(Network):
     def _sequence_terms(
         self, tape: Tape, inputs: Inputs, projections: list[Projection], factors: Factors, source: int
     ) -> list[Term]:
-        """The mean of H and of each answer of a modality that is a sequence."""
+        """The mean of H and of each attention output of a modality that is a sequence."""
         projection, lengths = projections[source], inputs.lengths.split(1, dim=2)
         mean = record_mean(tape, projection.frames, lengths[source])
         terms = [

@@ -1,4 +1,4 @@
-"""MulT: each modality attends to each other one, then to its own joined answers; the last frames are classified."""
+"""MulT: each modality attends to each other one, then to the joined outputs; the last frames are classified."""
 
 import dataclasses
 from collections.abc import Sequence

@@ -12,7 +12,8 @@ from flocktune.trainer.batches.frames import Frames
 from flocktune.trainer.models.attention import MASKED, MOST_PAIRS
 from flocktune.trainer.models.layers import sinusoids
 
-# By the names of the modality that asks and the one that answers: weights [rows, heads, queries, keys].
+# By the modality of the queries (the asker) and that of the keys and values (the source):
+# weights [rows, heads, queries, keys].
 AttentionMaps = dict[tuple[str, str], Tensor]
 
 
@@ -37,7 +38,7 @@ def watching_attention(model: nn.Module) -> Iterator[dict[str, AttentionMaps]]:
 
 
 class Attention(Attending):
-    """Each head has ceil(width / heads) units. Where the source is missing, the answer is zero."""
+    """Each head has ceil(width / heads) units. Where the source is missing, the output is zero."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -59,17 +60,19 @@ class Attention(Attending):
             biased, bias = self._queries_and_bias(queries, 0, keys.shape[2], penalty)
             scores = biased @ keys.mT * self.head_size**-0.5
             self.maps[asker.name, source.name] = (scores if bias is None else scores + bias).softmax(-1)
-        return self._answers(queries, 0, keys, self._by_head(values), penalty).transpose(1, 2).flatten(2)
+        return self._attention_outputs(queries, 0, keys, self._by_head(values), penalty).transpose(1, 2).flatten(2)
 
-    def _answers(self, queries: Tensor, first: int, keys: Tensor, values: Tensor, penalty: Tensor | None) -> Tensor:
-        """To the queries from frame `first` on."""
+    def _attention_outputs(
+        self, queries: Tensor, first: int, keys: Tensor, values: Tensor, penalty: Tensor | None
+    ) -> Tensor:
+        """For the queries from frame `first` on."""
         queries, bias = self._queries_and_bias(queries, first, keys.shape[2], penalty)
         return functional.scaled_dot_product_attention(queries, keys, values, attn_mask=bias)
 
     def _queries_and_bias(
         self, queries: Tensor, first: int, keys: int, penalty: Tensor | None
     ) -> tuple[Tensor, Tensor | None]:
-        """What meets the keys, and what is added to the scaled scores."""
+        """The queries to multiply by the keys, and the bias to add to the scaled scores."""
         return queries, penalty
 
     def _by_head(self, values: Tensor) -> Tensor:
@@ -78,16 +81,18 @@ class Attention(Attending):
 
 
 class RelativeAttention(Attention):
-    """Self-attention that scores the distance between two frames as well as their content, as Transformer-XL does."""
+    """Self-attention with Transformer-XL's relative positional encoding."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__(width, heads)
         self.distance = nn.Linear(width, heads * self.head_size, bias=False)
         self.content_bias, self.distance_bias = (nn.Parameter(torch.zeros(heads, 1, self.head_size)) for _ in range(2))
 
-    def _answers(self, queries: Tensor, first: int, keys: Tensor, values: Tensor, penalty: Tensor | None) -> Tensor:
-        """The bias has an entry for each pair, so long rows go in blocks, each computed again for its gradient."""
-        answer, size = super()._answers, max(1, MOST_PAIRS // keys.shape[2])
+    def _attention_outputs(
+        self, queries: Tensor, first: int, keys: Tensor, values: Tensor, penalty: Tensor | None
+    ) -> Tensor:
+        """The bias has an entry for each pair, so long rows go in blocks, with gradient checkpointing."""
+        answer, size = super()._attention_outputs, max(1, MOST_PAIRS // keys.shape[2])
         if queries.shape[2] <= size:
             return answer(queries, first, keys, values, penalty)
         blocks = [
@@ -103,6 +108,6 @@ class RelativeAttention(Attention):
         distances = torch.arange(first + count - 1, first - keys - 1, -1, device=queries.device)
         encoded = self._by_head(self.distance(sinusoids(distances, self.distance.in_features))[None])
         scores = (queries + self.distance_bias) @ (encoded.mT * self.head_size**-0.5)  # [.., count, count + keys]
-        # Query i finds key j in column count - 1 - i + j. Reading in rows one shorter lines those columns up.
+        # The relative shift. Query i finds key j in column count - 1 - i + j. Rows one shorter line those columns up.
         bias = scores.flatten(2)[..., count - 1 : -1].unflatten(2, (count, count + keys - 1))[..., :keys]
         return queries + self.content_bias, bias if penalty is None else bias + penalty

@@ -1,4 +1,4 @@
-"""UAVM: a Transformer for each modality, then a shared one and a shared classifier. Modalities meet in a vote."""
+"""UAVM: a Transformer for each modality, then a shared one and a shared classifier. Their logits are averaged."""
 
 from collections.abc import Sequence
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from flocktune.trainer.corpora.clip import Clip
 from flocktune.trainer.corpora.features.base import FeatureSource, Ids, Selection
 from flocktune.trainer.data.columns import shorten
-from flocktune.trainer.data.padding import named_lengths
+from flocktune.trainer.data.padding import length_columns
 from flocktune.trainer.errors import DataError
 
 MAX_ARRAY_BYTES = 16 << 30
@@ -42,7 +42,7 @@ class NpzFile(FeatureSource):
 
     def _read_stacked(self, selection: Selection) -> None:
         others = [name for name in self._archive.files if name != selection.key]
-        counts = {lengths for name in others for lengths in named_lengths(name, others)}
+        counts = {lengths for name in others for lengths in length_columns(name, others)}
         features = [name for name in others if name == "frames" or name not in counts]
         name = selection.columns or (features[0] if len(features) == 1 else None)
         if name is None or name not in others:
@@ -55,7 +55,7 @@ class NpzFile(FeatureSource):
         if len(self._rows) < len(ids):
             raise DataError(f"{self._path}: the id {Counter(ids).most_common(1)[0][0]!r} has more than one row")
         if self._stacked.ndim > 2:
-            self._read_lengths(named_lengths(name, others, alone=len(features) == 1))
+            self._read_lengths(length_columns(name, others, alone=len(features) == 1))
 
     def _read_lengths(self, candidates: dict[str, bool]) -> None:
         for name, are_own in candidates.items():

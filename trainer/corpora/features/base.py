@@ -57,9 +57,9 @@ class FeatureSource(ABC):
     ids: Ids
     names: Sequence[str] = ()  # of the features, where each has a column
     bookkeeping: Sequence[str] = ()  # the columns that were left out, such as the frame's number
-    row_a_frame = False  # a sheet of frames; where no clip has more than one, they are vectors
+    rows_are_frames = False  # each row of the sheet is a frame; if no clip has two, they are read as vectors
     may_be_padded = True  # false where each frame has its time
-    has_own_lengths = False  # they are named after its sequences, or it has no other sequences
+    has_own_lengths = False  # its lengths can't be those of other sequences in the same file
 
     @abstractmethod
     def find(self, clip: Clip) -> NDArray[Any] | None:

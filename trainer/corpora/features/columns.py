@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from flocktune.trainer.corpora.clip import Clip
 from flocktune.trainer.corpora.features.base import FeatureSource, Ids, Selection
-from flocktune.trainer.corpora.features.frames import Frames
-from flocktune.trainer.corpora.features.layout import CLOCKS, LIKELY_CLOCKS, Layout
+from flocktune.trainer.corpora.features.frames import FrameRows
+from flocktune.trainer.corpora.features.layout import LIKELY_TIME_COLUMNS, TIME_COLUMNS, SheetLayout
 from flocktune.trainer.corpora.sheets import Row, read_rows
 from flocktune.trainer.data.columns import column_key
 from flocktune.trainer.errors import DataError
@@ -22,22 +22,22 @@ class SheetColumns(FeatureSource):
     def __init__(self, path: Path, selection: Selection) -> None:
         self._key = key = column_key(selection.key)
         self._values: dict[str, NDArray[np.float64]] = {}
-        self._frames: dict[str, Frames] = {}
+        self._frames: dict[str, FrameRows] = {}
         self._lengths: dict[str, float | None] = {}
-        layout: Layout | None = None
+        layout: SheetLayout | None = None
         for row in read_rows(path, [key], exact_names=True):
             if row.text(key):
                 layout = layout or self._read_layout(row, selection)
                 self._add(row, layout)
         self.ids = Ids([*self._values, *self._frames])
 
-    def _read_layout(self, first: Row, selection: Selection) -> Layout:
-        may_be_timed = not first.cells.keys().isdisjoint((*CLOCKS, *LIKELY_CLOCKS, "start"))
-        layout = Layout(first, selection, holds_frames=may_be_timed and self._repeats_an_id(first.path))
+    def _read_layout(self, first: Row, selection: Selection) -> SheetLayout:
+        may_be_timed = not first.cells.keys().isdisjoint((*TIME_COLUMNS, *LIKELY_TIME_COLUMNS, "start"))
+        layout = SheetLayout(first, selection, holds_frames=may_be_timed and self._repeats_an_id(first.path))
         cell = first.cells[layout.features[0]]
         holds_lists = len(layout.features) == 1 and (cell is None or isinstance(cell, list))
         self.names = () if holds_lists else layout.names
-        self.bookkeeping, self.row_a_frame = layout.bookkeeping, layout.row_a_frame and not holds_lists
+        self.bookkeeping, self.rows_are_frames = layout.bookkeeping, layout.rows_are_frames and not holds_lists
         self.has_own_lengths = layout.has_own_lengths
         return layout
 
@@ -49,12 +49,12 @@ class SheetColumns(FeatureSource):
             seen.add(name)
         return False
 
-    def _add(self, row: Row, layout: Layout) -> None:
+    def _add(self, row: Row, layout: SheetLayout) -> None:
         name = row.text(self._key)
-        if name.strip("'") == "unknown" and (self.row_a_frame or layout.clock):
+        if name.strip("'") == "unknown" and (self.rows_are_frames or layout.time_column):
             raise row.error(self._key, "is 'unknown'; give openSMILE each clip's id with -instname")
-        if self.row_a_frame:
-            self._frames.setdefault(name, Frames(layout)).add(row)
+        if self.rows_are_frames:
+            self._frames.setdefault(name, FrameRows(layout)).add(row)
             return
         if name in self._values:
             rule = "only rows of numbers with a 'frame' column may share an id"
@@ -67,7 +67,7 @@ class SheetColumns(FeatureSource):
     def find(self, clip: Clip) -> NDArray[Any] | None:
         if (name := self.ids.match(clip.id)) is None:
             return None
-        return self._frames[name].sequence(clip) if self.row_a_frame else self._values[name]
+        return self._frames[name].sequence(clip) if self.rows_are_frames else self._values[name]
 
     def length(self, clip: Clip) -> float | None:
         return self._lengths.get(self.ids.match(clip.id) or "")

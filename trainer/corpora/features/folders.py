@@ -11,8 +11,8 @@ from flocktune.trainer.corpora.clip import Clip
 from flocktune.trainer.corpora.faults import FaultError
 from flocktune.trainer.corpora.features.arrays import DAMAGE
 from flocktune.trainer.corpora.features.base import FeatureSource, Ids, Selection
-from flocktune.trainer.corpora.features.frames import Frames
-from flocktune.trainer.corpora.features.layout import Layout
+from flocktune.trainer.corpora.features.frames import FrameRows
+from flocktune.trainer.corpora.features.layout import SheetLayout
 from flocktune.trainer.corpora.sheets import read_rows
 from flocktune.trainer.data.columns import shorten
 
@@ -37,7 +37,7 @@ class NpyFolder(_Folder):
 class SheetFolder(_Folder):
     """Each file has a row for each frame, as OpenFace writes them. The first that is read gives the columns' order."""
 
-    row_a_frame = True
+    rows_are_frames = True
 
     def __init__(self, path: Path, files: Sequence[Path], selection: Selection) -> None:
         super().__init__(path, files)
@@ -50,12 +50,12 @@ class SheetFolder(_Folder):
         rows = list(read_rows(file, [], exact_names=True))
         if not rows:
             return np.empty(0)
-        layout = Layout(rows[0], self._selection, holds_frames=True)
+        layout = SheetLayout(rows[0], self._selection, holds_frames=True)
         if not self._first:
             self._first, self.names, self.bookkeeping = file.name, layout.names, layout.bookkeeping
         if odd := sorted(set(self.names) ^ set(layout.names)):
             raise FaultError("other columns", f"only one of {file.name} and {self._first} has {shorten(odd)}")
-        frames = Frames(layout)
+        frames = FrameRows(layout)
         for row in rows:
             frames.add(row)
         places = {name: place for place, name in enumerate(layout.names)}

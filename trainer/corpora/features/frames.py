@@ -8,20 +8,20 @@ from numpy.typing import NDArray
 
 from flocktune.trainer.corpora.clip import Clip
 from flocktune.trainer.corpora.faults import FaultError
-from flocktune.trainer.corpora.features.layout import Layout, read_time
+from flocktune.trainer.corpora.features.layout import SheetLayout, read_time
 from flocktune.trainer.corpora.sheets import Row
 from flocktune.trainer.corpora.tracking import FACE_REACH, find_speaker
 
 _OUTLINE = [f"{axis}_{point}" for point in (0, 8, 16, 19, 24) for axis in "xy"]  # of OpenFace's: the jaw and brows
 _HEAD_POSITION = ("pose_tx", "pose_ty", "pose_tz")  # in millimetres from the camera
 _HALF_A_FACE = 80.0  # millimetres
-_RIVAL = 2 / 3  # a face that is seen in this share of another's frames may as well be the speaker
+_AMBIGUOUS_SHARE = 2 / 3  # a face that is seen in this share of another's frames may as well be the speaker
 
 
-class Frames:
+class FrameRows:
     """Packed in arrays, since a long sheet's frames are all held at once."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: SheetLayout) -> None:
         self._layout = layout
         self._values = bytearray()
         self._times, self._faces, self._corners = array("d"), array("d"), array("d")
@@ -38,7 +38,9 @@ class Frames:
         if values.shape != (len(layout.features),):
             raise row.error(layout.features[0], "must hold one number, since each row is a frame")
         self._values += values.tobytes()
-        self._times.append(read_time(row, layout.clock) if layout.clock else 0 if layout.face else self._rows)
+        self._times.append(
+            read_time(row, layout.time_column) if layout.time_column else 0 if layout.face else self._rows
+        )
         self._faces.append(row.number(layout.face) or 0 if layout.face else 0)
         self._corners.extend(_corners(row) if layout.face else ())
 
@@ -48,7 +50,9 @@ class Frames:
             raise FaultError("no face", f"'success' is 0 in all {self._rows} rows")
         ((time, _), count), *_ = Counter(zip(self._times, self._faces, strict=True)).most_common(1)
         if count > 1:
-            raise FaultError("repeated rows", f"{count} rows of {clip.id!r} have the {self._layout.clock} {time:g}")
+            raise FaultError(
+                "repeated rows", f"{count} rows of {clip.id!r} have the {self._layout.time_column} {time:g}"
+            )
         rows = self._speakers_rows(clip) if len(set(self._faces)) > 1 else np.argsort(self._times)
         return np.frombuffer(self._values, np.float32).reshape(len(self._times), -1)[rows]
 
@@ -61,7 +65,7 @@ class Frames:
             speaker = find_speaker((list(corners[rows]) for rows in frames), FACE_REACH, clip.half)
             return np.array([frames[frame][index] for frame, index in speaker.items()])
         (face, most), (_, next_most) = Counter(self._faces).most_common(2)
-        if next_most > _RIVAL * most:
+        if next_most > _AMBIGUOUS_SHARE * most:
             advice = "run OpenFace with -2Dfp or -pose, or keep only the speaker's rows"
             raise FaultError("several faces", f"no column says where they are or how large; {advice}")
         return np.asarray(order[np.take(self._faces, order) == face])

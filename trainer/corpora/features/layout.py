@@ -11,44 +11,54 @@ from flocktune.trainer.corpora.features.base import Selection
 from flocktune.trainer.corpora.manifest import is_manifest_column
 from flocktune.trainer.corpora.sheets import Row
 from flocktune.trainer.data.columns import column_key, shorten
-from flocktune.trainer.data.padding import named_lengths
+from flocktune.trainer.data.padding import length_columns
 from flocktune.trainer.errors import DataError
 
-CLOCKS = ("frame", "frameindex", "frame_index", "frame_number", "frametime", "frame_time", "timestamp")
+TIME_COLUMNS = ("frame", "frameindex", "frame_index", "frame_number", "frametime", "frame_time", "timestamp")
 # With one row for each clip, these may well be features.
-LIKELY_CLOCKS = ("frame_id", "frame_idx", "frame_no", "frame_num", "timestamp_ms", "time_ms", "time_s", "time", "t")
+LIKELY_TIME_COLUMNS = (
+    "frame_id",
+    "frame_idx",
+    "frame_no",
+    "frame_num",
+    "timestamp_ms",
+    "time_ms",
+    "time_s",
+    "time",
+    "t",
+)
 _TIMEDELTA = re.compile(r"(\d+) days?(?: (\d+):(\d+):(\d+(?:\.\d+)?))?")  # as pandas writes one
 _FACES = ("face_id", "face")  # OpenFace's, for a video and for a picture
 _FILE_NAMES = ("name", "file", "filename")
 _NO_FEATURES = ("fold", "split", "target", "y", "index", "unnamed:_0")
-_TELLING_WORDS = {"label", "labels", "emotion", "class", "target", "sentiment", "speaker", "actor"}
+_LABEL_WORDS = {"label", "labels", "emotion", "class", "target", "sentiment", "speaker", "actor"}
 
 
-class Layout:
+class SheetLayout:
     """Read from a sheet's first row. `holds_frames` says that a clip is known to have a row for each frame."""
 
     def __init__(self, row: Row, selection: Selection, holds_frames: bool) -> None:
         key = column_key(selection.key)
         columns = [column for column in row.cells if column != key]
         span = ["start", "end"] if {"start", "end"} <= set(columns) else []  # of openSMILE's Python package
-        clocks = [clock for clock in (*CLOCKS, *span, *LIKELY_CLOCKS * holds_frames) if clock in columns]
-        self.clock = next((clock for clock in clocks if _holds_time(row, clock)), None)
+        time_columns = [name for name in (*TIME_COLUMNS, *span, *LIKELY_TIME_COLUMNS * holds_frames) if name in columns]
+        self.time_column = next((name for name in time_columns if _holds_time(row, name)), None)
         # With one row for each clip, a `timestamp` or a span is the clip's own, and so are its `success` and `face`.
-        has_frames = self.clock not in (None, *span) and (holds_frames or self.clock == "frame")
+        has_frames = self.time_column not in (None, *span) and (holds_frames or self.time_column == "frame")
         is_tracked = has_frames or {"face", "confidence"} <= set(columns)
         self.face = next((column for column in _FACES if is_tracked and column in columns), None)
-        self.row_a_frame = is_tracked or holds_frames
+        self.rows_are_frames = is_tracked or holds_frames
         lists = [column for column in columns if isinstance(row.cells[column], list)]
-        aside = [*clocks, *(*_FACES, "success", "confidence") * is_tracked]
-        aside += _FILE_NAMES if self.row_a_frame or self.clock else ()
+        aside = [*time_columns, *(*_FACES, "success", "confidence") * is_tracked]
+        aside += _FILE_NAMES if self.rows_are_frames or self.time_column else ()
         singles = [column for column in columns if column not in lists]
-        aside += [lengths for column in lists for lengths in named_lengths(column, singles)]
+        aside += [lengths for column in lists for lengths in length_columns(column, singles)]
 
         self.features = _choose(row, columns, aside, selection)
         self.names = [row.header[column] for column in self.features]
         self.bookkeeping = [row.header[column] for column in columns if column in aside and column not in self.features]
         self.success = "success" if is_tracked and "success" in columns and "success" not in self.features else None
-        candidates = named_lengths(self.features[0], singles, alone=len(lists) == 1)
+        candidates = length_columns(self.features[0], singles, alone=len(lists) == 1)
         self.lengths = next(iter(candidates), None)
         self.has_own_lengths = any(candidates.values())
 
@@ -69,10 +79,10 @@ class Layout:
             raise DataError(f"{error}. If it is no feature, name those that are with --set NAME.columns=") from None
 
 
-def read_time(row: Row, clock: str) -> float:
-    if span := _TIMEDELTA.fullmatch(row.text(clock)):
+def read_time(row: Row, time_column: str) -> float:
+    if span := _TIMEDELTA.fullmatch(row.text(time_column)):
         return sum(float(part) * unit for part, unit in zip(span.groups("0"), (86_400, 3600, 60, 1), strict=True))
-    return row.number(clock) or 0.0
+    return row.number(time_column) or 0.0
 
 
 def _holds_time(row: Row, column: str) -> bool:
@@ -85,7 +95,7 @@ def _holds_time(row: Row, column: str) -> bool:
 
 
 def _choose(row: Row, columns: list[str], aside: list[str], selection: Selection) -> list[str]:
-    """A column that is set `aside` is chosen only by its whole name."""
+    """The feature columns. Those in `aside` are bookkeeping, and are chosen only by their exact name."""
     plain = [column for column in columns if column not in aside]
     if selection.columns is None:
         # Taken for a feature, a numbered label would give the answer away.
@@ -117,4 +127,4 @@ def _matching(row: Row, pattern: str, columns: list[str], plain: list[str]) -> l
 def _is_no_feature(name: str, cell: object) -> bool:
     if name in (*FILE_FIELDS, "text") and isinstance(cell, list):  # the features of that modality
         return False
-    return is_manifest_column(name) or name in _NO_FEATURES or not _TELLING_WORDS.isdisjoint(name.split("_"))
+    return is_manifest_column(name) or name in _NO_FEATURES or not _LABEL_WORDS.isdisjoint(name.split("_"))

@@ -31,7 +31,7 @@ _SENTENCES = {
 }
 _MISNAMED = {"1040_ITH_SAD_X": "1040_ITH_SAD_XX"}
 _BLANK = "1076_MTI_SAD_XX"
-_ONLY_THE_WAV_IS_SOUND = ("1076_MTI_NEU_XX", "1064_TIE_SAD_XX", "1064_IEO_DIS_MD")
+_ONLY_THE_WAV_IS_INTACT = ("1076_MTI_NEU_XX", "1064_TIE_SAD_XX", "1064_IEO_DIS_MD")
 
 
 def read(root: Path, options: ReadOptions) -> Iterator[Clip | Dropped]:
@@ -53,7 +53,7 @@ def read(root: Path, options: ReadOptions) -> Iterator[Clip | Dropped]:
         acted = _EMOTIONS[emotion[0]]
         chosen = [acted] if options.votes == "acted" else votes.get(stem, [])
         sound, picture = audio.get(stem), video.get(stem)
-        if stem in _ONLY_THE_WAV_IS_SOUND:
+        if stem in _ONLY_THE_WAV_IS_INTACT:
             sound, picture = sound if sound and sound.suffix.lower() != ".mp3" else None, None
         if stem not in audio and stem not in video:
             yield Dropped(acted, NO_MEDIA)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from flocktune.trainer.corpora.faults import Features
 from flocktune.trainer.data.recipe import EncoderStep
