@@ -25,7 +25,7 @@ from benchmarks.models.plain import Tensors, plain_epoch, plain_optimizer
 from benchmarks.plain_model import PlainTrainer
 from flocktune.trainer.batches.frames import Frames, Modalities
 from flocktune.trainer.cohort.trainer import CohortTrainer
-from flocktune.trainer.compute.replay import arithmetic
+from flocktune.trainer.compute.precision import arithmetic
 from flocktune.trainer.data.dataset import Dataset
 from flocktune.trainer.data.table import ModalityShape
 from flocktune.trainer.jobs import TrainingJob

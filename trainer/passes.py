@@ -15,15 +15,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from flocktune.trainer.batches.batch import Batch
-from flocktune.trainer.batches.device_table import send
+from flocktune.trainer.batches.device_table import to_device
 from flocktune.trainer.batches.feed import Feed, in_batches
 from flocktune.trainer.batches.frames import batches_of_frames, pieces_of_frames
 from flocktune.trainer.compute.eager import EagerTape
+from flocktune.trainer.compute.gpu import has_kernels
 from flocktune.trainer.compute.kernel_tape import KernelTape
-from flocktune.trainer.compute.kernels import has_kernels
 from flocktune.trainer.compute.products import Operation
 from flocktune.trainer.compute.replay import replayer
-from flocktune.trainer.compute.tape import LateGradients, Node, Tape
+from flocktune.trainer.compute.tape import DeferredGradients, Node, Tape
 from flocktune.trainer.data.table import Rows
 from flocktune.trainer.models.network import Inputs, Network
 
@@ -43,7 +43,7 @@ class TrainingPass:
         constants: Tensor,
         rows: int,
         level: int,
-        update: Callable[[LateGradients, Tensor], list[Operation]] | None,
+        update: Callable[[DeferredGradients, Tensor], list[Operation]] | None,
     ) -> None:
         """`update`, given the late gradients and the row weights, plans an optimizer's step to end `run` with."""
         members = len(parameters)
@@ -56,8 +56,8 @@ class TrainingPass:
         weights = network.layout.nodes(parameters, gradients)
         logits = network.record(tape, _inputs(self.batch, feed, weights, constants, masks.unbind(1)))
         tape.minimize_cross_entropy(logits, self.batch.targets, self._row_weights)
-        self.late_gradients = tape.late_gradients
-        updates = update(tape.late_gradients, self._row_weights) if update else []
+        self.deferred_gradients = tape.deferred_gradients
+        updates = update(tape.deferred_gradients, self._row_weights) if update else []
         self.run = replayer(tape.operations + updates, as_graph=parameters.is_cuda)
 
     def weigh_rows(self, weights: Tensor) -> None:
@@ -132,7 +132,7 @@ def gradient_in_pieces(
     learner = parameters.detach().requires_grad_()
     with torch.enable_grad():
         for places, batch in feed.pieces(rows, scaling):
-            own_masks = masks[:, None, send(places, feed.device)].unbind()
+            own_masks = masks[:, None, to_device(places, feed.device)].unbind()
             logits = logits_of(network, batch, learner, constants, own_masks)
             (functional.cross_entropy(logits, batch.targets[0], reduction="sum") / len(rows)).backward()
     assert learner.grad is not None

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from flocktune.trainer.batches.device_table import DeviceTable, Scaling
 from flocktune.trainer.batches.feed import Feed
-from flocktune.trainer.compute.replay import arithmetic
+from flocktune.trainer.compute.precision import arithmetic
 from flocktune.trainer.data.table import FeatureTable, ModalityShape, Rows
 from flocktune.trainer.files.locations import Location, absolute, local_path, location
 from flocktune.trainer.jobs import MODEL_DESCRIPTION_FILE, MODEL_WEIGHTS_FILE

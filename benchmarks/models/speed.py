@@ -19,7 +19,7 @@ import torch
 from benchmarks.models.plain import PLAIN_BASELINES, Tensors, plain_epoch, plain_optimizer
 from benchmarks.plain_model import PlainTrainer
 from flocktune.trainer.cohort.trainer import CohortTrainer
-from flocktune.trainer.compute.replay import arithmetic
+from flocktune.trainer.compute.precision import arithmetic
 from flocktune.trainer.data.dataset import prepare_dataset
 from flocktune.trainer.data.prepared import Dataset
 from flocktune.trainer.data.synthetic import write_synthetic_table

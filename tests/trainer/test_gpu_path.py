@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from flocktune.trainer.batches.gpu_memory import available_bytes, keep_to_share
 from flocktune.trainer.cohort import trainer as trainer_module
 from flocktune.trainer.cohort.capacity import stack_capacity
 from flocktune.trainer.cohort.stack import Stack
 from flocktune.trainer.compute import products, replay
+from flocktune.trainer.compute.gpu import available_bytes, limit_memory
+from flocktune.trainer.compute.precision import arithmetic
 from tests.trainer.helpers import make_job, train
 
 JOBS = [
@@ -69,10 +70,10 @@ def test_the_extra_runs_of_a_capture_change_nothing(ragged, monkeypatch):
 
 
 def test_tf32_is_on_only_inside_a_job_that_asks_for_it():
-    with replay.arithmetic("tf32"):
+    with arithmetic("tf32"):
         assert torch.backends.cuda.matmul.allow_tf32
     assert not torch.backends.cuda.matmul.allow_tf32
-    with replay.arithmetic("float32"):
+    with arithmetic("float32"):
         assert not torch.backends.cudnn.allow_tf32
 
 
@@ -96,10 +97,10 @@ def test_a_worker_gets_its_share_whatever_its_neighbours_took_but_no_more_than_i
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 2 << 30)
     monkeypatch.setattr(torch.cuda, "set_per_process_memory_fraction", lambda part, device: fractions.append(part))
     monkeypatch.setattr(torch.cuda, "get_per_process_memory_fraction", lambda device: fractions[-1])
-    keep_to_share(gpu, share)
+    limit_memory(gpu, share)
     assert available_bytes(gpu) / 2**30 == pytest.approx(expected)
     with pytest.raises(ValueError, match=r"0\.8 GiB of this GPU"):
-        keep_to_share(gpu, 0.01)
+        limit_memory(gpu, 0.01)
 
 
 @pytest.mark.parametrize("share", [0, -1, 1.5, float("nan")])

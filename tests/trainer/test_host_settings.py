@@ -8,7 +8,7 @@ from tests.trainer.helpers import make_job, saved, train
 # Some of these settings can't be undone, so each host is a fork of a process that has touched none.
 HOSTS = """
 import os, sys, traceback, numpy, torch
-from flocktune.trainer.compute.replay import arithmetic
+from flocktune.trainer.compute.precision import arithmetic
 from flocktune.trainer.saved_model import SavedModel
 torch.set_num_threads(1)
 b = torch.backends

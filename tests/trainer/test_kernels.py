@@ -11,8 +11,8 @@ from flocktune.trainer.batches import device_table
 from flocktune.trainer.cohort import optimizer, passes, stack, trainer
 from flocktune.trainer.cohort.trainer import CohortTrainer
 from flocktune.trainer.compute import kernel_tape
-from flocktune.trainer.compute.kernels import has_kernels
-from flocktune.trainer.compute.replay import arithmetic
+from flocktune.trainer.compute.gpu import has_kernels
+from flocktune.trainer.compute.precision import arithmetic
 from flocktune.trainer.models.building import build_network
 from tests.trainer.helpers import drain, make_job, synthetic_dataset, train
 
@@ -38,7 +38,7 @@ if ON_GPU:  # the interpreter takes many seconds over each
 
 def use_kernels(monkeypatch, most_rows_to_fuse):
     # So that these small layers take each of the three ways to their update.
-    monkeypatch.setattr(kernel_tape, "_FEWEST_WEIGHTS_TO_WAIT", 200)
+    monkeypatch.setattr(kernel_tape, "_FEWEST_WEIGHTS_TO_DEFER", 200)
     monkeypatch.setattr(optimizer, "_MOST_ROWS_TO_FUSE", most_rows_to_fuse)
     if ON_GPU:
         assert has_kernels(DEVICE)

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from flocktune.trainer.batches.batch import Batch
-from flocktune.trainer.batches.gpu_memory import available_bytes
-from flocktune.trainer.compute.kernels import has_kernels
+from flocktune.trainer.compute.gpu import available_bytes, has_kernels
 from flocktune.trainer.data.table import BLANK_FRAME, FeatureTable, Rows
 
 # Standardized values are clipped here, so that one wild value in a held-out row can't overflow a loss.
@@ -34,7 +33,7 @@ class Scaling:
         return cls(stacked([one.means for one in members]), stacked([one.factors for one in members]))
 
 
-def send(values: Tensor | NDArray[np.generic], device: torch.device) -> Tensor:
+def to_device(values: Tensor | NDArray[np.generic], device: torch.device) -> Tensor:
     """Copies to the device without making the host wait for it."""
     tensor = torch.as_tensor(values)
     if device.type == "cuda" and not tensor.is_cuda:
@@ -49,29 +48,29 @@ class DeviceTable:
         self.lengths = np.array([modality.lengths() for modality in table])  # [modalities, rows]
         size = sum(modality.values.nbytes for modality in table)
         resident = device.type == "cuda" and size <= GPU_SHARE * available_bytes(device)
-        self.home = device if resident else torch.device("cpu")  # where rows are looked up
+        self.storage = device if resident else torch.device("cpu")  # the device that holds the table
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # and is never written
-            self._values = [torch.from_numpy(modality.values).to(self.home) for modality in table]
-            self._starts = [torch.from_numpy(modality.offsets).to(self.home) for modality in table]
-        self._lengths = torch.from_numpy(self.lengths).to(self.home)
+            self._values = [torch.from_numpy(modality.values).to(self.storage) for modality in table]
+            self._starts = [torch.from_numpy(modality.offsets).to(self.storage) for modality in table]
+        self._lengths = torch.from_numpy(self.lengths).to(self.storage)
 
     def fill(self, batch: Batch, rows: Tensor, scaling: Scaling) -> None:
-        """Loads `rows` (on `home`, member after member). A missing value becomes 0, which is the mean."""
+        """Loads `rows` (on `storage`, member after member). A missing value becomes 0, which is the mean."""
         lengths = self._lengths[:, rows]
-        batch.lengths.copy_(send(lengths.T.contiguous(), self.device).view(batch.lengths.shape))
+        batch.lengths.copy_(to_device(lengths.T.contiguous(), self.device).view(batch.lengths.shape))
         for index, inputs in enumerate(batch.inputs):
-            if has_kernels(self.home):
+            if has_kernels(self.storage):
                 from flocktune.trainer.batches.fill_kernel import fill_frames
 
                 modality = self._values[index], self._starts[index], self._lengths[index]
                 own = scaling.means[index], scaling.factors[index]
                 fill_frames(inputs[..., :-1], modality, rows, own, MOST_DEVIATIONS)
                 continue
-            steps = torch.arange(batch.frames[index], device=self.home)
+            steps = torch.arange(batch.frames[index], device=self.storage)
             places = self._starts[index][rows].unsqueeze(1) + steps
             places.masked_fill_(steps >= lengths[index].unsqueeze(1), BLANK_FRAME)
-            values = send(self._values[index].index_select(0, places.view(-1)), self.device)
+            values = to_device(self._values[index].index_select(0, places.view(-1)), self.device)
             values = values.view(*inputs.shape[:2], -1).sub_(scaling.means[index]).mul_(scaling.factors[index])
             torch.clamp(values.nan_to_num_(0.0), -MOST_DEVIATIONS, MOST_DEVIATIONS, out=inputs[..., :-1])
 
@@ -82,16 +81,16 @@ class DeviceTable:
 
     def _fit(self, index: int, rows: Rows) -> tuple[Tensor, Tensor]:
         features = self.shapes[index].features
-        on_home = send(rows, self.home)
-        lengths = self._lengths[index, on_home]
-        jumps = self._starts[index][on_home] - (lengths.cumsum(0) - lengths)
+        stored_rows = to_device(rows, self.storage)
+        lengths = self._lengths[index, stored_rows]
+        jumps = self._starts[index][stored_rows] - (lengths.cumsum(0) - lengths)
         places = jumps.repeat_interleave(lengths)
-        places += torch.arange(len(places), device=self.home)
+        places += torch.arange(len(places), device=self.storage)
 
         # Chunks are merged by Chan's formula: a plain sum of squares loses a small deviation around a large mean.
         count, mean, squares = torch.zeros(3, features, dtype=torch.float64, device=self.device)
         for chunk in places.split(max(1, _VALUES_PER_CHUNK // features)):
-            values = send(self._values[index].index_select(0, chunk), self.device).double()
+            values = to_device(self._values[index].index_select(0, chunk), self.device).double()
             chunk_count = len(values) - values.isnan().sum(0)
             chunk_mean = values.nansum(0) / chunk_count.clamp(min=1)
             shift, share = chunk_mean - mean, chunk_count / (count + chunk_count).clamp(min=1)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from flocktune.trainer.batches.batch import Batch, floats_per_row
-from flocktune.trainer.batches.device_table import DeviceTable, Scaling, send
+from flocktune.trainer.batches.device_table import DeviceTable, Scaling, to_device
 from flocktune.trainer.data.table import Rows
 
 # A table this small is kept standardized for every fold, which makes loading a batch a single lookup.
@@ -39,14 +39,14 @@ class Feed:
         self.has_long = bool(self.long.any())
         lengths = lengths * ~self.long[rows]
         self.frames = tuple(np.maximum(lengths.max(axis=1), 1).tolist())
-        self._stand_in = rows[self.long[rows].argmin()]
+        self._placeholder_row = rows[self.long[rows].argmin()]
         self._rows = rows
         self._positions = np.zeros(table.lengths.shape[1], np.int64)
         self._positions[rows] = np.arange(len(rows))
-        self._labels = send(labels, self.device)
+        self._labels = to_device(labels, self.device)
         self._fit_scalings = scalings
         self._scalings: dict[int, Scaling] = {}
-        # A bucket's length is the longest halved `level` times. A row's level is the highest that it fits.
+        # Length buckets: a batch is padded to the longest length halved `level` times. A row has the highest that fits.
         spare = np.array(self.frames)[:, None] // np.maximum(lengths, 1)
         sequences = np.array(self.frames) > 1
         self._levels = np.log2(spare[sequences].min(axis=0)).astype(np.int8) if sequences.any() else None
@@ -63,7 +63,7 @@ class Feed:
             if self._prepared is not None:
                 count = len(self._rows)
                 batch = self.new_batch(1, count, 0)
-                self._fill(batch, send(self._rows, self.table.home), self._labels, scaling)
+                self._fill(batch, to_device(self._rows, self.table.storage), self._labels, scaling)
                 for prepared, buffer in zip(self._prepared, batch.buffers, strict=True):
                     prepared[index * count : (index + 1) * count] = buffer
             self._scalings[index] = scaling
@@ -76,14 +76,14 @@ class Feed:
         """
         steps = len(rows)
         if self.has_long:
-            rows = np.where(self.long[rows], self._stand_in, rows)
+            rows = np.where(self.long[rows], self._placeholder_row, rows)
         positions = self._positions[rows]
         levels = [0] * steps if self._levels is None else self._levels[positions].min(axis=(1, 2)).tolist()
         chosen = [self.scaling(index) for index in scalings]
 
         if (prepared := self._prepared) is not None:
             positions += np.array(scalings)[:, None] * len(self._rows)
-            lookups = send(positions.reshape(steps, -1), self.device).unbind()
+            lookups = to_device(positions.reshape(steps, -1), self.device).unbind()
 
             def look_up(step: int, batch: Batch) -> None:
                 lookup = lookups[step] if batch.members == len(chosen) else lookups[step][: batch.members * batch.rows]
@@ -93,8 +93,8 @@ class Feed:
 
             return levels, look_up
 
-        table_rows = send(rows.reshape(steps, -1), self.table.home)
-        labels = self._labels[send(positions.reshape(steps, -1), self.device)]
+        table_rows = to_device(rows.reshape(steps, -1), self.table.storage)
+        labels = self._labels[to_device(positions.reshape(steps, -1), self.device)]
         stacked = cache(lambda members: Scaling.stack(chosen[:members]))
 
         def standardize(step: int, batch: Batch) -> None:
@@ -111,8 +111,8 @@ class Feed:
             own = rows[places]
             frames = np.maximum(self.table.lengths[:, own].max(axis=1), 1).tolist()
             batch = Batch(self.table.shapes, self.classes, 1, len(own), frames, self.device)
-            labels = self._labels[send(self._positions[own], self.device)]
-            self._fill(batch, send(own, self.table.home), labels, self.scaling(scaling))
+            labels = self._labels[to_device(self._positions[own], self.device)]
+            self._fill(batch, to_device(own, self.table.storage), labels, self.scaling(scaling))
             yield places, batch
 
     def _fill(self, batch: Batch, rows: Tensor, labels: Tensor, scaling: Scaling) -> None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from flocktune.trainer.batches.batch import Batch
-from flocktune.trainer.batches.device_table import send
+from flocktune.trainer.batches.device_table import to_device
 from flocktune.trainer.batches.feed import Feed, in_batches
 from flocktune.trainer.data.table import Rows
 
@@ -26,7 +26,7 @@ class Frames:
     @classmethod
     def of(cls, name: str, values: Tensor, lengths: Tensor) -> "Frames":
         mask = torch.arange(values.shape[1]) < lengths.unsqueeze(1)
-        return cls(name, values, lengths, send(mask, values.device), not mask.all())
+        return cls(name, values, lengths, to_device(mask, values.device), not mask.all())
 
     @property
     def present(self) -> Tensor:

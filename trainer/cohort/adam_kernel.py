@@ -2,7 +2,7 @@
 """Adam or AdamW steps of a whole stack, each in a single pass over GPU memory.
 
 `state` is the parameters and both moments. A `Rule` holds, for each member: its learning rate, the factor of its weight
-decay and its L2 penalty; β^step - 1 for each β; and 1 if it moves now, else 0. Last come 1 - β for each, and ε.
+decay and its L2 penalty; β^step - 1 for each β; and 1 if this step updates it, else 0. Last come 1 - β for each, and ε.
 """
 
 from functools import partial

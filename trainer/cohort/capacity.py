@@ -1,6 +1,6 @@
 """How many members to stack: enough to hide the fixed cost of a step, and no more.
 
-A job in flight was chosen without knowing how its mates end, so a search learns more from a smaller stack.
+A job in flight was chosen without the other members' results, so a search learns more from a smaller stack.
 """
 
 import math
@@ -10,7 +10,7 @@ import torch
 
 from flocktune.trainer.batches.batch import floats_per_row
 from flocktune.trainer.batches.feed import Feed
-from flocktune.trainer.batches.gpu_memory import available_bytes
+from flocktune.trainer.compute.gpu import available_bytes
 from flocktune.trainer.models.building import build_module
 from flocktune.trainer.models.network import Network
 from flocktune.trainer.settings import ModelSettings, is_own_model
@@ -18,10 +18,10 @@ from flocktune.trainer.settings import ModelSettings, is_own_model
 # Parameters, gradients, two moments, and room for a growing stack.
 _COPIES_OF_PARAMETERS = 6
 _COPIES_IN_A_MODULE = 4
-# On a CPU a step's calls cost about a tenth as much as working through this many bytes, which a last-level cache holds.
+# This many bytes fit a last-level cache, and make a step's call overhead about a tenth of its arithmetic.
 _CPU_STACK_BYTES = 12 << 20
 _MOST_ON_CPU = 16
-# A GPU takes milliseconds over this many bytes, which hides its launches and fills it with small products.
+# A step over this many bytes takes a GPU milliseconds, which hides the kernel launches.
 _GPU_STACK_BYTES = 8 << 30
 _GPU_MEMORY_SHARE = 0.5
 _MOST_ON_GPU = 256

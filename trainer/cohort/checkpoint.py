@@ -33,7 +33,7 @@ def save_member(member: Member, state: dict[str, Tensor], data_identity: str) ->
         "seconds": np.array([member.seconds]),
         "best_log_probabilities": member.best_log_probabilities,
     }
-    return save(arrays | {"seal": _seal(arrays, member.job, data_identity)})
+    return save(arrays | {"seal": _checksum(arrays, member.job, data_identity)})
 
 
 def restore_member(member: Member, data_identity: str) -> dict[str, Tensor] | None:
@@ -47,7 +47,7 @@ def restore_member(member: Member, data_identity: str) -> dict[str, Tensor] | No
         arrays = load(member.job.checkpoint)
         if arrays["version"].tolist() != [FORMAT_VERSION]:
             raise ValueError(f"its format is version {arrays['version']}, not {FORMAT_VERSION}")
-        if not np.array_equal(arrays.pop("seal"), _seal(arrays, member.job, data_identity)):
+        if not np.array_equal(arrays.pop("seal"), _checksum(arrays, member.job, data_identity)):
             raise ValueError("it is damaged, or belongs to another job")
     except (SafetensorError, KeyError, ValueError, TypeError) as error:
         logger.warning("Job %s starts again, because its checkpoint can't be used: %s", member.job.key, error)
@@ -63,7 +63,7 @@ def _tensors_under(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, Tens
     return {name.removeprefix(prefix): torch.tensor(arrays[name]) for name in arrays if name.startswith(prefix)}
 
 
-def _seal(arrays: dict[str, np.ndarray], job: TrainingJob, data_identity: str) -> np.ndarray:
+def _checksum(arrays: dict[str, np.ndarray], job: TrainingJob, data_identity: str) -> np.ndarray:
     """A digest of the contents and of everything that decides the job's course."""
     identity = [data_identity, dataclasses.asdict(job.model), dataclasses.asdict(job.training), job.fold, job.seed]
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode())

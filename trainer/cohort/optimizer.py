@@ -8,17 +8,17 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from flocktune.trainer.batches.device_table import send
+from flocktune.trainer.batches.device_table import to_device
 from flocktune.trainer.compute.kernel_tape import columns_by_group
 from flocktune.trainer.compute.layout import ParameterLayout
 from flocktune.trainer.compute.products import Operation, member_products, product
-from flocktune.trainer.compute.tape import LateGradients, aligned_zeros, with_zero_columns
+from flocktune.trainer.compute.tape import DeferredGradients, aligned_zeros, with_zero_columns
 from flocktune.trainer.settings import TrainingSettings
 
 _BETA2, _EPSILON = 0.999, 1e-8
 # A gradient summed over more rows is computed faster by cuBLAS than inside the optimizer's kernel.
 _MOST_ROWS_TO_FUSE = 64
-# torch.optim calls these kernels too, with fused=True. Importing it would add seconds to a worker's start.
+# The kernels that torch.optim calls with fused=True.
 _KERNELS = {
     name: partial(kernel, beta2=_BETA2, eps=_EPSILON, amsgrad=False, maximize=False)
     for name, kernel in (("adamw", torch._fused_adamw_), ("adam", torch._fused_adam_))
@@ -31,6 +31,8 @@ def _update_of(member: TrainingSettings) -> Callable[..., None]:
 
 
 class ModuleOptimizer:
+    """Not torch.optim, which imports torch._dynamo (1.4 s and 68 MiB a worker) and slows a small MLP's step by 27%."""
+
     def __init__(self, parameters: Iterable[Tensor], settings: TrainingSettings) -> None:
         self._update = _update_of(settings)
         # With each parameter its two moments and its count of steps.
@@ -48,7 +50,7 @@ class ModuleOptimizer:
         }
 
     def step(self) -> None:
-        """Moves the parameters that have a gradient, and clears it."""
+        """Updates the parameters that have a gradient, and clears it."""
         reached = [slot for slot in self._slots if slot[0].grad is not None]
         parameters, first, second, steps = map(list, zip(*reached, strict=True))
         with torch.no_grad():
@@ -94,16 +96,16 @@ def updates_by_member(
     gradients: Tensor,
     members: Sequence[TrainingSettings | None],
     layout: ParameterLayout,
-    late_gradients: LateGradients,
+    deferred_gradients: DeferredGradients,
 ) -> list[Operation]:
     """One step of the members in the first slots, each in a single pass over its row. Suits a CPU.
 
-    A slot whose member is None doesn't move.
+    A slot whose member is None isn't updated.
     """
-    moves = send(torch.tensor([[float(member is not None)] for member in members]), gradients.device)
+    moves = to_device(torch.tensor([[float(member is not None)] for member in members]), gradients.device)
     operations: list[Operation] = [partial(state.steps[: len(members)].add_, moves)]
-    places = layout.places_without(late_gradients)
-    late_products = {layer: member_products(*factors) for layer, factors in late_gradients.items()}
+    places = layout.places_without(deferred_gradients)
+    deferred_products = {layer: member_products(*factors) for layer, factors in deferred_gradients.items()}
     for slot, member in enumerate(members):
         if member is None:
             continue
@@ -114,13 +116,13 @@ def updates_by_member(
             operations.append(
                 partial(adamw, *([row[place] for place in places] for row in rows), [], [step] * len(places))
             )
-        for layer, products in late_products.items():
+        for layer, products in deferred_products.items():
             parameters, _, first, second = (row[layout.place(layer)] for row in rows)
-            operations.append(partial(_update_late, adamw, parameters, products[slot], first, second, step))
+            operations.append(partial(_update_deferred, adamw, parameters, products[slot], first, second, step))
     return operations
 
 
-def _update_late(
+def _update_deferred(
     adamw: Callable[..., None],
     parameters: Tensor,
     gradient: Callable[[], Tensor],
@@ -144,17 +146,17 @@ def joint_update(
     rates: Tensor,
     beta1: float,
     layout: ParameterLayout,
-    late_gradients: LateGradients,
+    deferred_gradients: DeferredGradients,
     row_weights: Tensor,
 ) -> list[Operation]:
     """The same step in Triton kernels, each for all the members. `rates` holds each member's `rates_of`.
 
-    A member whose rows weigh nothing doesn't move, so one CUDA graph serves every step, and is safe to capture.
+    A member whose row weights are zero isn't updated, so one CUDA graph serves every step, and is safe to capture.
     """
     from flocktune.trainer.cohort.adam_kernel import step_from_gradients, step_from_product
 
     count = len(row_weights)
-    logarithms = send(torch.tensor([math.log(max(beta, 1e-30)) for beta in (beta1, _BETA2)]), gradients.device)
+    logarithms = to_device(torch.tensor([math.log(max(beta, 1e-30)) for beta in (beta1, _BETA2)]), gradients.device)
     steps, moves, corrections = state.steps[:count], gradients.new_empty(count, 1), gradients.new_empty(count, 2)
     rule = rates, corrections, moves, (1.0 - beta1, 1.0 - _BETA2, _EPSILON)
     operations: list[Operation] = [
@@ -168,11 +170,11 @@ def joint_update(
     def step_at(place: slice) -> Operation:
         return step_from_gradients(tuple(each[:, place] for each in buffers), gradients[:count, place], rule)
 
-    operations += map(step_at, layout.places_without(late_gradients))
+    operations += map(step_at, layout.places_without(deferred_gradients))
     layers, padded = [layout.views(each) for each in buffers], layout.padded_views(gradients[:count])
-    for name, (left, right) in late_gradients.items():
+    for name, (left, right) in deferred_gradients.items():
         if left.dim() == 3 and left.shape[2] > _MOST_ROWS_TO_FUSE:
-            # The spare rows overwrite the start of the next layer's gradient, which is spent or yet to be computed.
+            # The spare rows overwrite the start of the next layer's gradient, which is used up or yet to be computed.
             inputs = with_zero_columns(left.mT, padded[name].shape[1])
             operations += [product(inputs.mT, right, padded[name]), step_at(layout.place(name))]
             continue

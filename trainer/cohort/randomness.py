@@ -1,4 +1,4 @@
-"""A member's random numbers. They follow from its seed and the epoch, so neither mates nor a restart change them."""
+"""A member's random numbers. They follow from its seed and the epoch, not from its stack or from restarts."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

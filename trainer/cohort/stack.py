@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flocktune.trainer.batches.device_table import send
+from flocktune.trainer.batches.device_table import to_device
 from flocktune.trainer.batches.feed import Feed, in_batches
 from flocktune.trainer.cohort.member import Member
 from flocktune.trainer.cohort.optimizer import StackState, joint_update, rates_of, updates_by_member
 from flocktune.trainer.cohort.randomness import EpochDraws, draw_epoch, generator
-from flocktune.trainer.compute.kernels import has_kernels
+from flocktune.trainer.compute.gpu import has_kernels
 from flocktune.trainer.compute.products import Operation, run_each
 from flocktune.trainer.compute.tape import aligned_zeros
 from flocktune.trainer.data.table import Rows
@@ -77,7 +77,7 @@ class Stack:
 
     def run_epoch(self) -> None:
         if not self._steps:
-            self._line_up()
+            self._arrange_members()
         draws = [self._draw(member) for member in self.members]
         scalings = [member.rows.scaling for member in self.members]
         rows = in_batches([draw.order for draw in draws], self._batch_rows)
@@ -108,7 +108,7 @@ class Stack:
         """A member whose batch has a long row sits out the pass, and takes the same step by itself."""
         network, members = self.network, self.members[: step.active]
         alone = np.flatnonzero(self._feed.long[rows[: step.active]].any(axis=1)).tolist()
-        masks = training.masks.view(step.computed, -1, self._batch_rows, network.width)[alone]  # the pass spoils them
+        masks = training.masks.view(step.computed, -1, self._batch_rows, network.width)[alone]  # the pass overwrites
         update = partial(updates_by_member, self.state, self._gradients)
         weights = step.row_weights.clone()
         weights[alone] = 0
@@ -116,7 +116,7 @@ class Stack:
         training.run()
         if not self._updates_in_pass:
             others = [None if slot in alone else member.job.training for slot, member in enumerate(members)]
-            run_each(update(others, network.layout, training.late_gradients))
+            run_each(update(others, network.layout, training.deferred_gradients))
         for slot, own_masks in zip(alone, masks, strict=True):
             own = rows[slot, : int(step.row_weights[slot].count_nonzero())]
             buffers = self.state.parameters[slot], self._constants[slot]
@@ -140,10 +140,10 @@ class Stack:
         for slot, draw in enumerate(draws):
             np.add(draw.starts, slot * len(draw.strip), out=starts[slot, :, : len(draw.order)])
         by_step = starts.reshape(-1, steps, self._batch_rows).swapaxes(0, 1).reshape(steps, -1)
-        strips = send(np.concatenate([draw.strip for draw in draws]), self._feed.device)
-        return strips.unfold(0, self.network.width, 1), send(by_step, self._feed.device)
+        strips = to_device(np.concatenate([draw.strip for draw in draws]), self._feed.device)
+        return strips.unfold(0, self.network.width, 1), to_device(by_step, self._feed.device)
 
-    def _line_up(self) -> None:
+    def _arrange_members(self) -> None:
         """Brings everything that depends on who the members are up to date."""
         self._put_longest_first()
         self._updates = {}
@@ -183,13 +183,13 @@ class Stack:
             active = int(np.count_nonzero(sizes))
             computed = len(sizes) if self._launch_bound else active
             weights = (np.arange(size) < sizes[:computed, None]) / np.maximum(sizes[:computed, None], 1)
-            row_weights = send(weights.astype(np.float32)[..., None], self._feed.device)
+            row_weights = to_device(weights.astype(np.float32)[..., None], self._feed.device)
             steps.append(_Step(active, computed, row_weights))
         return steps
 
     def _plan_update(self, active: int, training: TrainingPass) -> list[Operation]:
         buffers, settings = (self.state, self._gradients), [member.job.training for member in self.members[:active]]
-        operations = updates_by_member(*buffers, settings, self.network.layout, training.late_gradients)
+        operations = updates_by_member(*buffers, settings, self.network.layout, training.deferred_gradients)
         self._updates[active, training] = operations
         return operations
 

@@ -13,14 +13,14 @@ import torch
 
 from flocktune.trainer.batches.device_table import DeviceTable
 from flocktune.trainer.batches.feed import Feed
-from flocktune.trainer.batches.gpu_memory import keep_to_share
 from flocktune.trainer.cohort.capacity import device_bytes, is_out_of_memory, member_bytes, module_bytes, stack_capacity
 from flocktune.trainer.cohort.checkpoint import restore_member, save_member
 from flocktune.trainer.cohort.member import FoldRows, Member
 from flocktune.trainer.cohort.results import result_of
 from flocktune.trainer.cohort.solo import Solo
 from flocktune.trainer.cohort.stack import Stack
-from flocktune.trainer.compute.replay import arithmetic
+from flocktune.trainer.compute.gpu import limit_memory
+from flocktune.trainer.compute.precision import arithmetic
 from flocktune.trainer.data.prepared import Dataset
 from flocktune.trainer.jobs import Checkpoint, Failed, Trained, TrainingJob
 from flocktune.trainer.model_description import check_model
@@ -63,7 +63,7 @@ class CohortTrainer:
         A `gpu_share` below 1 limits the whole process to that part of the GPU's total memory.
         """
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        keep_to_share(self.device, gpu_share)
+        limit_memory(self.device, gpu_share)
         self._dataset, self._threads = dataset, threads
         self._checkpoint_seconds, self._stack_size = checkpoint_seconds, stack_size
         split = dataset.split

@@ -51,17 +51,17 @@ def _attend(tensors, strides, heads, query_count, key_count, size, scale, blocks
         total = tl.zeros((1, blocks[1]), tl.float32)
 
     for start in range(0, query_count, blocks[0]):
-        askers = start + tl.arange(0, blocks[0])
-        queries = load_tile(matrix_of(tensors[0], strides[0], row), strides[0], askers, units, query_count, end)
+        indices = start + tl.arange(0, blocks[0])
+        queries = load_tile(matrix_of(tensors[0], strides[0], row), strides[0], indices, units, query_count, end)
         scores = tl.dot(queries, tl.trans(keys), input_precision=_PRECISION) * scale
         scores = tl.where(frames[None, :] < key_length, scores, -1e30)  # finite, for a sequence that is missing
         powers = tl.exp(scores - tl.max(scores, 1, keep_dims=True))
         softmax = powers / tl.sum(powers, 1, keep_dims=True)
-        shares = tl.where(askers[:, None] < query_length, softmax / tl.maximum(query_length, 1.0), 0.0)
+        shares = tl.where(indices[:, None] < query_length, softmax / tl.maximum(query_length, 1.0), 0.0)
         if backward:
             slopes = shares * (gradient - tl.sum(softmax * gradient, 1, keep_dims=True)) * scale
             to_queries = tl.dot(slopes, keys, input_precision=_PRECISION)
-            store_tile(matrix_of(tensors[5], strides[5], row), strides[5], askers, units, query_count, end, to_queries)
+            store_tile(matrix_of(tensors[5], strides[5], row), strides[5], indices, units, query_count, end, to_queries)
             total += tl.dot(tl.trans(slopes), queries, input_precision=_PRECISION)
         else:
             total += tl.sum(shares, 0, keep_dims=True)

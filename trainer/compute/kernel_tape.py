@@ -13,7 +13,7 @@ from flocktune.trainer.compute.tape import Node, Tape, with_zero_columns
 # The attention kernel holds all the keys of one head. These many fit the shared memory of small GPUs too.
 MOST_KEYS = MOST_HEAD_SIZE = 64
 # A smaller layer's update takes less time than its launch.
-_FEWEST_WEIGHTS_TO_WAIT = 1 << 16
+_FEWEST_WEIGHTS_TO_DEFER = 1 << 16
 
 View = Callable[[Tensor], Tensor]
 
@@ -45,8 +45,8 @@ class KernelTape(Tape):
         self.operations.append(_grouped(by_row(weights.value), by_row(frames.value), by_row(out.value)))
 
         def record_backward(gradient: Tensor) -> None:
-            self._send_grouped(weights, by_row, by_row(gradient), by_row(frames.value).mT)
-            self._send_grouped(frames, by_row, by_row(weights.value).mT, by_row(gradient))
+            self._accumulate_grouped(weights, by_row, by_row(gradient), by_row(frames.value).mT)
+            self._accumulate_grouped(frames, by_row, by_row(weights.value).mT, by_row(gradient))
 
         self._on_backward(out, record_backward)
         return out
@@ -61,9 +61,9 @@ class KernelTape(Tape):
         self.operations.append(_grouped(left, right, columns_by_head(out.value), bias=True))
 
         def record_backward(gradient: Tensor) -> None:
-            self._send_grouped(inputs, rows_by_head, columns_by_head(gradient), right[:, :, :-1].mT)
-            if not self._leave_for_later(weight, left.mT, columns_by_head(gradient)):
-                self._send_grouped(weight, columns_by_head, left.mT, columns_by_head(gradient))
+            self._accumulate_grouped(inputs, rows_by_head, columns_by_head(gradient), right[:, :, :-1].mT)
+            if not self._defer_gradient(weight, left.mT, columns_by_head(gradient)):
+                self._accumulate_grouped(weight, columns_by_head, left.mT, columns_by_head(gradient))
 
         self._on_backward(out, record_backward)
         return out
@@ -73,19 +73,19 @@ class KernelTape(Tape):
             return super()._forward_product(extended, weight, out)
         return product(with_zero_columns(extended, weight.padded.shape[1]), weight.padded, out)
 
-    def _send_product(self, node: Node, left: Tensor, right: Tensor) -> None:
-        if node.gradient is not None and node.reached:
+    def _accumulate_product(self, node: Node, left: Tensor, right: Tensor) -> None:
+        if node.gradient is not None and node.gradient_written:
             self.operations.append(partial(node.gradient.baddbmm_, left, right))
         else:
-            super()._send_product(node, left, right)
+            super()._accumulate_product(node, left, right)
 
-    def _pays_to_wait(self, left: Tensor, right: Tensor) -> bool:
-        return math.prod(left.shape[1:-1]) * right.shape[-1] >= _FEWEST_WEIGHTS_TO_WAIT
+    def _should_defer(self, left: Tensor, right: Tensor) -> bool:
+        return math.prod(left.shape[1:-1]) * right.shape[-1] >= _FEWEST_WEIGHTS_TO_DEFER
 
-    def _send_grouped(self, node: Node, view: View, left: Tensor, right: Tensor) -> None:
+    def _accumulate_grouped(self, node: Node, view: View, left: Tensor, right: Tensor) -> None:
         if node.gradient is not None:
-            self.operations.append(_grouped(left, right, view(node.gradient), add=node.reached))
-            node.reached = True
+            self.operations.append(_grouped(left, right, view(node.gradient), add=node.gradient_written))
+            node.gradient_written = True
 
 
 def columns_by_group(groups: int, tensor: Tensor) -> Tensor:

@@ -4,11 +4,13 @@ torch has an older API (`allow_tf32`) and a newer one (`fp32_precision`), and re
 disagree. Both are set here, since a user's model may read either.
 """
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 
 _backends: Any = torch.backends
@@ -50,6 +52,23 @@ class _SharedOverride:
 
 
 float32_precision = _SharedOverride()
+
+
+@contextmanager
+def arithmetic(precision: str) -> Iterator[None]:
+    """Sets the floating-point modes that models are trained in, whatever the host program's, and puts those back."""
+    flushed = sys.float_info.min / 2 == 0  # torch can't be asked
+    torch.set_flush_denormal(True)  # Adam's moments decay into denormals, which are many times slower on a CPU
+    try:
+        with (
+            float32_precision(tf32=precision == "tf32"),
+            torch.autocast("cpu", enabled=False),
+            torch.autocast("cuda", enabled=False),
+            np.errstate(all="ignore"),  # a diverging member is caught by its loss
+        ):
+            yield
+    finally:
+        torch.set_flush_denormal(flushed)
 
 
 def products_use_tf32() -> bool:

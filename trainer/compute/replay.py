@@ -1,15 +1,10 @@
 """Turns a tape's operations into one call: a CUDA graph where it can be captured, else a plain loop."""
 
 import logging
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 
-import numpy as np
 import torch
 
-from flocktune.trainer.compute.precision import float32_precision
 from flocktune.trainer.compute.products import Operation, run_each
 
 logger = logging.getLogger(__name__)
@@ -40,20 +35,3 @@ class _CudaGraph:
 
     def __call__(self) -> None:
         self._graph.replay()
-
-
-@contextmanager
-def arithmetic(precision: str) -> Iterator[None]:
-    """Sets the floating-point modes that models are trained in, whatever the host program's, and puts those back."""
-    flushed = sys.float_info.min / 2 == 0  # torch can't be asked
-    torch.set_flush_denormal(True)  # Adam's moments decay into denormals, which are many times slower on a CPU
-    try:
-        with (
-            float32_precision(tf32=precision == "tf32"),
-            torch.autocast("cpu", enabled=False),
-            torch.autocast("cuda", enabled=False),
-            np.errstate(all="ignore"),  # a diverging member is caught by its loss
-        ):
-            yield
-    finally:
-        torch.set_flush_denormal(flushed)

@@ -20,7 +20,7 @@ ALIGNMENT = 16  # floats in a cache line
 GPU_ALIGNMENT = 32
 
 # For a layer's name, the two tensors whose product is its gradient.
-LateGradients = dict[str, tuple[Tensor, Tensor]]
+DeferredGradients = dict[str, tuple[Tensor, Tensor]]
 
 
 def aligned(count: int, multiple: int = ALIGNMENT) -> int:
@@ -42,8 +42,8 @@ def with_zero_columns(extended: Tensor, columns: int) -> Tensor:
 class Node:
     value: Tensor
     extended: Tensor | None = None  # `value` with the bias column after it
-    gradient: Tensor | None = None  # None: nothing that learns lies behind this node
-    reached: bool = False  # whether the backward pass, as recorded so far, has written `gradient`
+    gradient: Tensor | None = None  # None if it depends on no parameter
+    gradient_written: bool = False  # by the backward pass, as recorded so far
     uses: int = 0  # how many operations read it
     layer: str | None = None  # the name of a parameter
     padded: Tensor | None = None  # a parameter as `ParameterLayout.padded_views` gives it
@@ -64,10 +64,10 @@ Term = tuple[Node, Node]  # and its factor
 class Tape:
     def __init__(self) -> None:
         """A wide layer's gradient would leave the cache before the optimizer read it. So it is left out of
-        `operations` and put in `late_gradients`, for the optimizer to compute when it needs it.
+        `operations` and put in `deferred_gradients`, for the optimizer to compute when it needs it.
         """
         self.operations: list[Operation] = []
-        self.late_gradients: LateGradients = {}
+        self.deferred_gradients: DeferredGradients = {}
         self._backward_recorders: list[Callable[[], None]] = []
 
     def linear(self, inputs: Node, weight: Node) -> Node:
@@ -99,11 +99,11 @@ class Tape:
 
         def record_backward(gradient: Tensor) -> None:
             for node, factor in terms:
-                if node.gradient is not None and node.reached:
+                if node.gradient is not None and node.gradient_written:
                     self.operations.append(partial(node.gradient.addcmul_, gradient, factor.value))
                 else:
-                    self._send(node, partial(_scaled, gradient, factor.value))
-                self._send(factor, partial(_summed_product, gradient, node.value))
+                    self._accumulate(node, partial(_scaled, gradient, factor.value))
+                self._accumulate(factor, partial(_summed_product, gradient, node.value))
 
         self._on_backward(out, record_backward)
         return out
@@ -125,7 +125,7 @@ class Tape:
         """Any torch function of the inputs' values, differentiated by autograd. It is run once now, for its shape."""
         out = self._new_node(function(*(node.value for node in inputs)).shape, inputs)
         arguments = [node.value.detach().requires_grad_(node.gradient is not None) for node in inputs]
-        learners = [pair for pair in zip(inputs, arguments, strict=True) if pair[1].requires_grad]
+        trainable = [pair for pair in zip(inputs, arguments, strict=True) if pair[1].requires_grad]
         results: list[Tensor] = []
 
         def forward() -> None:
@@ -135,17 +135,17 @@ class Tape:
 
         def record_backward(gradient: Tensor) -> None:
             writers = []
-            for node, _ in learners:
+            for node, _ in trainable:
                 assert node.gradient is not None
-                writers.append(node.gradient.add_ if node.reached else node.gradient.copy_)
-                node.reached = True
+                writers.append(node.gradient.add_ if node.gradient_written else node.gradient.copy_)
+                node.gradient_written = True
 
             def backward() -> None:
                 # A scalar, because passing `grad_outputs` makes torch import sympy, which takes a second.
                 with torch.enable_grad():
                     total = (results.pop() * gradient).sum()
                 for write, part in zip(
-                    writers, torch.autograd.grad(total, [leaf for _, leaf in learners]), strict=True
+                    writers, torch.autograd.grad(total, [leaf for _, leaf in trainable]), strict=True
                 ):
                     write(part)
 
@@ -173,9 +173,9 @@ class Tape:
         self.operations.append(self._forward_product(extended, weight, out.value))
 
         def record_backward(gradient: Tensor) -> None:
-            self._send_product(inputs, gradient, weight.value[:, :-1].mT)
-            if not self._leave_for_later(weight, extended.mT, gradient):
-                self._send(weight, partial(product, extended.mT, gradient))
+            self._accumulate_product(inputs, gradient, weight.value[:, :-1].mT)
+            if not self._defer_gradient(weight, extended.mT, gradient):
+                self._accumulate(weight, partial(product, extended.mT, gradient))
 
         self._on_backward(out, record_backward)
         return out
@@ -183,31 +183,31 @@ class Tape:
     def _forward_product(self, extended: Tensor, weight: Node, out: Tensor) -> Operation:
         return product(extended, weight.value, out)
 
-    def _send_product(self, node: Node, left: Tensor, right: Tensor) -> None:
-        self._send(node, partial(product, left, right))
+    def _accumulate_product(self, node: Node, left: Tensor, right: Tensor) -> None:
+        self._accumulate(node, partial(product, left, right))
 
-    def _leave_for_later(self, weight: Node, left: Tensor, right: Tensor) -> bool:
-        if weight.uses == 1 and weight.layer is not None and self._pays_to_wait(left, right):
-            self.late_gradients[weight.layer] = left, right
-        return weight.layer in self.late_gradients
+    def _defer_gradient(self, weight: Node, left: Tensor, right: Tensor) -> bool:
+        if weight.uses == 1 and weight.layer is not None and self._should_defer(left, right):
+            self.deferred_gradients[weight.layer] = left, right
+        return weight.layer in self.deferred_gradients
 
-    def _pays_to_wait(self, left: Tensor, right: Tensor) -> bool:
+    def _should_defer(self, left: Tensor, right: Tensor) -> bool:
         return bool(member_products(left, right))
 
     def _on_backward(self, node: Node, record: Callable[[Tensor], None]) -> None:
         if node.gradient is not None:
             self._backward_recorders.append(partial(record, node.gradient))
 
-    def _send(self, node: Node, writing_to: Callable[[Tensor], Operation]) -> None:
+    def _accumulate(self, node: Node, writing_to: Callable[[Tensor], Operation]) -> None:
         """Records one contribution to a node's gradient. The first overwrites, so nothing ever needs zeroing."""
         if node.gradient is None:
             return
-        if node.reached:
+        if node.gradient_written:
             part = torch.empty_like(node.gradient)
             self.operations += [writing_to(part), partial(node.gradient.add_, part)]
         else:
             self.operations.append(writing_to(node.gradient))
-            node.reached = True
+            node.gradient_written = True
 
     def _new_node(self, shape: Sequence[int], inputs: Sequence[Node], bias_column: Tensor | float = 1.0) -> Node:
         extended = self._new_extended(inputs[0].value, shape)

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flocktune.trainer.batches.device_table import send
+from flocktune.trainer.batches.device_table import to_device
 from flocktune.trainer.batches.frames import Modalities
 from flocktune.trainer.compute.eager import EagerTape
 from flocktune.trainer.compute.tape import Node
@@ -37,7 +37,7 @@ class Unstacked(Attending):
             masks = list(functional.dropout(ones, self.dropout).unbind())
         stacked = Inputs(
             features=[Node(frames.values.flatten(0, 1)[None]) for frames in inputs.values()],
-            lengths=send(lengths[None].float(), self.constants.device),
+            lengths=to_device(lengths[None].float(), self.constants.device),
             complete=bool(lengths.all()),
             weights={name: Node(layer[None]) for name, layer in zip(self._names, self.layers.values(), strict=True)},
             constants=self.constants,

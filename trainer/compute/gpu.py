@@ -1,12 +1,39 @@
-"""How much of a GPU's memory this process may use."""
+"""What this process can use of a GPU: the Triton kernels, and a share of its memory."""
+
+import logging
+import os
+from functools import cache
+from pathlib import Path
 
 import torch
+
+from flocktune.trainer.files.node_cache import cache_root, can_write
 
 # What CUDA and its libraries take in each process, which torch's limit doesn't count.
 _CONTEXT_BYTES = 1 << 30
 
+logger = logging.getLogger(__name__)
 
-def keep_to_share(device: torch.device, share: float) -> None:
+
+@cache
+def has_kernels(device: torch.device) -> bool:
+    """The modules named *_kernel need Triton, so they are imported only where this holds."""
+    if device.type != "cuda":
+        return False
+    try:
+        if not can_write(Path("~/.triton").expanduser()):  # where Triton keeps what it compiles
+            os.environ.setdefault("TRITON_HOME", str(cache_root()))
+        from flocktune.trainer.compute.attention_kernel import pooled_weights
+
+        queries, keys, lengths, weights = torch.ones(4, 1, 1, 16, 16, device=device)
+        pooled_weights(queries, keys, (lengths, lengths), weights)()
+    except Exception as error:  # no Triton, say, or no C compiler for it
+        logger.warning("Triton can't compile the GPU kernels, so training uses slower plain calls: %s", error)
+        return False
+    return True
+
+
+def limit_memory(device: torch.device, share: float) -> None:
     """From now on this process runs out of memory at the end of its share, and leaves the rest to its neighbours."""
     if not 0 < share <= 1:
         raise ValueError(f"gpu_share is {share}; it must be above 0 and at most 1")
