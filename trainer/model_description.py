@@ -13,8 +13,7 @@ from flocktune.trainer.data.table import ModalityShape
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.locations import Location
 from flocktune.trainer.jobs import MODEL_DESCRIPTION_FILE
-from flocktune.trainer.rules import require
-from flocktune.trainer.settings import ModelSettings, TrainingSettings, embedding_size
+from flocktune.trainer.settings import ModelSettings, TrainingSettings, embedding_size, require
 
 # Version 1 records no padding rule. The defaults of ModalityShape keep the padding, as those models were trained.
 FORMAT_VERSION = 2

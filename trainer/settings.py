@@ -3,25 +3,14 @@
 A field's docstring is its description in the config's JSON Schema.
 """
 
+import math
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 from flocktune.trainer.catalog import MODELS, model_entry
-from flocktune.trainer.rules import (
-    FRACTION,
-    POSITIVE,
-    SHARE,
-    SIZE,
-    SWITCH,
-    Rule,
-    check_rules,
-    one_of,
-    require,
-    ruled,
-    whole,
-)
 
 MODEL_NAMES = tuple(MODELS)
 PRECISIONS = ("float32", "tf32")
@@ -34,6 +23,51 @@ MAX_WIDTH = 8192
 MAX_DEPTH = 64
 MAX_BATCH_SIZE = 65_536
 MAX_EPOCHS = 100_000
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The values that a setting allows, stated once for its check, its message and the config's JSON Schema."""
+
+    holds: Callable[[Any], bool]
+    allowed: str  # completes "it must be ..."
+    keywords: dict[str, Any]  # the same in JSON Schema
+
+
+FRACTION = Rule(lambda value: 0 <= value < 1, "at least 0 and below 1", {"minimum": 0, "exclusiveMaximum": 1})
+POSITIVE = Rule(lambda value: 0 < value < math.inf, "finite and above 0", {"exclusiveMinimum": 0})
+SHARE = Rule(lambda value: 0 <= value <= 1, "from 0 to 1", {"minimum": 0, "maximum": 1})
+SIZE = Rule(lambda value: 0 <= value < math.inf, "finite and at least 0", {"minimum": 0})
+SWITCH = Rule(lambda value: isinstance(value, bool), "true or false", {})
+
+
+def whole(most: int) -> Rule:
+    allowed, keywords = f"a whole number from 1 to {most}", {"minimum": 1, "maximum": most}
+    return Rule(lambda value: isinstance(value, int) and 1 <= value <= most, allowed, keywords)
+
+
+def one_of(*options: str) -> Rule:
+    return Rule(options.__contains__, f"one of {', '.join(options)}", {"enum": list(options)})
+
+
+def ruled(default: Any, rule: Rule) -> Any:
+    """A dataclass field that `check_rules` holds to the rule."""
+    return field(default=default, metadata={"rule": rule})
+
+
+def rules_of(settings: Any) -> dict[str, Rule]:
+    return {each.name: each.metadata["rule"] for each in fields(settings) if each.metadata}
+
+
+def check_rules(settings: Any) -> None:
+    for name, rule in rules_of(settings).items():
+        require(rule.holds(value := getattr(settings, name)), name, value, rule.allowed)
+
+
+def require(holds: bool, name: str, value: object, allowed: str) -> None:
+    if not holds:
+        raise ValueError(f"{name} is {value!r}; it must be {allowed}")
+
 
 _OWN_MODEL = r"(.+\.py|\w+(\.\w+)*):\w+"
 _MODEL_NAME = Rule(

@@ -10,8 +10,7 @@ from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.config.shipped_schema import SCHEMA_FILE
 from flocktune.search_spaces.entries import KINDS, MISTAKEN_KINDS
 from flocktune.search_spaces.parameters import MAX_OPTIONS
-from flocktune.trainer.rules import rules_of
-from flocktune.trainer.settings import SMALLEST_PART
+from flocktune.trainer.settings import SMALLEST_PART, rules_of
 
 Schema = dict[str, Any]
 

@@ -47,8 +47,8 @@ def find_copies(table: FeatureTable, labels: Rows, grouped: bool) -> Rows:
 
     `labels` may hold UNKNOWN_LABEL, for rows whose label must not be read.
     """
-    row_hashes = np.array([_hash_rows(modality) for modality in table])  # [modalities, rows, halves]
-    whole, count = row_hashes.sum(axis=2), len(labels)
+    hashes = np.array([_hash_rows(modality) for modality in table])  # [modalities, rows, halves]
+    whole, count = hashes.sum(axis=2), len(labels)
     counts = np.bincount(labels[labels != UNKNOWN_LABEL])
     chance = np.square(counts / counts.sum()).sum()  # that two rows have the same label
     most_recurrences = _MOST_RECURRENCES_IN_GROUPS if grouped else _MOST_RECURRENCES
@@ -56,9 +56,7 @@ def find_copies(table: FeatureTable, labels: Rows, grouped: bool) -> Rows:
     for compared in _comparisons(whole != 0):
         rows = np.flatnonzero(whole[compared].all(axis=0))
         # One feature to a modality leaves its second half empty, so alternate modalities swap their halves.
-        halves = np.sum(
-            [np.roll(row_hashes[index, rows], place, axis=1) for place, index in enumerate(compared)], axis=0
-        )
+        halves = np.sum([np.roll(hashes[index, rows], place, axis=1) for place, index in enumerate(compared)], axis=0)
         _, firsts, sets, sizes = np.unique(
             halves.sum(axis=1), return_index=True, return_inverse=True, return_counts=True
         )
@@ -179,7 +177,7 @@ def _near_copies(modality: Modality, rows: Rows) -> Rows:
 
 
 def _random_projections(modality: Modality, rows: Rows) -> NDArray[np.float64]:
-    """Random projections, which roughly keep the root mean square distance between standardized rows."""
+    """They roughly keep the root mean square distance between standardized rows."""
     source, features = np.random.default_rng(0), modality.shape.features
     sample = np.nan_to_num(modality.values[modality.offsets[source.choice(rows, _SCALING_ROWS)]])
     deviations = sample.std(axis=0, dtype=float)

@@ -36,7 +36,7 @@ class FeatureCollector:
         self._keys: dict[tuple[str, str], str] = {}  # by clip id and modality, where no fault is known
         self._awaiting: dict[str, list[tuple[Clip, str]]] = defaultdict(list)  # clips of equal content share a key
         self._given: Counter[str] = Counter()
-        self._requests: list[Request] = []
+        self.requests: list[Request] = []  # for what isn't cached
 
     def look_up(self, clips: Sequence[Clip]) -> None:
         """Hashes the sources, and finds what is cached and what is plainly bad. Loads no model."""
@@ -47,7 +47,7 @@ class FeatureCollector:
                 some = clips[first : first + _READ_AHEAD]
                 for clip, found in zip(some, readers.map(lambda clip: self._keys_of(clip, keys), some), strict=True):
                     if needed := tuple(name for name, key in found.items() if self._is_needed(clip, name, key)):
-                        self._requests.append(Request(clip, needed))
+                        self.requests.append(Request(clip, needed))
         for name in self._steps:
             self._report.stop_if_most_failed(name, self._given[name])
 
@@ -73,29 +73,25 @@ class FeatureCollector:
                 return len(self._awaiting[key]) == 1
         return False
 
-    @property
-    def has_work(self) -> bool:
-        return bool(self._requests)
-
     def compute(self, runner: Runner) -> int:
         """Returns the number of clips that had to be decoded or encoded."""
-        if not self.has_work:
+        if not self.requests:
             return 0
         # In random order the first clips are a fair sample, of the faults and of the time left.
-        random.Random(0).shuffle(self._requests)
-        asked = Counter(name for request in self._requests for name in request.modalities)
+        random.Random(0).shuffle(self.requests)
+        asked = Counter(name for request in self.requests for name in request.modalities)
         tried: Counter[str] = Counter()
         failed: Counter[str] = Counter()
-        self._show("Extracting", 0, len(self._requests))
-        with closing(runner(self._recipe, self._requests)) as finished:
+        self._show("Extracting", 0, len(self.requests))
+        with closing(runner(self._recipe, self.requests)) as finished:
             for done, (request, results) in enumerate(finished, 1):
                 for name, extracted in results.items():
                     self._keep(self._keys[request.clip.id, name], extracted)
                     tried[name] += 1
                     failed[name] += isinstance(extracted, Fault)
                     self._report.stop_if_sample_failed(name, tried[name], failed[name], asked[name] / self._given[name])
-                self._show("Extracting", done, len(self._requests))
-        return len(self._requests)
+                self._show("Extracting", done, len(self.requests))
+        return len(self.requests)
 
     def _keep(self, key: str, extracted: Extracted) -> None:
         if not isinstance(extracted, Fault) or extracted.cacheable:

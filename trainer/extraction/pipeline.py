@@ -100,7 +100,7 @@ def build_table(
         recipe = pin_models(recipe)
         collector = FeatureCollector(recipe, FeatureCache(cache or cache_root() / "features"), report, show)
         collector.look_up(clips)
-        if collector.has_work:  # which can take hours, so what the user may want to put right is said first
+        if collector.requests:  # these can take hours, so what the user may want to put right is said first
             for note in (*notes, *splitting_notes(clips)):
                 _log.warning(note)
         computed = collector.compute(runner)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from flocktune.trainer.corpora.clip import Clip
 from flocktune.trainer.corpora.features.base import FeatureSource, Ids, Selection
 from flocktune.trainer.corpora.features.frames import FrameRows
-from flocktune.trainer.corpora.features.layout import LIKELY_TIME_COLUMNS, TIME_COLUMNS, SheetLayout
+from flocktune.trainer.corpora.features.layout import LIKELY_TIMES, TIME_COLUMNS, SheetLayout
 from flocktune.trainer.corpora.sheets import Row, read_rows
 from flocktune.trainer.data.columns import column_key
 from flocktune.trainer.errors import DataError
@@ -32,7 +32,7 @@ class SheetColumns(FeatureSource):
         self.ids = Ids([*self._values, *self._frames])
 
     def _read_layout(self, first: Row, selection: Selection) -> SheetLayout:
-        may_be_timed = not first.cells.keys().isdisjoint((*TIME_COLUMNS, *LIKELY_TIME_COLUMNS, "start"))
+        may_be_timed = not first.cells.keys().isdisjoint((*TIME_COLUMNS, *LIKELY_TIMES, "start"))
         layout = SheetLayout(first, selection, holds_frames=may_be_timed and self._repeats_an_id(first.path))
         cell = first.cells[layout.features[0]]
         holds_lists = len(layout.features) == 1 and (cell is None or isinstance(cell, list))

@@ -38,9 +38,8 @@ class FrameRows:
         if values.shape != (len(layout.features),):
             raise row.error(layout.features[0], "must hold one number, since each row is a frame")
         self._values += values.tobytes()
-        self._times.append(
-            read_time(row, layout.time_column) if layout.time_column else 0 if layout.face else self._rows
-        )
+        untimed = 0 if layout.face else self._rows  # faces without times are all in one picture
+        self._times.append(read_time(row, layout.time_column) if layout.time_column else untimed)
         self._faces.append(row.number(layout.face) or 0 if layout.face else 0)
         self._corners.extend(_corners(row) if layout.face else ())
 
@@ -50,9 +49,8 @@ class FrameRows:
             raise FaultError("no face", f"'success' is 0 in all {self._rows} rows")
         ((time, _), count), *_ = Counter(zip(self._times, self._faces, strict=True)).most_common(1)
         if count > 1:
-            raise FaultError(
-                "repeated rows", f"{count} rows of {clip.id!r} have the {self._layout.time_column} {time:g}"
-            )
+            detail = f"{count} rows of {clip.id!r} have the {self._layout.time_column} {time:g}"
+            raise FaultError("repeated rows", detail)
         rows = self._speakers_rows(clip) if len(set(self._faces)) > 1 else np.argsort(self._times)
         return np.frombuffer(self._values, np.float32).reshape(len(self._times), -1)[rows]
 

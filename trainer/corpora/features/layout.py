@@ -16,17 +16,7 @@ from flocktune.trainer.errors import DataError
 
 TIME_COLUMNS = ("frame", "frameindex", "frame_index", "frame_number", "frametime", "frame_time", "timestamp")
 # With one row for each clip, these may well be features.
-LIKELY_TIME_COLUMNS = (
-    "frame_id",
-    "frame_idx",
-    "frame_no",
-    "frame_num",
-    "timestamp_ms",
-    "time_ms",
-    "time_s",
-    "time",
-    "t",
-)
+LIKELY_TIMES = ("frame_id", "frame_idx", "frame_no", "frame_num", "timestamp_ms", "time_ms", "time_s", "time", "t")
 _TIMEDELTA = re.compile(r"(\d+) days?(?: (\d+):(\d+):(\d+(?:\.\d+)?))?")  # as pandas writes one
 _FACES = ("face_id", "face")  # OpenFace's, for a video and for a picture
 _FILE_NAMES = ("name", "file", "filename")
@@ -41,7 +31,7 @@ class SheetLayout:
         key = column_key(selection.key)
         columns = [column for column in row.cells if column != key]
         span = ["start", "end"] if {"start", "end"} <= set(columns) else []  # of openSMILE's Python package
-        time_columns = [name for name in (*TIME_COLUMNS, *span, *LIKELY_TIME_COLUMNS * holds_frames) if name in columns]
+        time_columns = [name for name in (*TIME_COLUMNS, *span, *LIKELY_TIMES * holds_frames) if name in columns]
         self.time_column = next((name for name in time_columns if _holds_time(row, name)), None)
         # With one row for each clip, a `timestamp` or a span is the clip's own, and so are its `success` and `face`.
         has_frames = self.time_column not in (None, *span) and (holds_frames or self.time_column == "frame")
