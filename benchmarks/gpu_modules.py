@@ -26,7 +26,7 @@ from benchmarks.plain_model import PlainTrainer
 from flocktune.trainer.batches.frames import Frames, Modalities
 from flocktune.trainer.cohort.trainer import CohortTrainer
 from flocktune.trainer.compute.precision import arithmetic
-from flocktune.trainer.data.dataset import Dataset
+from flocktune.trainer.data.prepared import Dataset
 from flocktune.trainer.data.table import ModalityShape
 from flocktune.trainer.jobs import TrainingJob
 from flocktune.trainer.models.building import build_module

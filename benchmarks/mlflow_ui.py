@@ -19,9 +19,10 @@ from playwright.sync_api import sync_playwright
 from benchmarks.harness import FLOCKTUNE, answers, free_port, launch, wait_until, write_config
 from flocktune.orchestrator.analysis.summary import search_status
 from flocktune.orchestrator.config.loading import load_config
-from flocktune.orchestrator.service.ledger import Ledger
 from flocktune.orchestrator.service.preparation import build_study, prepare
+from flocktune.orchestrator.storage.recorder import Recorder
 from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.tasks import task_for
 from flocktune.orchestrator.tracking.links import SEARCHES_VIEW, run_page, view_page
 from flocktune.orchestrator.tracking.location import default_uri
 from flocktune.orchestrator.tracking.projection import Projection
@@ -45,23 +46,23 @@ def synthetic_search(run_dir, evaluations, folds, *, name="test", objective=None
         config = load_config(
             write_config(Path(project), name=name, objective=objective, space=SPACE, search=search), {}
         )
-        prepared = prepare(config, "", None).record
+        prepared = prepare(task_for(config), "").record
     folder, rng = RunFolder(run_dir), random.Random(0)
     folder.create(config.stored())
-    ledger = Ledger(folder, folder.read()[0])
-    ledger.append({"kind": "driver", "config": config.stored(), "versions": {}, "works": True})
-    ledger.append(prepared)
-    ledger.append({"kind": "working"})
-    study = build_study(config, prepared, on_record=ledger.append)
+    recorder = Recorder(folder, folder.read()[0])
+    recorder.append({"kind": "driver", "config": config.stored(), "versions": {}, "works": True})
+    recorder.append(prepared)
+    recorder.append({"kind": "working"})
+    study = build_study(config, prepared, on_record=recorder.append)
     while job := study.ask():
         distance = (job.params["weights"]["a"] - 0.6) ** 2 + (math.log10(job.params["rate"]) + 3) ** 2 / 10
         score = rng.gauss(1 - study.problem.sign * distance, 0.02)
         study.tell(job, score, dict.fromkeys([config.objective.metric, *other_metrics], score))
-    ledger.append({"kind": "finalists", "evaluations": [each.number for each in study.ranking(3)]})
-    ledger.append({"kind": "winner", "evaluation": study.best.number})
-    ledger.append({"kind": "ending", "state": "finished"})
-    ledger.commit()
-    ledger.close()
+    recorder.append({"kind": "finalists", "evaluations": [each.number for each in study.ranking(3)]})
+    recorder.append({"kind": "winner", "evaluation": study.best.number})
+    recorder.append({"kind": "ending", "state": "finished"})
+    recorder.commit()
+    recorder.close()
     folder.unlock()
     return folder
 

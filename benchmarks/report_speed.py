@@ -10,9 +10,10 @@ from statistics import median
 
 from benchmarks.harness import FLOCKTUNE
 from flocktune.orchestrator.config.schema import Config
-from flocktune.orchestrator.service.ledger import Ledger
 from flocktune.orchestrator.service.preparation import build_study, prepare
+from flocktune.orchestrator.storage.recorder import Recorder
 from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.tasks import task_for
 from flocktune.search_spaces.space import ecmaf_spec
 
 
@@ -22,13 +23,13 @@ def synthetic_search(path, evaluations):
     config = Config.from_stored({"name": "speed", "objective": unused, "space": ecmaf_spec("abc"), "search": search})
     folder, rng = RunFolder(path), random.Random(0)
     folder.create(config.stored())
-    ledger = Ledger(folder, folder.read()[0])
-    ledger.append(prepared := prepare(config, "", None).record)
-    study = build_study(config, prepared, on_record=ledger.append)
+    recorder = Recorder(folder, folder.read()[0])
+    recorder.append(prepared := prepare(task_for(config), "").record)
+    study = build_study(config, prepared, on_record=recorder.append)
     while job := study.ask():
         study.tell(job, rng.gauss(job.params["weights"]["a"] - job.params["dropout"], 0.05))
-    ledger.commit()
-    ledger.close()
+    recorder.commit()
+    recorder.close()
     folder.unlock()
     return path
 

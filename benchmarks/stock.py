@@ -26,11 +26,11 @@ from flocktune.cluster.connection import connect
 from flocktune.cluster.workers import size_workers
 from flocktune.orchestrator.config.binding import TrainerSettings
 from flocktune.orchestrator.config.loading import load_config
-from flocktune.orchestrator.tasks.function import load_function
 from flocktune.orchestrator.tracking.location import NO_TELEMETRY
 from flocktune.search_spaces import LogUniform, Simplex
 from flocktune.search_spaces.space import space_from_spec
 from flocktune.trainer.settings import ModelSettings, TrainingSettings
+from flocktune.trainer.user_code.resolver import Resolver
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -60,7 +60,7 @@ def params_of(space, config):
 
 def fold_function(config, dataset, device):
     if config.objective:
-        function = load_function(config.objective.function, config.objective.directory)
+        function = Resolver().function(config.objective.function, config.objective.directory)
         return lambda params, fold: {"score": function(params, fold)}
     import torch
 

@@ -16,8 +16,8 @@ from ray.tune.search import ConcurrencyLimiter
 from benchmarks.harness import read_lines, summary_of, write_config
 from flocktune.cluster.connection import connect
 from flocktune.orchestrator import SwarmSearch, SwarmSettings
-from flocktune.orchestrator.tasks.function import load_function
 from flocktune.search_spaces import Space, Uniform
+from flocktune.trainer.user_code.resolver import Resolver
 
 WORKERS, PARTICLES, GENERATIONS, START_UP, JOB_SECONDS = 4, 8, 12, 4, 0.5
 OBJECTIVE = f"""
@@ -41,7 +41,7 @@ def chained_trials(folder):
 
 def a_trial_for_each_job(folder):
     with connect(None, WORKERS):
-        fit(folder, lambda config: {"score": load_function("objective.py:score", folder)(config, 0)})
+        fit(folder, lambda config: {"score": Resolver().function("objective.py:score", folder)(config, 0)})
 
 
 def light_trials_and_lasting_actors(folder):
@@ -53,7 +53,7 @@ def light_trials_and_lasting_actors(folder):
             return self.function(config, 0)
 
         def load(self):
-            self.function = load_function("objective.py:score", folder)
+            self.function = Resolver().function("objective.py:score", folder)
 
     with connect(None, WORKERS):
         pool = Pool.options(max_concurrency=WORKERS).remote()

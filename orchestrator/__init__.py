@@ -18,9 +18,14 @@ if TYPE_CHECKING:
     from flocktune.orchestrator.remote.doctor import check_cluster
     from flocktune.orchestrator.report.export import export_folds
     from flocktune.orchestrator.report.page import write_report
-    from flocktune.orchestrator.service.api import resume_search, run_search
+    from flocktune.orchestrator.service.api import (
+        resume_experiment,
+        resume_search,
+        run_ablation,
+        run_comparison,
+        run_search,
+    )
     from flocktune.orchestrator.service.evaluation import evaluate_winner
-    from flocktune.orchestrator.service.experiment_api import resume_experiment, run_ablation, run_comparison
     from flocktune.orchestrator.serving.classifier import Classifier, predict
     from flocktune.orchestrator.serving.explanation import explain_winner
 

@@ -86,6 +86,13 @@ class Space:
             for name, entry in self.entries.items()
         }
 
+    def contains(self, params: Mapping[str, Any]) -> bool:
+        try:
+            self.encode(params)
+        except ValueError:
+            return False
+        return True
+
     def encode(self, params: Mapping[str, Any]) -> Array:
         blocks = []
         for name, parameter in self.parameters.items():

@@ -53,6 +53,9 @@ class Failed:
     retry: bool = True  # False where the failure is the result, as when a training diverges
 
 
+Outcome = Trained | Failed  # how a job ends
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     """A running job's state, to pass as `TrainingJob.checkpoint` if the job has to start again."""

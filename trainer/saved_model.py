@@ -17,11 +17,12 @@ from flocktune.trainer.data.table import FeatureTable, ModalityShape, Rows
 from flocktune.trainer.files.locations import Location, absolute, local_path, location
 from flocktune.trainer.jobs import MODEL_DESCRIPTION_FILE, MODEL_WEIGHTS_FILE
 from flocktune.trainer.model_description import ModelDescription, loading, read_description
-from flocktune.trainer.models.building import build_module, build_network, is_stacked, own_class
-from flocktune.trainer.models.own_code import OwnCode, files_to_keep, kept_code
+from flocktune.trainer.models.building import build_module, build_network, is_stacked
 from flocktune.trainer.models.unstacked import Unstacked
 from flocktune.trainer.passes import Predictor, module_log_probabilities, prediction_rows
 from flocktune.trainer.settings import ModelSettings, is_own_model
+from flocktune.trainer.user_code.resolver import Resolver
+from flocktune.trainer.user_code.source import OwnCode
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,19 +33,25 @@ class SavedModel(ModelDescription):
     own: type[nn.Module] | None = None  # its class, fixed when it is loaded
 
     @classmethod
-    def load(cls, folder: Location | str, name: str | None = None, code: OwnCode | None = None) -> "SavedModel":
+    def load(
+        cls,
+        folder: Location | str,
+        name: str | None = None,
+        code: OwnCode | None = None,
+        resolver: Resolver | None = None,
+    ) -> "SavedModel":
         """A user's own model runs the code that `folder` keeps, or else the module that `model.name` names.
 
         `name` or `code` takes the place of both, for such a module that has moved or been mended.
         """
-        folder = location(folder)
+        folder, resolver = location(folder), resolver or Resolver()
         described = read_description(folder)
         with loading(folder), arithmetic(described.training.precision):
             model = replace(described.model, name=name or described.model.name)
             shapes, classes, own = described.shapes, described.classes, None
             if is_own_model(model.name):
-                code = code or (None if name else kept_code(folder, model.name))
-                own = own_class(model.name, code, scope=str(absolute(folder)))
+                code = code or (None if name else resolver.kept_code(folder, model.name))
+                own = resolver.model_class(model.name, code, scope=str(absolute(folder)))
             scaling = Scaling(*([torch.zeros(shape.features) for shape in shapes] for _ in range(2)))
             weights = _blank_weights(model, shapes, len(classes), own)
             saved = cls(model, described.training, shapes, classes, weights, scaling, code, own)
@@ -76,9 +83,10 @@ class SavedModel(ModelDescription):
             tensors |= {f"scaling.{index}.mean": mean, f"scaling.{index}.factor": factor}
         return tensors
 
-    def files(self) -> dict[str, bytes]:
+    def files(self, resolver: Resolver | None = None) -> dict[str, bytes]:
         arrays = {name: tensor.contiguous().cpu().numpy() for name, tensor in self.tensors().items()}
-        code = files_to_keep(self.model.name, self.code) if is_own_model(self.model.name) else {}
+        name = self.model.name
+        code = (resolver or Resolver()).files_to_keep(name, self.code) if is_own_model(name) else {}
         return {MODEL_DESCRIPTION_FILE: self.to_json(), MODEL_WEIGHTS_FILE: save(arrays)} | code
 
     def predict(self, table: Location | str, device: str = "cpu") -> NDArray[np.float32]:

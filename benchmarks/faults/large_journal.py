@@ -11,9 +11,10 @@ import psutil
 from benchmarks.faults.systems import System
 from benchmarks.harness import FLOCKTUNE, descendants, launch, summary_of, wait_until
 from flocktune.orchestrator.config.loading import load_config
-from flocktune.orchestrator.service.ledger import Ledger
 from flocktune.orchestrator.service.preparation import build_study, prepare
+from flocktune.orchestrator.storage.recorder import Recorder
 from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.tasks import task_for
 
 FOLDS = 15_000
 METRICS = ("score", "accuracy", "precision", "recall", "macro_f1", "micro_f1", "weighted_f1", "auc", "loss", "epochs")
@@ -22,15 +23,15 @@ METRICS = ("score", "accuracy", "precision", "recall", "macro_f1", "micro_f1", "
 def write_journal(system):
     config, folder, rng = load_config(system.config, {"search.folds": 5}), RunFolder(system.run), random.Random(0)
     folder.create(config.stored())
-    ledger = Ledger(folder, folder.read()[0])
-    ledger.append(prepared := prepare(config, "", None).record)
-    study = build_study(config, prepared, on_record=ledger.append)
+    recorder = Recorder(folder, folder.read()[0])
+    recorder.append(prepared := prepare(task_for(config), "").record)
+    study = build_study(config, prepared, on_record=recorder.append)
     for _ in range(FOLDS):
         job = study.ask()
         score = rng.gauss(-((job.params["weights"]["a"] - 0.6) ** 2), 0.02)
         study.tell(job, score, dict.fromkeys(METRICS, score))
-    ledger.commit()
-    ledger.close()
+    recorder.commit()
+    recorder.close()
     folder.unlock()
 
 

@@ -8,13 +8,15 @@ import time
 from dataclasses import dataclass
 
 from flocktune.orchestrator.config.loading import validate_config
-from flocktune.orchestrator.core.messages import Report
+from flocktune.orchestrator.core.messages import WorkerReport
 from flocktune.orchestrator.execution.dispatcher import Dispatcher, Limits
-from flocktune.orchestrator.service.driver import default_in_flight
-from flocktune.orchestrator.service.ledger import Ledger
-from flocktune.orchestrator.service.plan import SearchPlan
 from flocktune.orchestrator.service.preparation import build_study
+from flocktune.orchestrator.service.search_driver import default_in_flight
+from flocktune.orchestrator.service.search_jobs import SearchJobs
+from flocktune.orchestrator.storage.recorder import Recorder
 from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.tasks import task_for
+from flocktune.orchestrator.tasks.base import prepared_record
 from flocktune.search_spaces.space import ecmaf_spec
 from flocktune.trainer.jobs import Trained
 
@@ -49,8 +51,8 @@ class Run:
 class Gpu:
     """An epoch takes a full stack's time however few train, which errs against the driver."""
 
-    def __init__(self, workload, rng, cohort):
-        self.cohort, self.news_at = cohort, 0.0
+    def __init__(self, workload, rng, dispatch):
+        self.dispatch, self.news_at = dispatch, 0.0
         self.stack, self.epoch, self.rng = workload.stack, workload.stack / workload.epochs_per_second, rng
         self.free_at = [0.0] * workload.stack
         self.jobs = {}  # by key: when it ends, and the job
@@ -65,14 +67,14 @@ class Gpu:
         self.news_at = now
 
     def next_report(self, now):
-        wait = self.cohort.wait_for_news(len(self.jobs) < self.stack, now - self.news_at)
+        wait = self.dispatch.wait_for_news(len(self.jobs) < self.stack, now - self.news_at)
         return max(now, min([now + wait, *(end for end, _ in self.jobs.values())]))
 
     def report(self, now):
         ended = [self.jobs.pop(key)[1] for key, (end, _) in list(self.jobs.items()) if end <= now]
         self.news_at = now if ended else self.news_at
         outcomes = [Trained(job.key, {"score": self._score(job)}, [], 0.0, []) for job in ended]
-        return Report(outcomes, set(self.jobs), self.stack, 0.0, 0.0)
+        return WorkerReport(outcomes, set(self.jobs), self.stack, 0.0, 0.0)
 
     def place_seconds(self, until):
         return sum(max(0.0, min(end, until) - start) for start, end in self.spans)
@@ -98,11 +100,12 @@ def simulate(workload, gpus, report_cost, trial_cost, commit_cost, seed=0):
     )
     with tempfile.TemporaryDirectory() as scratch:
         (folder := RunFolder(scratch)).create(config.stored())
-        ledger = Ledger(folder, folder.read()[0])
-        study = build_study(config, {"space": space, "points": []}, on_record=ledger.append)
+        recorder = Recorder(folder, folder.read()[0])
+        recorder.append(prepared := prepared_record(space, {"metric": "score", "mode": "max"}))
+        study = build_study(config, prepared, on_record=recorder.append)
         now = load = 0.0
         limits = Limits(gpus, default_in_flight(config.search, gpus))
-        dispatcher = Dispatcher(SearchPlan(ledger, study, "score", lambda: now), limits, lambda: now)
+        dispatcher = Dispatcher(SearchJobs(task_for(config), recorder, study, lambda: now), limits, lambda: now)
         rng = random.Random(seed)
         workers = {str(index): Gpu(workload, rng, dispatcher.open_trial(str(index))) for index in range(gpus)}
         reports = sorted((0.0, name) for name in workers)
@@ -110,7 +113,7 @@ def simulate(workload, gpus, report_cost, trial_cost, commit_cost, seed=0):
         while not study.finished:
             sent, name = heapq.heappop(reports)
             now, report = max(now, sent), workers[name].report(sent)
-            commits, started = bool(report.outcomes), time.process_time()
+            commits, started = bool(report.events), time.process_time()
             jobs = dispatcher.open_trial(name).assignments if dispatcher.receive(name, report) else []
             spent = time.process_time() - started + report_cost + bool(jobs) * trial_cost
             spent += (commits + bool(jobs)) * commit_cost
@@ -120,7 +123,7 @@ def simulate(workload, gpus, report_cost, trial_cost, commit_cost, seed=0):
             if len(study.history.evaluations) > evaluations:
                 evaluations, last_handout = len(study.history.evaluations), (now, load)
             heapq.heappush(reports, (workers[name].next_report(now), name))
-        ledger.close()
+        recorder.close()
         folder.unlock()
     until, load = last_handout
     places, folds = gpus * workload.stack, len(study.history.ended)

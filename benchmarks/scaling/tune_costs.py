@@ -9,7 +9,8 @@ import numpy as np
 
 from benchmarks.harness import write_config
 from flocktune.orchestrator.execution.dispatcher import Dispatcher
-from flocktune.orchestrator.service.driver import Driver
+from flocktune.orchestrator.service.search_driver import SearchDriver
+from flocktune.orchestrator.service.supervisor import Supervisor
 
 OBJECTIVE = """
 import pathlib, random, time
@@ -36,7 +37,7 @@ def measure_tune(workers):
                 samples.append([time.monotonic(), *counts[:2], time.process_time() - counts[2], *use])
                 set_seconds(JOB_SECONDS[min(len(samples), len(JOB_SECONDS)) - 1])
         elif len(samples) > len(JOB_SECONDS):
-            driver.interrupt(30)
+            supervisor.control.interrupt(30)
         return ends_trial
 
     def set_seconds(seconds):
@@ -53,7 +54,7 @@ def measure_tune(workers):
             search={"strategy": "random", "folds": 1, "max_evaluations": 1_000_000},
             cluster={"workers": workers},
         )
-        (driver := Driver.start(config, folder / "run", {})).run(lambda progress: None)
+        (supervisor := Supervisor(SearchDriver.start(config, folder / "run", {}))).run(lambda progress: None)
     seconds, reports, trials, cpu, busy, ready = np.diff(samples, axis=0).T
     print(f"Measured, {workers} real workers with jobs of {JOB_SECONDS[0]} s: {busy[0] / ready[0]:.0%} busy", end="")
     print(f", {trials[0] / seconds[0]:.1f} folds/s, Tune at {cpu[0] / seconds[0]:.0%} of a core")

@@ -8,7 +8,7 @@ from benchmarks.swarm.methods import Flocktune, Setup
 from benchmarks.swarm.problems import FAMILIES, FOLDS, task_rng
 from benchmarks.swarm.simulation import simulate
 from flocktune.orchestrator import Job
-from flocktune.orchestrator.core.history import Record
+from flocktune.orchestrator.core.records import Record
 
 
 @dataclass(frozen=True)

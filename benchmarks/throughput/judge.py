@@ -5,16 +5,18 @@ from statistics import fmean
 from flocktune.cluster.workers import WorkerShape
 from flocktune.orchestrator.config.binding import TrainerSettings
 from flocktune.orchestrator.core.messages import Assignment
+from flocktune.orchestrator.tasks.base import WorkerContext
 from flocktune.orchestrator.tasks.builtin import CohortRunner
 from flocktune.trainer.jobs import Checkpoint, Trained
 from flocktune.trainer.settings import TrainingSettings
+from flocktune.trainer.user_code.resolver import Resolver
 
 
 class Judge:
     def __init__(self, dataset, model, folds=5, seeds=3, training=None):
-        self.runner = CohortRunner(
-            dataset, TrainerSettings(model, training or TrainingSettings()), 1e9, WorkerShape(1, 1, 0)
-        )
+        settings = TrainerSettings(model, training or TrainingSettings())
+        worker = WorkerContext(WorkerShape(1, 1, 0), Resolver(), lambda path, *_: path)
+        self.runner = CohortRunner(dataset, dataset.path, settings, 1e9, worker)
         self.jobs = [(fold, 1_000_000 + 100 * seed + fold) for fold in range(folds) for seed in range(seeds)]
         self.known = {}
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from safetensors.numpy import load
 
-from flocktune.orchestrator.analysis.intervals import Difference, PairedComparison, Probabilities, ScoredRows
-from flocktune.orchestrator.storage.experiment_folder import ExperimentFolder, Row
+from flocktune.orchestrator.analysis.intervals import PairedComparison, Probabilities, ScoredRows
+from flocktune.orchestrator.storage.experiment_folder import Difference, ExperimentFolder, Row
 from flocktune.trainer.data.prepared import Dataset
 from flocktune.trainer.errors import SearchError
 from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE
@@ -34,8 +34,8 @@ def _predictions(folder: ExperimentFolder, row: Row, datasets: Sequence[Dataset]
         search = folder.search(row, repeat)
         if not search.header.exists() or not (state := search.read()[0]).finished:
             return None
-        assert state.prepared
-        if not dataset.is_as(state.prepared["dataset"]):
+        assert state.dataset
+        if not dataset.is_as(state.dataset):
             raise SearchError(f"{dataset.path} changed while the experiment ran: {search.path} saw other rows")
         predictions.append(load((search.winner / TEST_PROBABILITIES_FILE).read_bytes())["probabilities"])
     return predictions

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from flocktune.orchestrator.analysis.summary import Summary
+from flocktune.orchestrator.analysis.experiment_summary import ExperimentSummary
 from flocktune.orchestrator.analysis.tables import Table, as_csv, difference, figure
-from flocktune.orchestrator.core.history import Record
+from flocktune.orchestrator.core.records import Json
 from flocktune.orchestrator.storage.experiment_folder import ExperimentFolder
 from flocktune.trainer.files.durable import write_durably
 
@@ -12,7 +12,7 @@ _HEADS = {"accuracy": "Accuracy", "macro_f1": "Macro F1"}
 _FURTHER_HEADS = {"precision": "Precision", "recall": "Recall", "harmonic_macro_f1": "Harmonic F1", "auc": "AUC"}
 
 
-def results_table(summary: Summary, wide: bool = False) -> Table:
+def results_table(summary: ExperimentSummary, wide: bool = False) -> Table:
     """`wide` adds the columns for which a terminal has no room."""
     metrics = _HEADS | (_FURTHER_HEADS if wide else {})
     compared = _HEADS if wide else {"accuracy": _HEADS["accuracy"]}
@@ -31,13 +31,13 @@ def results_table(summary: Summary, wide: bool = False) -> Table:
     )
 
 
-def save_results(folder: ExperimentFolder, summary: Summary) -> None:
+def save_results(folder: ExperimentFolder, summary: ExperimentSummary) -> None:
     write_durably(folder.markdown, results_table(summary, wide=True).markdown().encode())
     rows = [{key: value for key, value in row.items() if key != "searches"} for row in summary["rows"]]
     write_durably(folder.csv, as_csv(rows, summary["synthetic_data"]).encode())
 
 
-def evaluation_table(summary: Summary) -> Table:
+def evaluation_table(summary: Json) -> Table:
     cells = [
         [
             row["name"],
@@ -55,7 +55,7 @@ def evaluation_table(summary: Summary) -> Table:
     return Table(title, ["", "Clips", *_HEADS.values(), "Accuracy difference"], cells, notes + summary["notes"])
 
 
-def explanation_tables(summary: Summary) -> list[Table]:
+def explanation_tables(summary: Json) -> list[Table]:
     if "importance" in summary:
         cells = [[name, figure(each["mean"], each["deviation"])] for name, each in summary["importance"].items()]
         title = f"Permutation importance{_synthetic(summary)}"
@@ -74,18 +74,18 @@ def explanation_tables(summary: Summary) -> list[Table]:
     ]
 
 
-def _synthetic(summary: Summary) -> str:
+def _synthetic(summary: ExperimentSummary | Json) -> str:
     return " (synthetic data)" if summary["synthetic_data"] else ""
 
 
-def _name(row: Record, repeats: int) -> str:
+def _name(row: Json, repeats: int) -> str:
     if any(search["state"] == "failed" for search in row["searches"]):
         return f"{row['name']} (failed)"
     done = row["repeats_finished"]
     return f"{row['name']}{f' ({done} of {repeats} splits)' if done < repeats else ''}"
 
 
-def _notes(summary: Summary) -> list[str]:
+def _notes(summary: ExperimentSummary) -> list[str]:
     repeats = summary["repeats"]
     notes = [f"Test scores: {f'mean ± deviation over {repeats} splits' if repeats > 1 else 'one split'}."]
     if any(row["difference"] for row in summary["rows"]):
@@ -96,4 +96,4 @@ def _notes(summary: Summary) -> list[str]:
             )
     if summary["test_looks"] > 1:
         notes.append(f"Test parts have been looked at up to {summary['test_looks']} times, so scores may flatter.")
-    return notes + summary["notes"]  # type: ignore[no-any-return]
+    return notes + summary["notes"]

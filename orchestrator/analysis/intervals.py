@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
+from flocktune.orchestrator.storage.experiment_folder import Difference
 from flocktune.trainer.data.table import Rows
 from flocktune.trainer.metrics import score_probabilities
 
@@ -14,7 +14,6 @@ METRICS = ("accuracy", "macro_f1")
 _MOST_UNITS = 100  # each costs a scoring, so further speakers are dealt into this many bundles
 
 Probabilities = NDArray[np.floating]
-Difference = dict[str, float | None]  # mean, low and high; no bounds where nothing varies to estimate them from
 
 
 @dataclass(frozen=True)
@@ -68,6 +67,8 @@ class PairedComparison:
 
 
 def _interval(by_repeat: NDArray[np.float64], without_unit: NDArray[np.float64]) -> Difference:
+    from scipy.special import stdtrit  # workers load this module with their task, and have no use for SciPy
+
     repeats, units = without_unit.shape
     mean = float(by_repeat.mean())
     if units < 2:

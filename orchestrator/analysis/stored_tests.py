@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load
 
+from flocktune.orchestrator.core.records import Candidate
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.orchestrator.storage.shipped import using_shipped
-from flocktune.orchestrator.storage.state import Candidate, SearchState
+from flocktune.orchestrator.storage.shipped import resolver_of
+from flocktune.orchestrator.storage.state import SearchState
 from flocktune.trainer.errors import DataError
-from flocktune.trainer.files.locations import Location
-from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE, truth_of_test_part
+from flocktune.trainer.jobs import truth_of_test_part
 
 if TYPE_CHECKING:
     from flocktune.trainer.data.prepared import Dataset
@@ -24,11 +24,6 @@ class UnavailableError(Exception):
     """Why a part of the report can't be made, as a clause."""
 
 
-def predictions_path(folder: RunFolder, candidate: Candidate, repeat: int) -> Location:
-    model = folder.model(candidate)
-    return folder.path / "retests" / f"{model.name}-{repeat}.safetensors" if repeat else model / TEST_PROBABILITIES_FILE
-
-
 class StoredTests:
     """Of a search that has tested its winner. Raises UnavailableError for what is gone.
 
@@ -36,9 +31,9 @@ class StoredTests:
     """
 
     def __init__(self, folder: RunFolder, state: SearchState) -> None:
-        assert state.prepared and state.winner is not None
+        assert state.dataset and state.winner is not None
         self.state = state
-        self._folder, self._described = folder, state.prepared["dataset"]
+        self._folder, self._described = folder, state.dataset
         self._files: dict[tuple[Candidate, int], Arrays] = {}
 
     def scored_repeats(self, candidate: Candidate) -> list[int]:
@@ -61,8 +56,8 @@ class StoredTests:
         from flocktune.trainer.saved_model import SavedModel
 
         try:
-            with using_shipped(self._folder):
-                return [modality_importance(SavedModel.load(self._folder.model(candidate)), dataset)]
+            model = SavedModel.load(self._folder.model(candidate), resolver=resolver_of(self._folder))
+            return [modality_importance(model, dataset)]
         except DataError as error:
             raise UnavailableError(str(error)) from None
 
@@ -71,7 +66,7 @@ class StoredTests:
 
     def _file(self, candidate: Candidate, repeat: int) -> Arrays:
         if (candidate, repeat) not in self._files:
-            path = predictions_path(self._folder, candidate, repeat)
+            path = self._folder.predictions(candidate, repeat)
             try:
                 self._files[candidate, repeat] = load(path.read_bytes())
             except (FileNotFoundError, SafetensorError):
@@ -81,14 +76,12 @@ class StoredTests:
     @cached_property
     def _dataset(self) -> "Dataset":
         from flocktune.orchestrator.config.schema import Config
-        from flocktune.trainer.data.dataset import prepare_dataset
 
         config = Config.from_stored(self.state.config)
         assert config.data
         need = "this search stored no test labels, and"
         try:
-            with using_shipped(self._folder):
-                dataset = prepare_dataset(config.data, config.search.folds, config.seed, like=self._described)
+            dataset = config.dataset(resolver_of(self._folder), self._described)
         except DataError as error:
             raise UnavailableError(f"{need} its table can't be read ({error})") from None
         if not dataset.is_as(self._described):

@@ -1,42 +1,88 @@
 """A search in one JSON object: what `--json` prints and the Python functions return."""
 
 from collections import Counter
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Literal, TypedDict, final
 
-from flocktune.orchestrator.core.failure_causes import commonest_causes
+from flocktune.orchestrator.core.failure_causes import Cause, commonest_causes
+from flocktune.orchestrator.core.records import Candidate, Comparison, Defaults, EndState, Json, Metrics, WorkerUse
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.orchestrator.storage.state import Candidate, SearchState
-from flocktune.orchestrator.storage.tracking_status import read_tracking_status
-
-Summary = dict[str, Any]
+from flocktune.orchestrator.storage.state import SearchState
+from flocktune.orchestrator.storage.tracking_status import TrackingStatus, read_tracking_status
 
 REPORT_FILE = "report.html"
 
 
-def search_status(run_dir: str | Path) -> Summary:
+class Best(TypedDict):
+    """The winner, or before there is one, the evaluation that leads. All None before the first score."""
+
+    evaluation: int | None
+    params: Json | None
+    score: float | None
+    folds: int | None
+    partial: bool | None
+
+
+class ScoredDefaults(Defaults):
+    score: float | None
+    test: Metrics | None
+
+
+class Summary(TypedDict):
+    """What those of a search and of an experiment share."""
+
+    state: EndState | Literal["running"]
+    message: str | None
+    name: str
+    run_dir: str
+    synthetic_data: bool
+    evaluations: int
+    commonest_failure: Cause | None
+    folds_trained: int
+    test_looks: int
+    devices: dict[str, list[str]]
+    mlflow: TrackingStatus
+
+
+@final
+class SearchSummary(Summary):
+    partial_evaluations: int
+    failed_evaluations: int
+    retries: int
+    folds: int
+    finishing_trainings: int
+    seconds: float
+    best: Best
+    test: Metrics | None
+    defaults: ScoredDefaults | None
+    comparison: Comparison | None
+    report: str | None
+    model_dir: str | None
+    workers: WorkerUse | None
+
+
+def search_status(run_dir: str | Path) -> SearchSummary:
     """The summary of the search in a run folder, running or not."""
     folder = RunFolder(run_dir)
     running = folder.has_driver()
     return summarize(folder, folder.read()[0], running)
 
 
-def summarize(folder: RunFolder, state: SearchState, running: bool) -> Summary:
+def summarize(folder: RunFolder, state: SearchState, running: bool) -> SearchSummary:
     # A driver that is still checking its inputs hasn't yet replaced the last one's ending.
-    ending = (state.ending if state.finished or not running else None) or {}
+    ending = state.ending if state.finished or not running else None
     evaluated = [each for each in state.history.evaluations if each.scores or each.errors]
     progress = Counter(map(state.progress_of, evaluated))
     return {
-        "state": ending.get("state", "running" if running else "interrupted"),
-        "message": ending.get("message"),
+        "state": ending["state"] if ending else "running" if running else "interrupted",
+        "message": ending.get("message") if ending else None,
         "name": state.config["name"],
         "run_dir": str(folder.path),
-        "synthetic_data": bool(state.prepared and (state.prepared["dataset"] or {}).get("synthetic")),
+        "synthetic_data": state.is_synthetic,
         "evaluations": len(evaluated),
         "partial_evaluations": progress["partial"],
         "failed_evaluations": progress["failed"],
-        "commonest_failure": next(map(asdict, commonest_causes(evaluated)), None),
+        "commonest_failure": next(iter(commonest_causes(evaluated)), None),
         "retries": state.history.retries,
         "folds": state.folds,
         "folds_trained": state.history.folds_ended,
@@ -48,18 +94,18 @@ def summarize(folder: RunFolder, state: SearchState, running: bool) -> Summary:
         "defaults": defaults_of(state),
         "comparison": state.comparison if state.finished else None,
         "report": str(report) if state.finished and (report := folder.path / REPORT_FILE).exists() else None,
-        "model_dir": str(folder.winner) if state.finished and state.config["data"] else None,
-        "workers": ending.get("workers"),
+        "model_dir": str(folder.winner) if state.finished and state.keeps_model else None,
+        "workers": ending.get("workers") if ending else None,
         "devices": {device: sorted(hosts) for device, hosts in state.devices.items()},
         "mlflow": read_tracking_status(folder.tracking_status),
     }
 
 
-def best_of(state: SearchState) -> dict[str, Any]:
-    """The winner, or before there is one, the evaluation that leads."""
-    if state.winner is None and not state.leaders:
-        return dict.fromkeys(("evaluation", "params", "score", "folds", "partial"))
-    evaluation = state.history.evaluations[state.leaders[-1]["evaluation"] if state.winner is None else state.winner]
+def best_of(state: SearchState) -> Best:
+    number = state.leader["evaluation"] if state.winner is None and state.leader else state.winner
+    if number is None:
+        return {"evaluation": None, "params": None, "score": None, "folds": None, "partial": None}
+    evaluation = state.history.evaluations[number]
     confirmed = state.confirmed_score(evaluation.number)
     folds = len(evaluation.scores) if confirmed is None else state.folds
     return {
@@ -71,12 +117,12 @@ def best_of(state: SearchState) -> dict[str, Any]:
     }
 
 
-def defaults_of(state: SearchState) -> dict[str, Any] | None:
+def defaults_of(state: SearchState) -> ScoredDefaults | None:
     if state.defaults is None:
         return None
     candidate = state.defaults["evaluation"]
     return {**state.defaults, "score": state.confirmed_score(candidate), "test": _test_metrics(state, candidate)}
 
 
-def _test_metrics(state: SearchState, candidate: Candidate) -> dict[str, float] | None:
-    return state.tests.get(candidate, {}).get("metrics")
+def _test_metrics(state: SearchState, candidate: Candidate) -> Metrics | None:
+    return state.tests[candidate].get("metrics") if candidate in state.tests else None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flocktune.orchestrator.config.changes import flatten
-from flocktune.orchestrator.core.history import Record
+from flocktune.orchestrator.core.records import Json
 from flocktune.trainer.files.output import as_text_cell
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#!]")
@@ -37,7 +37,7 @@ class Table:
         return "\n\n".join([f"## {markdown_text(self.title)}", table, *map(markdown_text, self.notes)]) + "\n"
 
 
-def as_csv(records: Sequence[Record], synthetic: bool) -> str:
+def as_csv(records: Sequence[Json], synthetic: bool) -> str:
     """Nested figures get dotted names, and keep all their digits."""
     rows = [{key: value for key, value in flatten(each).items() if value is not None} for each in records]
     rows = [row | {"synthetic_data": True} for row in rows] if synthetic else rows
@@ -54,7 +54,7 @@ def figure(value: float | None, deviation: float | None = None) -> str:
     return f"{value:.3f}" if deviation is None else f"{value:.3f} ± {deviation:.3f}"
 
 
-def difference(differences: Record | None, metric: str) -> str:
+def difference(differences: Json | None, metric: str) -> str:
     if not differences:
         return ""
     mean, low, high = (differences[metric][key] for key in ("mean", "low", "high"))

@@ -1,7 +1,7 @@
 """The result of a search in a sentence or two."""
 
 from flocktune.orchestrator.analysis.summary import best_of
-from flocktune.orchestrator.core.history import Record
+from flocktune.orchestrator.core.records import Comparison
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
 
@@ -11,9 +11,9 @@ def verdict(folder: RunFolder, state: SearchState) -> str:
     return " ".join(verdict_sentences(state, comparison_of(folder, state)))
 
 
-def comparison_of(folder: RunFolder, state: SearchState) -> Record | None:
+def comparison_of(folder: RunFolder, state: SearchState) -> Comparison | None:
     """None without a test part, and until the search has finished: an earlier look says nothing of the next winner."""
-    if not (state.finished and state.defaults):
+    if not (state.finished and state.dataset):
         return None
     if state.comparison:
         return state.comparison
@@ -24,7 +24,7 @@ def comparison_of(folder: RunFolder, state: SearchState) -> Record | None:
     return compare_with_defaults(StoredTests(folder, state))
 
 
-def verdict_sentences(state: SearchState, comparison: Record | None) -> tuple[str, str]:
+def verdict_sentences(state: SearchState, comparison: Comparison | None) -> tuple[str, str]:
     """The finding, and the figures behind it."""
     if comparison:
         return comparison_sentences(comparison)
@@ -38,11 +38,11 @@ def verdict_sentences(state: SearchState, comparison: Record | None) -> tuple[st
     if state.finished:
         caveat = "That is the score it was chosen by, with no test part behind it, so it may flatter."
         return f"The winner among {count} is {result}.", caveat
-    untested = "; it is tested when the search ends" if state.defaults else ""
+    untested = "; it is tested when the search ends" if state.dataset else ""
     return f"{standing}.", f"The best of {count} so far is {result}{untested}."
 
 
-def comparison_sentences(comparison: Record) -> tuple[str, str]:
+def comparison_sentences(comparison: Comparison) -> tuple[str, str]:
     if not (score := comparison["metrics"].get("score")):
         return "The winner can't be compared with the untuned defaults.", "The defaults failed to train."
     if comparison["untuned_winner"]:
@@ -53,7 +53,7 @@ def comparison_sentences(comparison: Record) -> tuple[str, str]:
         f"Its {'mean ' if comparison['seeds'] > 1 else ''}test score J is {score['winner']:.3f} "
         f"against {score['defaults']:.3f}, a difference of {score['difference']:+.3f}"
     )
-    if comparison["withheld"]:
+    if score["low"] is None or score["high"] is None:
         finding = "Whether the winner beats the untuned defaults can't be told from this test part."
         return finding, f"{figures}; the interval is withheld because {comparison['withheld']}."
     if score["low"] > 0:
@@ -70,7 +70,7 @@ def comparison_sentences(comparison: Record) -> tuple[str, str]:
 
 
 def score_name(state: SearchState) -> str:
-    return str(state.config["objective"]["metric"]) if state.config["objective"] else "J"
+    return state.objective.get("symbol", state.objective["metric"])
 
 
 def counted(count: int, noun: str) -> str:

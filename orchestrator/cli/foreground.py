@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 from flocktune.trainer.errors import InputError, SearchError
 
 if TYPE_CHECKING:
-    from flocktune.orchestrator.service.threaded import ThreadedDriver
+    from flocktune.orchestrator.service.supervisor import Control
     from flocktune.trainer.files.locations import Location
 
 # SIGTERM is followed by SIGKILL after as little as three seconds.
@@ -28,20 +28,20 @@ class _Signals:
 
     def __init__(self) -> None:
         self.received: int | None = None
-        self._driver: ThreadedDriver | None = None
+        self._control: Control | None = None
         for number in _GRACE_SECONDS:
             # Under nohup a hang-up is meant to be ignored.
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self._handle)
 
-    def attach(self, driver: "ThreadedDriver") -> None:
-        self._driver = driver
+    def attach(self, control: "Control") -> None:
+        self._control = control
         if self.received:
-            driver.interrupt(0)
+            control.interrupt(0)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        if self._driver:
-            self._driver.interrupt(0 if self.received else _GRACE_SECONDS[signal.Signals(number)])
+        if self._control:
+            self._control.interrupt(0 if self.received else _GRACE_SECONDS[signal.Signals(number)])
         self.received = self.received or number
 
 
@@ -56,51 +56,52 @@ def run_in_foreground(
 ) -> NoReturn:
     """Start `config`'s search, or the experiment of that `kind`. Without a config, resume what is in `run_dir`."""
     signals = _Signals()
+    from flocktune.orchestrator.analysis.experiment_summary import ExperimentSummary
+    from flocktune.orchestrator.analysis.summary import SearchSummary
     from flocktune.orchestrator.cli.display import progress_display
     from flocktune.orchestrator.cli.results import format_summary
     from flocktune.orchestrator.config.loading import parse_overrides
-    from flocktune.orchestrator.service.driver import Driver
     from flocktune.orchestrator.service.experiment_driver import ExperimentDriver
+    from flocktune.orchestrator.service.search_driver import SearchDriver
+    from flocktune.orchestrator.service.supervisor import Supervisor
     from flocktune.orchestrator.storage.experiment_folder import holds_experiment
 
     if may_resume and not run_dir:
         raise InputError("--resume needs --run-dir, the same at every start")
     overrides = assignments if isinstance(assignments, Mapping) else parse_overrides(assignments)
-    driver: ThreadedDriver
+    driver: SearchDriver | ExperimentDriver
     if config is None:
         run_dir = run_dir or Path()
-        driver = (ExperimentDriver if holds_experiment(run_dir) else Driver).resume(run_dir, overrides)
+        driver = (ExperimentDriver if holds_experiment(run_dir) else SearchDriver).resume(run_dir, overrides)
     elif kind == "search":
-        driver = Driver.start(config, run_dir, overrides, may_resume)
+        driver = SearchDriver.start(config, run_dir, overrides, may_resume)
     else:
         driver = ExperimentDriver.start(kind, config, run_dir, overrides, may_resume)
-    driver.submitted = submitted or {}
-    signals.attach(driver)
+    supervisor = Supervisor[SearchSummary | ExperimentSummary](driver, submitted=submitted)
+    signals.attach(supervisor.control)
     with _output_to(driver.folder.log) as (stdout, stderr):
-        summary: dict[str, Any]
         try:
             with progress_display(stderr, str(driver.folder.path)) as show:
-                summary = driver.run(show)
-            text = format_summary(summary | ({} if as_json else {"message": None}), as_json)
+                summary = supervisor.run(show)
+            state, message = summary["state"], summary["message"]
+            summary["message"] = message if as_json else None  # it goes to standard error
+            text = format_summary(summary, as_json)
         except (SearchError, KeyboardInterrupt) as error:  # the run folder is out of reach, or another driver's
-            summary = {
-                "state": "failed" if isinstance(error, SearchError) else "interrupted",
-                "message": str(error) or None,
-            }
-            text = json.dumps(summary) if as_json else ""
+            state, message = "failed" if isinstance(error, SearchError) else "interrupted", str(error) or None
+            text = json.dumps({"state": state, "message": message}) if as_json else ""
         with suppress(OSError):  # the terminal may be gone
-            if summary["message"]:
-                print(f"flocktune: {summary['message']}", file=stderr, flush=True)
+            if message:
+                print(f"flocktune: {message}", file=stderr, flush=True)
             print(text, file=stdout, flush=True)
     # Not sys.exit: the driver's thread may still be inside Ray, and there is no time to wait for it.
-    os._exit({"finished": 0, "failed": 1}.get(summary["state"], 128 + (signals.received or signal.SIGINT)))
+    os._exit({"finished": 0, "failed": 1}.get(state, 128 + (signals.received or signal.SIGINT)))
 
 
 @contextmanager
 def _output_to(log: "Location") -> Iterator[tuple[TextIO, TextIO]]:
     """Send all that Ray, its processes and the user's code print to the log, and yield the real streams."""
     from flocktune.cluster.addresses import in_ray_job
-    from flocktune.orchestrator.core.redacted_streams import redact_standard_streams
+    from flocktune.orchestrator.core.redaction import redact_standard_streams
     from flocktune.orchestrator.storage.log_file import start_log_writer
 
     writer = start_log_writer(log, echo=in_ray_job())

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from flocktune.cluster.jobs import keep_files_from_workers
-from flocktune.orchestrator.analysis.summary import Summary
 from flocktune.orchestrator.cli.foreground import run_in_foreground
 from flocktune.orchestrator.cli.media_commands import run_extraction
+from flocktune.orchestrator.core.records import Json
 from flocktune.orchestrator.core.redaction import redact
 from flocktune.orchestrator.remote.order import ANSWER_MARK, QUESTIONS, Order
 from flocktune.orchestrator.storage.run_folder import CLUSTER_HOME, RunFolder
@@ -35,16 +35,15 @@ def carry_out(order: Order) -> None:
         run_in_foreground(order.kind, config, order.run_dir, order.options, may_resume=True, submitted=shipped)
 
 
-def _answer(order: Order, config: Path | None, shipped: dict[Path, Path]) -> Summary:
+def _answer(order: Order, config: Path | None, shipped: dict[Path, Path]) -> Json:
     assert order.run_dir
     if order.kind == "locate":
         return {"run_dir": str(RunFolder(order.run_dir).path)}
     if order.kind == "status":
         from flocktune.orchestrator.analysis.experiment_summary import status_of
 
-        return status_of(order.run_dir)
+        return dict(status_of(order.run_dir))
     from flocktune.orchestrator.remote.doctor import check_cluster
-    from flocktune.orchestrator.storage.shipped import using_files
+    from flocktune.orchestrator.storage.shipped import resolver_with
 
-    with using_files(shipped):
-        return check_cluster(config, str(RunFolder(order.run_dir).path))
+    return check_cluster(config, str(RunFolder(order.run_dir).path), resolver=resolver_with(shipped))

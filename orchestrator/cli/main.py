@@ -5,7 +5,7 @@ import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 from click.core import ParameterSource
@@ -135,7 +135,7 @@ def status(target: Path, address: str | None, as_json: bool) -> None:
 
     summary = Cluster(address).status(target)
     if as_json or "name" in summary:
-        click.echo(format_summary(summary, as_json))
+        click.echo(format_summary(cast(Any, summary), as_json))  # the head's summary, with `job`
     else:
         click.echo("\n".join(filter(None, [f"{target}: {summary['state']}", summary["message"]])))
 

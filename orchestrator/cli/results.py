@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from flocktune.cluster.addresses import in_ray_job
+from flocktune.orchestrator.analysis.experiment_summary import ExperimentSummary
 from flocktune.orchestrator.analysis.experiment_tables import results_table
-from flocktune.orchestrator.analysis.summary import Summary
+from flocktune.orchestrator.analysis.summary import SearchSummary, Summary
 from flocktune.orchestrator.analysis.verdict import comparison_sentences, counted
 from flocktune.orchestrator.config.changes import flatten
 from flocktune.orchestrator.tracking.advice import mlflow_advice
 
-_IDENTITY = ("evaluation", "params")
 _TEST_METRICS = {"accuracy": "test accuracy", "macro_f1": "test macro F1", "score": "test J"}
 
 
-def format_summary(summary: Summary, as_json: bool) -> str:
+def format_summary(summary: SearchSummary | ExperimentSummary, as_json: bool) -> str:
     if as_json:
         return json.dumps(summary, indent=2)
     if "rows" in summary:
@@ -30,7 +30,7 @@ def format_summary(summary: Summary, as_json: bool) -> str:
     return "\n\n".join("\n".join(lines) for lines in [*sections, _next_steps(summary)] if lines)
 
 
-def _overview(summary: Summary) -> list[str]:
+def _overview(summary: SearchSummary) -> list[str]:
     counts = {"partly raced": summary["partial_evaluations"], "failed": summary["failed_evaluations"]}
     among = ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
     retried = f" and {counted(summary['retries'], 'retried error')}" if summary["retries"] else ""
@@ -60,12 +60,13 @@ def _failures(summary: Summary) -> list[str]:
     return [f"The commonest cause of failure, in {counted(cause['evaluations'], 'evaluation')}:", error]
 
 
-def _best(summary: Summary) -> list[str]:
-    best, defaults = summary["best"], summary["defaults"] or {}
+def _best(summary: SearchSummary) -> list[str]:
+    best, defaults = summary["best"], summary["defaults"]
     if best["params"] is None:
         return []
     title = "Winner" if summary["state"] == "finished" else "Best so far"
-    untuned = " (the untuned defaults)" if any(defaults.get(key) == best[key] for key in _IDENTITY) else ""
+    is_untuned = defaults and (defaults["evaluation"] == best["evaluation"] or defaults["params"] == best["params"])
+    untuned = " (the untuned defaults)" if is_untuned else ""
     folds = f"{best['folds']} of {summary['folds']} folds{', partly raced' if best['partial'] else ''}"
     params = flatten(best["params"])
     width = max(map(len, params))
@@ -78,8 +79,8 @@ def _best(summary: Summary) -> list[str]:
     ]
 
 
-def _comparison(summary: Summary) -> list[str]:
-    if not (summary["test"] and summary["state"] == "finished"):
+def _comparison(summary: SearchSummary) -> list[str]:
+    if not (summary["test"] and summary["defaults"] and summary["state"] == "finished"):
         return []
     winner, defaults = summary["test"], summary["defaults"]["test"] or {}
     rows = {"cross-validated J": (summary["best"]["score"], summary["defaults"]["score"])}
@@ -93,7 +94,7 @@ def _comparison(summary: Summary) -> list[str]:
     return lines
 
 
-def _finding(summary: Summary) -> list[str]:
+def _finding(summary: SearchSummary) -> list[str]:
     return list(comparison_sentences(summary["comparison"])) if summary["comparison"] else []
 
 
@@ -101,19 +102,21 @@ def _cell(value: Any) -> str:
     return "failed" if value is None else f"{value:.3f}"
 
 
-def _next_steps(summary: Summary) -> list[str]:
+def _next_steps(summary: SearchSummary | ExperimentSummary) -> list[str]:
     # From an environment that isn't activated, as in `make demo`, the bare name would not be found.
     command = (
         "flocktune" if shutil.which("flocktune") else shlex.quote(str(Path(sys.executable).with_name("flocktune")))
     )
     folder, mlflow = shlex.quote(summary["run_dir"]), summary["mlflow"]
     resume = f"{command} {'submit' if 'job' in summary or in_ray_job() else 'resume'} {folder}"
-    lines = [f"Model: {summary['model_dir']}"] if summary.get("model_dir") else []
-    lines += [f"Saved: {path}" for path in summary.get("files", ())]
-    if summary.get("report"):
-        lines.append(f"Report: {summary['report']}")
-    elif "report" in summary and summary["evaluations"]:
-        lines.append(f"Write a report: {command} report {folder}")
+    if "rows" in summary:
+        lines = [f"Saved: {path}" for path in summary["files"]]
+    else:
+        lines = [f"Model: {summary['model_dir']}"] if summary["model_dir"] else []
+        if summary["report"]:
+            lines.append(f"Report: {summary['report']}")
+        elif summary["evaluations"]:
+            lines.append(f"Write a report: {command} report {folder}")
     if summary["state"] in ("interrupted", "failed"):
         lines.append(f"Continue: {resume}")
     lines += mlflow_advice(mlflow, summary["state"], resume)

@@ -14,6 +14,7 @@ from flocktune.search_spaces.space import ecmaf_spec, naming
 from flocktune.trainer.data.table import ModalityShape
 from flocktune.trainer.model_description import check_model
 from flocktune.trainer.settings import ModelSettings, TrainingSettings, is_own_model, model_preset, uses_weights
+from flocktune.trainer.user_code.resolver import Resolver
 
 
 def default_spec(model: ModelSettings, modalities: Sequence[str]) -> dict[str, Any]:
@@ -57,7 +58,7 @@ class TrainerSettings:
                 params[name] = dict(zip(modalities, self.model.fusion_weights(modalities), strict=True))
         return params
 
-    def check(self, space: Space, shapes: Sequence[ModalityShape]) -> None:
+    def check(self, space: Space, shapes: Sequence[ModalityShape], resolver: Resolver) -> None:
         """Raise ValueError unless every name is a setting, and every value in the space is one that it can take."""
         with naming("model"):
             check_model(self.model, shapes)
@@ -65,9 +66,7 @@ class TrainerSettings:
             {name: value} for name in space.entries if setting_named(name) == "name" for value in _extremes(space, name)
         ]
         for own in filter(is_own_model, [self.model.name, *(name for each in models for name in models_in(each))]):
-            from flocktune.trainer.models.building import model_class  # only for this does the driver load torch
-
-            model_class(own)
+            resolver.model_class(own)
         # Each model's preset must suit the values that the space fixes, and every value that it searches.
         fixed = {name: entry for name, entry in space.entries.items() if name in SETTINGS.keys() - space.parameters}
         contexts = [fixed | each for each in models] or [{}]

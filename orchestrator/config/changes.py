@@ -44,7 +44,7 @@ def allowed_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list
     from flocktune.orchestrator.config.schema import Config  # `status` needs this module, and no pydantic
 
     # Read again, so that settings which didn't exist when `before` was stored have their defaults.
-    old, new = flatten(Config.from_stored(dict(before)).stored()), flatten(after)
+    old, new = flatten(Config.from_stored(before).stored()), flatten(after)
     # A search keeps the `from_preset` that it was prepared with.
     changed = [key for key in {**old, **new} if old.get(key) != new.get(key) and key != "from_preset"]
     if refused := [key for key in changed if not key.startswith(RESUMABLE_KEYS)]:

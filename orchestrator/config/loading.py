@@ -18,6 +18,7 @@ from flocktune.orchestrator.core.redaction import redact
 from flocktune.trainer.errors import DataError, InputError
 from flocktune.trainer.files.locations import absolute
 from flocktune.trainer.settings import is_own_model, model_preset
+from flocktune.trainer.user_code.reference import Reference
 
 MAX_BYTES = 256 * 1024
 _PATHS = (("data", "table"), ("objective", "directory"), ("search", "warm_start"))
@@ -138,9 +139,9 @@ def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
 
 def _anchor_own_models(settings: dict[str, Any], folder: Path) -> None:
     def anchored_name(name: Any) -> Any:
-        file, _, class_name = str(name).rpartition(":")
-        is_a_file = isinstance(name, str) and is_own_model(name) and file.endswith(".py")
-        return f"{_absolute(file, folder, 'model.name')}:{class_name}" if is_a_file else name
+        if isinstance(name, str) and is_own_model(name) and (model := Reference.parse(name)).is_file:
+            return f"{_absolute(model.source, folder, 'model.name')}:{model.attribute}"
+        return name
 
     for key, entry in settings.items():
         if setting_named(key) == "name":

@@ -2,23 +2,29 @@
 
 import json
 import re
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from flocktune.cluster.addresses import HEAD_ADDRESS_RULE, is_head_address
 from flocktune.cluster.workers import MAX_WORKERS, NODE_TIMEOUT, WorkerRequest
-from flocktune.orchestrator.config.setting_names import models_in
 from flocktune.orchestrator.config.shorthands import Auto, Seconds
 from flocktune.orchestrator.core.budget import Budget
+from flocktune.orchestrator.core.records import StoredConfig
 from flocktune.orchestrator.core.redaction import redact_uris
 from flocktune.orchestrator.core.strategies import DEFAULT_STRATEGY, STRATEGIES
 from flocktune.orchestrator.core.strategies.base import MAX_PARTICLES, SwarmSettings
 from flocktune.orchestrator.core.study import DEFAULT_RETRIES
 from flocktune.search_spaces.space import space_from_spec
+from flocktune.trainer.data.description import DatasetDescription
+from flocktune.trainer.data.prepared import Dataset
+from flocktune.trainer.files.locations import absolute
 from flocktune.trainer.settings import AUTO, DEFAULT_FOLDS, MAX_FOLDS, DataSettings, ModelSettings, TrainingSettings
+from flocktune.trainer.user_code.resolver import Resolver
 
 DEFAULT_EVALUATIONS = 300
 MAX_NAME = 200
@@ -34,7 +40,7 @@ class Section(BaseModel):
     )
 
     @classmethod
-    def from_stored(cls, stored: dict[str, Any]) -> Self:
+    def from_stored(cls, stored: Mapping[str, object]) -> Self:
         return cls.model_validate_json(json.dumps(stored))
 
 
@@ -241,29 +247,24 @@ class Config(Section):
             raise ValueError("space is missing: an objective of your own has no default space")
         return self
 
-    def code_files(self) -> list[Path]:
-        """Those that the user's own objective or models are named by."""
-        names = [self.model.name if self.model else "", *(row.model.get("name") for row in self.experiment.models)]
-        names += models_in(self.space)
-        files = [str(name).rpartition(":")[0] for name in ([self.objective.function] if self.objective else names)]
-        start = self.objective.directory if self.objective else Path()
-        return [start / file for file in files if file.endswith(".py")]
+    def dataset(self, resolver: Resolver, like: DatasetDescription | None = None) -> Dataset:
+        """The table, checked and split. `like` is as for `prepare_dataset`."""
+        from flocktune.trainer.data.dataset import prepare_dataset  # a user's function needs no pyarrow
 
-    def code_folders(self) -> list[Path]:
-        """What a worker must have of the user's code."""
-        if self.objective:
-            return [self.objective.directory]
-        return list(dict.fromkeys(file.parent for file in self.code_files()))
+        assert self.data
+        data = replace(self.data, table=resolver.path(self.data.table))
+        dataset = prepare_dataset(data, self.search.folds, self.seed, like=like)
+        return replace(dataset, source=str(absolute(self.data.table)))
 
-    def stored(self) -> dict[str, Any]:
+    def stored(self) -> StoredConfig:
         """Every setting, defaults included, as JSON values without credentials."""
         builtin = {"model": self.model or ModelSettings(), "training": self.training or TrainingSettings()}
         stored = self.model_copy(update=builtin if self.data else {}).model_dump(mode="json")
         stored["tracking"]["uri"] = self.tracking.uri and redact_uris(self.tracking.uri)
         stored["search"]["max_evaluations"] = self.search.budget().max_evaluations
         if self.data and self.data.split == AUTO:
-            # Left out, it equals the null that was the default in 0.2, so those searches resume from their configs.
+            # A search keeps the split that it began with, so a resume must not take auto for a change from null.
             del stored["data"]["split"]
         if not self.from_preset:
             del stored["from_preset"]
-        return stored
+        return cast(StoredConfig, stored)

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import TypedDict
 
 from flocktune.orchestrator.core.history import Evaluation
 
@@ -12,8 +12,7 @@ _LAST_FRAME = re.compile(r'.*^  File "[^\n]*\n(?: +[^\n]*\n)*', re.S | re.M)
 _NUMBER = re.compile(r"0x[0-9a-f]+|[-+]?\d[\d.,]*(?:e[-+]?\d+)?")
 
 
-@dataclass(frozen=True)
-class Cause:
+class Cause(TypedDict):
     message: str  # the exception without its traceback
     error: str  # the first such error, whole
     evaluations: int
@@ -25,7 +24,8 @@ def commonest_causes(evaluations: Iterable[Evaluation]) -> list[Cause]:
         if evaluation.failed:
             error = next(iter(evaluation.errors.values())).strip()
             errors[cause_of(error)].append(error)
-    return [Cause(_message(each[0]), each[0], len(each)) for each in sorted(errors.values(), key=len, reverse=True)]
+    by_count = sorted(errors.values(), key=len, reverse=True)
+    return [Cause(message=_message(each[0]), error=each[0], evaluations=len(each)) for each in by_count]
 
 
 def cause_of(error: str) -> str:

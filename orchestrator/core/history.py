@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-Record = dict[str, Any]
+from flocktune.orchestrator.core.records import AskRecord, MoveRecord, Record
 
 
 @dataclass(frozen=True)
@@ -91,9 +91,9 @@ class History:
                 evaluation = Evaluation(len(self.evaluations), **record["move"])
                 self.evaluations.append(evaluation)
                 self.latest[evaluation.particle] = evaluation
-                self._start(evaluation.number, record["fold"])
+                self._start(evaluation.number, record)
             case "ask":
-                self._start(record["evaluation"], record["fold"])
+                self._start(record["evaluation"], record)
             case "tell":
                 evaluation = self._end(record["evaluation"], record["fold"])
                 evaluation.scores[record["fold"]] = record["score"]
@@ -108,13 +108,12 @@ class History:
             case "reopen":
                 for number in record["evaluations"]:
                     self._reopen(self.evaluations[number])
-        # The memo rides on the record of the job it led to, so that no cut can part the two.
-        self.memo.update(record.get("memo", ()))
 
-    def _start(self, number: int, fold: int) -> None:
-        self.evaluations[number].pending.add(fold)
+    def _start(self, number: int, record: MoveRecord | AskRecord) -> None:
+        self.evaluations[number].pending.add(fold := record["fold"])
         self.in_flight[number, fold] = None
         self.asked.append((number, fold))
+        self.memo.update(record.get("memo", {}))
 
     def _reopen(self, evaluation: Evaluation) -> None:
         for fold in evaluation.errors:

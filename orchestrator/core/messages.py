@@ -1,13 +1,10 @@
 """What passes between the driver and a worker."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
-from flocktune.trainer.jobs import Checkpoint, Failed, Trained
-
-Outcome = Trained | Failed | Checkpoint
-
-WITHOUT_GPUS = "train on CPUs, with --set cluster.gpus_per_worker=0"
+from flocktune.orchestrator.core.records import Json, Metrics
+from flocktune.trainer.jobs import Checkpoint, Outcome
 
 
 @dataclass(frozen=True)
@@ -15,10 +12,22 @@ class Assignment:
     """A job as a worker gets it. Fold None is a final training, scored on the test part."""
 
     key: str
-    params: dict[str, Any]
+    params: Json
     fold: int | None
     seed: int
     checkpoint: bytes | None = None
+
+
+@dataclass(frozen=True)
+class StepReport:
+    """The intermediate metrics of a job that goes on."""
+
+    key: str
+    step: int
+    metrics: Metrics
+
+
+JobEvent = Outcome | Checkpoint | StepReport
 
 
 class _Envelope:
@@ -29,12 +38,13 @@ class _Envelope:
 
 
 @dataclass(repr=False)
-class Cohort(_Envelope):
-    """The jobs that one trial brings to a worker."""
+class Dispatch(_Envelope):
+    """What one trial brings to a worker."""
 
     assignments: list[Assignment] = field(default_factory=list)
     timeout: float = 0.0
     workers: int = 1  # of the search
+    stops: list[str] = field(default_factory=list)  # the keys of jobs that should end early
 
     def wait_for_news(self, has_room: bool, quiet_for: float) -> float:
         """How long a worker goes without a report. That is also its chance to get jobs, so with room it asks sooner
@@ -45,10 +55,10 @@ class Cohort(_Envelope):
 
 
 @dataclass(repr=False)
-class Report(_Envelope):
-    """What a worker says when jobs end, and now and then."""
+class WorkerReport(_Envelope):
+    """What a worker says when its jobs have news, and now and then."""
 
-    outcomes: list[Outcome]
+    events: list[JobEvent]
     held: set[str]  # jobs delivered whose end is not yet reported
     capacity: int  # jobs it can train together; 0 while it is loading
     stalled: float  # seconds for which the present epoch, or call of the objective, has run

@@ -2,7 +2,9 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterable
+from typing import Any, TextIO
 from urllib.parse import quote, quote_plus
 
 from flocktune.trainer.files.credentials import looks_random, secrets_in_environment, secrets_in_text
@@ -49,3 +51,27 @@ def _standing_alone(word: str) -> str:
     if not (word.isalpha() or word.isdigit()):
         return rf"(?<!\d){word}(?!\d)" if len(word) < 6 else word
     return rf"(?:(?<![\w/])(?<!\w\.)|(?<=\\[nt])|(?<=\s-p)){word}(?![\w/]|\.\w)"
+
+
+def redact_standard_streams() -> None:
+    """Only the process itself knows the credentials that its code loads. Never for a host program's streams."""
+    for name in ("stdout", "stderr"):
+        if not isinstance(stream := getattr(sys, name), _RedactedStream):
+            setattr(sys, name, _RedactedStream(stream))
+
+
+class _RedactedStream:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        # Libraries write bytes to see whether a stream takes them, and the stream must give its own answer.
+        self._stream.write(redact(text) if isinstance(text, str) and text.strip() else text)
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self.write(line)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

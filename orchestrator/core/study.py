@@ -11,7 +11,8 @@ from typing import Any, Literal
 import numpy as np
 
 from flocktune.orchestrator.core.budget import Budget
-from flocktune.orchestrator.core.history import Evaluation, History, Job, Record
+from flocktune.orchestrator.core.history import Evaluation, History, Job
+from flocktune.orchestrator.core.records import AskRecord, ErrorRecord, MoveRecord, ParticleMove, Record, TellRecord
 from flocktune.orchestrator.core.strategies import DEFAULT_STRATEGY, strategy_class
 from flocktune.orchestrator.core.strategies.base import Move, NextFold, Problem, SwarmSettings
 from flocktune.search_spaces import Space
@@ -84,17 +85,26 @@ class Study:
         self._exhausted = proposal is None and not self.history.in_flight
         if proposal is None:
             return None
-        memo = {"memo": proposal.memo} if proposal.memo else {}
+        record: MoveRecord | AskRecord
         if isinstance(proposal, Move):
-            self._record({"kind": "move", "move": self._describe(proposal), "fold": proposal.fold, **memo})
-            return self._job(len(self.history.evaluations) - 1, proposal.fold)
-        self._record({"kind": "ask", "evaluation": proposal.evaluation, "fold": proposal.fold, **memo})
-        return self._job(proposal.evaluation, proposal.fold)
+            number = len(self.history.evaluations)
+            record = {"kind": "move", "move": self._describe(proposal), "fold": proposal.fold}
+        else:
+            number = proposal.evaluation
+            record = {"kind": "ask", "evaluation": number, "fold": proposal.fold}
+        if proposal.memo:
+            record["memo"] = proposal.memo
+        self._record(record)
+        return self._job(number, proposal.fold)
 
     def tell(self, job: Job, score: float, metrics: Mapping[str, float] | None = None) -> None:
         """Give a job's score. One that isn't finite is a training that diverged, and fails the evaluation."""
+        self._require_in_flight(job)
         if math.isfinite(score):
-            self._end(job, "tell", score=float(score), metrics=dict(metrics or {}))
+            score, metrics = float(score), dict(metrics or {})
+            self._record(
+                TellRecord(kind="tell", evaluation=job.evaluation, fold=job.fold, score=score, metrics=metrics)
+            )
         else:
             self.fail(job, f"the score is {score}", retry=False)
 
@@ -106,11 +116,12 @@ class Study:
         self._require_in_flight(job)
         evaluation = self.history.evaluations[job.evaluation]
         retried = evaluation.retries.get(job.fold, 0)
-        if retry and retried < self._retries and self._strategy.should_retry(evaluation, retried):
-            self._end(job, "retry", error=error)
+        retry = retry and retried < self._retries and self._strategy.should_retry(evaluation, retried)
+        self._record(
+            ErrorRecord(kind="retry" if retry else "fail", evaluation=job.evaluation, fold=job.fold, error=error)
+        )
+        if retry:
             self._to_repeat[job.evaluation, job.fold] = None
-        else:
-            self._end(job, "fail", error=error)
 
     def reopen(self, evaluations: Iterable[int] | None = None) -> None:
         """Give failed evaluations, by default all, another try. Each fold that failed is asked with its last seed."""
@@ -211,7 +222,7 @@ class Study:
             return False
         return not patience or count < len(self._points) or self._strategy.evaluations_since_improvement() < patience
 
-    def _describe(self, move: Move) -> Record:
+    def _describe(self, move: Move) -> ParticleMove:
         number, previous = len(self.history.evaluations), self.history.latest.get(move.particle)
         params = self.problem.space.decode(move.position)
         if number < len(self._points):
@@ -236,10 +247,6 @@ class Study:
     def _require_in_flight(self, job: Job) -> None:
         if (job.evaluation, job.fold) not in self.history.in_flight:
             raise ValueError(f"fold {job.fold} of evaluation {job.evaluation} is not in flight: was it told twice?")
-
-    def _end(self, job: Job, kind: str, **result: Any) -> None:
-        self._require_in_flight(job)
-        self._record({"kind": kind, "evaluation": job.evaluation, "fold": job.fold, **result})
 
     def _record(self, record: Record) -> None:
         if self._on_record:

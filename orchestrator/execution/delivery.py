@@ -3,7 +3,7 @@
 import json
 import logging
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -12,13 +12,15 @@ from typing import Any, Self
 import ray
 
 from flocktune.cluster.nodes import on_node
-from flocktune.orchestrator.core.redacted_streams import redact_standard_streams
+from flocktune.cluster.workers import WorkerShape
+from flocktune.orchestrator.core.redaction import redact_standard_streams
 from flocktune.orchestrator.storage.code_archive import Archive, pack, source_fingerprint, unpacked
 from flocktune.orchestrator.storage.log_file import filter_descriptor
+from flocktune.orchestrator.tasks.base import Runner, RunnerFactory, Task, WorkerContext
 from flocktune.trainer.errors import DataError
-from flocktune.trainer.files.locations import Location, local_path, use_copies
+from flocktune.trainer.files.locations import Location, local_path
 from flocktune.trainer.files.node_cache import cached, file_fingerprint
-from flocktune.trainer.models.own_code import hold_own_code
+from flocktune.trainer.user_code.resolver import Resolver
 
 _CHUNK_BYTES = 16 << 20  # all that a table of any size takes of Ray's object store, for each node
 _STDOUT, _STDERR = 1, 2
@@ -36,23 +38,20 @@ class Delivery:
     space: str  # as JSON, since its values may name files in those folders
 
     @classmethod
-    def from_this_node(cls, code_folders: Sequence[Path], space: object = None) -> Self:
-        code = {folder: local_path(folder) for folder in code_folders}
-        return cls(
-            ray.get_runtime_context().get_node_id(), uuid.uuid4().hex, code, json.dumps(space, ensure_ascii=False)
-        )
+    def of(cls, task: Task) -> Self:
+        code = {folder: task.resolver.path(folder) for folder in task.code_folders()}
+        space = json.dumps(task.config.space, ensure_ascii=False)
+        return cls(ray.get_runtime_context().get_node_id(), uuid.uuid4().hex, code, space)
 
-    def with_code(self, make_runner: Callable[[], Any]) -> Any:
+    def start_runner(self, make_runner: RunnerFactory, shape: WorkerShape) -> Runner:
         """Readies this process to run the user's code, and makes its runner."""
         copies = {named: self._code_here(folder) for named, folder in self.code.items()}
-        use_copies(copies)
-        hold_own_code()
         redact_standard_streams()
         if copies and not self._is_on_driver_node():
             _filter_output(next(iter(copies.values())))
-        return make_runner()
+        return make_runner(WorkerContext(shape, Resolver(copies), self._fetch_table))
 
-    def fetch_table(self, path: Path, origin: Location, fingerprint: str) -> Path:
+    def _fetch_table(self, path: Path, origin: Location, fingerprint: str) -> Path:
         """The driver has it at `path`, or can get it from `origin` again."""
 
         def download(destination: Path) -> None:

@@ -8,13 +8,13 @@ import math
 import re
 import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from flocktune.orchestrator.core.messages import Assignment, Cohort, Outcome, Report
+from flocktune.orchestrator.core.messages import Assignment, Dispatch, JobEvent, StepReport, WorkerReport
 from flocktune.trainer.errors import SearchError
-from flocktune.trainer.jobs import Checkpoint, Failed, Trained
+from flocktune.trainer.jobs import Failed, Outcome, Trained
 
 _DEATHS_BEFORE_TRAINING_ALONE = 2
 _FAILED_STARTS_PER_WORKER = 5
@@ -23,14 +23,18 @@ _NODE_LOST = re.compile(r"its node (has died|was terminated)")
 _HOUR = 3600.0
 
 
-class Plan(Protocol):
-    """Where jobs come from and outcomes go."""
+class JobSource(Protocol):
+    """Where jobs come from, and where their news goes."""
 
     def next_job(self) -> Assignment | None: ...
 
     def with_checkpoint(self, assignment: Assignment) -> Assignment: ...
 
-    def record(self, outcomes: list[Outcome]) -> None: ...
+    def record(self, events: Sequence[JobEvent]) -> None: ...
+
+    def should_stop(self, report: StepReport) -> bool:
+        """Asked once the report is recorded."""
+        return False
 
     def note_worker(self, host: str, device: str) -> None: ...
 
@@ -53,14 +57,14 @@ class _Slot:
     held: dict[str, Assignment] = field(default_factory=dict)
     capacity: int = 0
     device: str | None = None
-    cohort: Cohort = field(default_factory=Cohort)
+    dispatch: Dispatch = field(default_factory=Dispatch)
     progressed_at: float = 0.0
     reported_at: float = 0.0
 
 
 class Dispatcher:
-    def __init__(self, plan: Plan, limits: Limits, clock: Callable[[], float] = time.monotonic) -> None:
-        self._plan, self._clock = plan, clock
+    def __init__(self, source: JobSource, limits: Limits, clock: Callable[[], float] = time.monotonic) -> None:
+        self._source, self._clock = source, clock
         self.limits = limits
         self._slots: dict[str, _Slot] = {}  # by trial
         self._between_trials: deque[_Slot] = deque()
@@ -87,33 +91,35 @@ class Dispatcher:
         below_limit = sum(len(slot.held) for slot in ready) < (self.limits.in_flight or math.inf)
         return below_limit and all(len(slot.held) >= min(slot.capacity, self._largest_cohort) for slot in ready)
 
-    def open_trial(self, trial_id: str) -> Cohort | None:
+    def open_trial(self, trial_id: str) -> Dispatch | None:
         """What a new trial should carry, or None if every worker has one."""
         if self._between_trials:
             self._slots[trial_id] = self._between_trials.popleft()
         elif len(self._slots) < self.limits.workers:
             # Empty, so that no job waits on a worker that Ray can't place.
-            self._slots[trial_id] = _Slot(cohort=Cohort(workers=self.limits.workers))
+            self._slots[trial_id] = _Slot(dispatch=Dispatch(workers=self.limits.workers))
         else:
             return None
-        return self._slots[trial_id].cohort
+        return self._slots[trial_id].dispatch
 
-    def receive(self, trial_id: str, report: Report) -> bool:
-        """Take in a report. True means that the trial should end, to let the next one bring more jobs."""
+    def receive(self, trial_id: str, report: WorkerReport) -> bool:
+        """Take in a report. True means that the trial should end, to let the next one bring jobs or stops."""
         if report.refusal:
             raise SearchError(report.refusal)
         slot = self._slots[trial_id]
-        outcomes, report.outcomes = report.outcomes, []
-        self._plan.record(outcomes)
-        self._update(slot, report, outcomes)
-        jobs = self._share_for(slot)
-        self._plan.commit()
-        if not jobs:
+        events, report.events = report.events, []
+        self._source.record(events)
+        self._update(slot, report, events)
+        steps = (each for each in events if isinstance(each, StepReport) and each.key in slot.held)
+        stops, jobs = [each.key for each in steps if self._source.should_stop(each)], self._share_for(slot)
+        self._source.commit()
+        if not (jobs or stops):
             return False
         if not slot.held:
             slot.progressed_at = self._clock()
         slot.held.update({job.key: job for job in jobs})
-        slot.cohort = Cohort([self._plan.with_checkpoint(job) for job in jobs], self._timeout(), self.limits.workers)
+        assignments = [self._source.with_checkpoint(job) for job in jobs]
+        slot.dispatch = Dispatch(assignments, self._timeout(), self.limits.workers, stops)
         self._between_trials.append(self._slots.pop(trial_id))
         return True
 
@@ -129,12 +135,12 @@ class Dispatcher:
             self._failed_starts += 1
             if self._failed_starts >= _FAILED_STARTS_PER_WORKER * self.limits.workers:
                 raise SearchError(f"workers keep failing to start:\n{error}")
-        hung = bool(slot.held) and self._clock() - slot.progressed_at >= slot.cohort.timeout
+        hung = bool(slot.held) and self._clock() - slot.progressed_at >= slot.dispatch.timeout
         if hung:
-            error = f"timed out after {slot.cohort.timeout:g} s (search.job_timeout); ray.log shows where it hung"
+            error = f"timed out after {slot.dispatch.timeout:g} s (search.job_timeout); ray.log shows where it hung"
         elif "low on memory" in error:
             self._largest_cohort = max(1, min(self._largest_cohort, len(slot.held)) // 2)
-        failures: list[Outcome] = []
+        failures: list[JobEvent] = []
         for job in slot.held.values():
             self._deaths[job.key] += 1
             if hung and len(slot.held) == 1:
@@ -144,15 +150,15 @@ class Dispatcher:
                 failures.append(Failed(job.key, cause, retry=False))
             else:
                 self._waiting.appendleft(job)
-        self._plan.record(failures)
-        self._plan.commit()
+        self._source.record(failures)
+        self._source.commit()
 
     def recall_undelivered(self, trial_id: str) -> None:
         """The trial still has no worker. If it has waited long, its worker went with its node between two trials."""
         slot = self._slots.get(trial_id)
         if slot and slot.held and self._clock() - slot.reported_at > _HANDOVER_SECONDS:
             self._waiting.extendleft(slot.held.values())
-            slot.cohort.assignments = []
+            slot.dispatch.assignments = []
             self._slots[trial_id] = _Slot()
 
     def recall_all(self) -> None:
@@ -164,13 +170,13 @@ class Dispatcher:
     def _all_slots(self) -> list[_Slot]:
         return [*self._slots.values(), *self._between_trials]
 
-    def _update(self, slot: _Slot, report: Report, outcomes: list[Outcome]) -> None:
+    def _update(self, slot: _Slot, report: WorkerReport, events: list[JobEvent]) -> None:
         now = self._clock()
-        slot.cohort.assignments = []
-        for outcome in outcomes:
-            if not isinstance(outcome, Checkpoint):
-                slot.held.pop(outcome.key, None)
-            if isinstance(outcome, Trained):
+        slot.dispatch.assignments = []
+        for event in events:
+            if isinstance(event, Outcome):
+                slot.held.pop(event.key, None)
+            if isinstance(event, Trained):
                 self._slowest_step = max(self._slowest_step, now - slot.progressed_at)
         # Jobs that the worker doesn't know were left in a process that Tune has replaced.
         self._waiting.extendleft([slot.held.pop(key) for key in slot.held.keys() - report.held])
@@ -182,7 +188,7 @@ class Dispatcher:
             self._failed_starts = 0
         if report.device and report.device != slot.device:
             slot.device = report.device
-            self._plan.note_worker(report.host, report.device)
+            self._source.note_worker(report.host, report.device)
         slot.capacity, slot.reported_at, slot.progressed_at = report.capacity, now, now - report.stalled
 
     def _share_for(self, slot: _Slot) -> list[Assignment]:
@@ -197,7 +203,7 @@ class Dispatcher:
         # Look ahead for the idle workers too, or the first to ask would take all of a small batch of jobs.
         wanted = room + idle * full if full > 1 else room
         while len(self._waiting) < wanted and in_flight < (self.limits.in_flight or math.inf):
-            if (job := self._plan.next_job()) is None:
+            if (job := self._source.next_job()) is None:
                 room = min(room, math.ceil(in_flight / len(ready)) - len(slot.held))
                 break
             self._waiting.append(job)

@@ -10,7 +10,8 @@ from typing import Any
 from ray.tune.search import Searcher
 
 from flocktune.orchestrator.core.budget import Budget
-from flocktune.orchestrator.core.history import Evaluation, Job, Record
+from flocktune.orchestrator.core.history import Evaluation, Job
+from flocktune.orchestrator.core.records import Record
 from flocktune.orchestrator.core.strategies import DEFAULT_STRATEGY
 from flocktune.orchestrator.core.strategies.base import SwarmSettings
 from flocktune.orchestrator.core.study import DEFAULT_RETRIES, Study

@@ -17,7 +17,8 @@ from flocktune.cluster.environment import environment
 from flocktune.cluster.ray_internals import forget_finished_trials, trial_error
 from flocktune.cluster.workers import MAX_WORKERS, WorkerShape
 from flocktune.orchestrator.execution.dispatcher import Dispatcher
-from flocktune.orchestrator.execution.worker import Runner, Worker
+from flocktune.orchestrator.execution.worker import Worker
+from flocktune.orchestrator.tasks.base import Runner
 from flocktune.trainer.errors import SearchError
 
 _TUNER_ATTEMPTS = 4
@@ -36,8 +37,8 @@ _ENVIRONMENT = {
 logger = logging.getLogger(__name__)
 
 
-class CohortSearch(Searcher):
-    """The searcher for trials that carry a cohort. Scores come back in reports, which the scheduler passes on."""
+class DispatchSearcher(Searcher):
+    """Gives each trial a worker's next jobs. Scores come back in reports, which the scheduler passes on."""
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         super().__init__()
@@ -47,14 +48,14 @@ class CohortSearch(Searcher):
         return Searcher, ()  # Tune pickles its arguments, and these lead to the open journal
 
     def suggest(self, trial_id: str) -> dict[str, Any] | None:
-        cohort = self._dispatcher.open_trial(trial_id)
-        return None if cohort is None else {"cohort": cohort}
+        dispatch = self._dispatcher.open_trial(trial_id)
+        return None if dispatch is None else {"dispatch": dispatch}
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         """A trial's end says nothing of its jobs."""
 
 
-class _CohortScheduler(FIFOScheduler):
+class _DispatchScheduler(FIFOScheduler):
     """Ends a trial when its worker is due more jobs."""
 
     def __init__(
@@ -130,7 +131,7 @@ def run_on_tune(
     """Returns once `should_stop` holds. Between Tune's steps, `follow_nodes` may change the dispatcher's limits."""
     fruitless_attempts = 0
     while True:
-        scheduler, worked_before = _CohortScheduler(dispatcher, should_stop, follow_nodes), dispatcher.busy_seconds
+        scheduler, worked_before = _DispatchScheduler(dispatcher, should_stop, follow_nodes), dispatcher.busy_seconds
         try:
             _fit(dispatcher, scheduler, make_runner, shape, should_stop)
         except Exception as error:
@@ -149,7 +150,7 @@ def run_on_tune(
 
 def _fit(
     dispatcher: Dispatcher,
-    scheduler: _CohortScheduler,
+    scheduler: _DispatchScheduler,
     make_runner: Callable[[], Runner],
     shape: WorkerShape,
     should_stop: Callable[[], bool],
@@ -160,7 +161,7 @@ def _fit(
         tune.Tuner(
             tune.with_resources(trainable, tune.PlacementGroupFactory([shape.resources])),
             tune_config=tune.TuneConfig(
-                search_alg=CohortSearch(dispatcher),
+                search_alg=DispatchSearcher(dispatcher),
                 scheduler=scheduler,
                 num_samples=-1,
                 reuse_actors=True,

@@ -1,6 +1,5 @@
 """Checks a config on the user's machine, and packs it with the code and the table that the cluster can't see."""
 
-import ast
 import io
 import json
 import tempfile
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from flocktune.orchestrator.config.loading import build_config, merge_values, read_values
-from flocktune.orchestrator.config.schema import Config, ObjectiveSettings
+from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.core.redaction import redact_uris
 from flocktune.orchestrator.service.experiment_checks import check_rows
 from flocktune.orchestrator.service.experiment_configs import new_config
@@ -19,9 +18,11 @@ from flocktune.orchestrator.service.preparation import prepare
 from flocktune.orchestrator.storage.code_archive import Archive, pack
 from flocktune.orchestrator.storage.experiment_folder import ExperimentFolder
 from flocktune.orchestrator.storage.shipped import CODE_SUFFIX, name_by_content
+from flocktune.orchestrator.tasks import task_for
+from flocktune.orchestrator.tasks.base import Task
 from flocktune.trainer.errors import InputError
-from flocktune.trainer.files.locations import location
 from flocktune.trainer.files.privacy import INCLUDE_FILE
+from flocktune.trainer.user_code.resolver import Resolver
 
 MAX_TABLE_BYTES = 64 << 20  # with the code, within the 100 MiB that Ray's Jobs API takes
 
@@ -42,15 +43,18 @@ def build_bundle(kind: str, path: Path, overrides: Mapping[str, Any]) -> Bundle:
     if config.tracking.uri and (uri := redact_uris(config.tracking.uri)) != config.tracking.uri:
         values["tracking"]["uri"] = uri
         notes.append("The credentials in tracking.uri are not sent. The head takes them from its own environment.")
-    table = _table_to_ship(config, path, notes)
-    if config.objective:
-        _check_objective(config.objective, path)
+    task = task_for(config)
+    table = _table_to_ship(task, path, notes)
+    try:
+        task.check_for_submission()
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
     _check_as_a_driver_would(kind, config, path, overrides, has_table=table is not None)
 
     contents = {table: (".parquet", table.read_bytes())} if table else {}
-    without = [path.absolute(), *([Path(config.data.table)] if config.data else [])]
-    for folder in config.code_folders():
-        code = _pack_code(config, path, folder, without)
+    without = [path.absolute(), *([named] if isinstance(named := task.table(), Path) else [])]
+    for folder in task.code_folders():
+        code = _pack_code(task, path, folder, without)
         notes += code.notes
         contents[folder] = CODE_SUFFIX, code.content
     files, shipped, config_name = io.BytesIO(), {}, f"{path.stem}.yaml"
@@ -62,10 +66,10 @@ def build_bundle(kind: str, path: Path, overrides: Mapping[str, Any]) -> Bundle:
     return Bundle(config.name, files.getvalue(), config_name, shipped, notes)
 
 
-def _pack_code(config: Config, source: Path, folder: Path, without: list[Path]) -> Archive:
-    code = pack(folder, without, json.dumps(config.space, ensure_ascii=False))
+def _pack_code(task: Task, source: Path, folder: Path, without: list[Path]) -> Archive:
+    code = pack(folder, without, json.dumps(task.config.space, ensure_ascii=False))
     sent = zipfile.ZipFile(io.BytesIO(code.content)).namelist()
-    for file in (each.relative_to(folder) for each in config.code_files() if each.is_relative_to(folder)):
+    for file in (each.relative_to(folder) for each in task.code_files() if each.is_relative_to(folder)):
         if file.as_posix() in sent:
             continue
         if not (folder / file).is_file():
@@ -78,8 +82,8 @@ def _pack_code(config: Config, source: Path, folder: Path, without: list[Path]) 
     return code
 
 
-def _table_to_ship(config: Config, source: Path, notes: list[str]) -> Path | None:
-    if config.data is None or not isinstance(table := location(config.data.table), Path):
+def _table_to_ship(task: Task, source: Path, notes: list[str]) -> Path | None:
+    if not isinstance(table := task.table(), Path):
         return None
     if table.is_file() and table.stat().st_size <= MAX_TABLE_BYTES:
         return table
@@ -91,24 +95,6 @@ def _table_to_ship(config: Config, source: Path, notes: list[str]) -> Path | Non
     return None
 
 
-def _check_objective(objective: ObjectiveSettings, source: Path) -> None:
-    """Without importing it, since its libraries may be on the cluster alone."""
-    file, _, name = objective.function.rpartition(":")
-    path, field = objective.directory / file, f"{source}: objective.function"
-    if not objective.directory.is_dir():
-        raise InputError(f"{source}: objective.directory: {objective.directory} is not a folder")
-    if not file.endswith(".py"):
-        return
-    if not path.is_file() or ".." in Path(file).parts or not path.is_relative_to(objective.directory):
-        raise InputError(f"{field}: {path} is not a file within objective.directory, which is what gets sent")
-    try:
-        nodes = list(ast.walk(ast.parse(path.read_bytes(), file)))
-    except (SyntaxError, ValueError) as error:
-        raise InputError(f"{field}: {error}") from None
-    if not any(getattr(node, key, None) in (name, "*") for node in nodes for key in ("name", "id", "asname")):
-        raise InputError(f"{field}: {file} has no function named {name}")
-
-
 def _check_as_a_driver_would(
     kind: str, config: Config, path: Path, overrides: Mapping[str, Any], has_table: bool
 ) -> None:
@@ -116,7 +102,7 @@ def _check_as_a_driver_would(
         experiment = new_config(kind, path, overrides)[0]
         if has_table:
             with tempfile.TemporaryDirectory() as unused:
-                check_rows(ExperimentFolder(unused), experiment, None, str(path))
+                check_rows(ExperimentFolder(unused), experiment, str(path), Resolver())
     elif has_table:
         search = config.search.model_copy(update={"warm_start": None})  # that run folder may be the cluster's
-        prepare(config.model_copy(update={"search": search}), str(path), None)
+        prepare(task_for(config.model_copy(update={"search": search})), str(path))

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from flocktune.cluster.jobs import ENDED, JobsApi, RayJob
-from flocktune.orchestrator.analysis.summary import Summary
 from flocktune.orchestrator.config.uris import ON_CLUSTER
+from flocktune.orchestrator.core.records import Json
 from flocktune.orchestrator.core.redaction import redact, redact_uris
 from flocktune.orchestrator.remote.order import ANSWER_MARK, Order
 from flocktune.trainer.errors import InputError, JobsError
@@ -48,7 +48,7 @@ class Cluster:
         run_dir: str | Path | None = None,
         overrides: Mapping[str, Any] | None = None,
         kind: Literal["search", "compare", "ablate"] = "search",
-    ) -> Summary:
+    ) -> Json:
         """Check the config here and start it there. If `run_dir` holds this search already, it is continued."""
         from flocktune.orchestrator.remote.bundle import build_bundle
 
@@ -58,7 +58,7 @@ class Cluster:
         order = Order(kind, folder, config=bundle.config, shipped=bundle.shipped)
         return self._start(id, order, bundle.files) | {"notes": bundle.notes}
 
-    def resubmit(self, run_dir: str | Path, overrides: Mapping[str, Any] | None = None) -> Summary:
+    def resubmit(self, run_dir: str | Path, overrides: Mapping[str, Any] | None = None) -> Json:
         """Continue or extend a search or an experiment, with the code and the table that its run folder keeps."""
         from flocktune.orchestrator.config.changes import may_change_on_resume
         from flocktune.orchestrator.config.loading import build_config, merge_values
@@ -75,14 +75,14 @@ class Cluster:
         folder = job["metadata"][_RUN_DIR] if job else _as_the_cluster_names_it(run_dir)
         return self._start(_new_id("resume"), Order("resume", folder, changes))
 
-    def submit_extraction(self, manifest: str | Path, out: str | Path, **options: Any) -> Summary:
+    def submit_extraction(self, manifest: str | Path, out: str | Path, **options: Any) -> Json:
         """`extract_features` on the cluster, whose nodes all see the manifest's files. `out` may be on S3."""
         from flocktune.orchestrator.extraction.api import checked_arguments
 
         arguments = checked_arguments(manifest, out, **options)
         return self._start(_new_id("extract"), Order("extract", arguments["out"], arguments))
 
-    def jobs(self) -> list[Summary]:
+    def jobs(self) -> list[Json]:
         """Those that flocktune submitted, the oldest first. A head knows only its own."""
         return [_describe(job) for job in self._jobs()]
 
@@ -91,12 +91,12 @@ class Cluster:
         id = self._require(target)["submission_id"]
         return map(redact, self._api.follow(id) if follow else [self._api.log(id)])
 
-    def stop(self, target: str | Path) -> Summary:
+    def stop(self, target: str | Path) -> Json:
         """Returns when the job has ended. Its search loses no finished fold, and can be resubmitted."""
         self._api.stop(id := self._require(target)["submission_id"])
         return _describe(self._api.wait(id, _STOP_SECONDS))
 
-    def status(self, target: str | Path) -> Summary:
+    def status(self, target: str | Path) -> Json:
         """The run folder's summary, read on the head, with `job`. Until there is a folder, only the job's state."""
         if (found := self._find(str(target))) is None:
             return self._ask(Order("status", _as_the_cluster_names_it(target))) | {"job": None}
@@ -124,7 +124,7 @@ class Cluster:
         config: str | Path | None = None,
         run_dir: str | Path | None = None,
         overrides: Mapping[str, Any] | None = None,
-    ) -> Summary:
+    ) -> Json:
         """Check every node, for this config and run folder if they are given."""
         folder = _as_the_cluster_names_it(run_dir) if run_dir else f"{ON_CLUSTER}doctor"
         if config is None:
@@ -134,14 +134,14 @@ class Cluster:
         bundle = build_bundle("search", Path(config), overrides or {})
         return self._ask(Order("doctor", folder, config=bundle.config, shipped=bundle.shipped), bundle.files)
 
-    def _start(self, id: str, order: Order, files: bytes | None = None) -> Summary:
+    def _start(self, id: str, order: Order, files: bytes | None = None) -> Json:
         assert order.run_dir
         if (other := self._find(order.run_dir)) and other["status"] not in ENDED:
             raise InputError(f"{order.run_dir}: job {other['submission_id']} is still working on it")
         self._api.submit(id, order.command(), {_KIND: order.kind, _RUN_DIR: order.run_dir}, files)
         return {"job": id, "state": "running", "kind": order.kind, "run_dir": order.run_dir, "notes": []}
 
-    def _ask(self, order: Order, files: bytes | None = None) -> Summary:
+    def _ask(self, order: Order, files: bytes | None = None) -> Json:
         """Through a short job of its own, so that the client needs no way to the storage or the nodes."""
         self._api.submit(id := _new_id(order.kind), order.command(), {}, files)
         try:
@@ -153,7 +153,7 @@ class Cluster:
         if not (line := re.search(f"^{ANSWER_MARK}(.*)", log, re.M)):
             cause = _last_words(job) or f"none came in {_ANSWER_SECONDS[order.kind]:g} s"
             raise JobsError(f"{self._api.address} gave no answer: {cause}. Is this flocktune installed on the head?")
-        answer: Summary = json.loads(line[1])
+        answer: Json = json.loads(line[1])
         if "refusal" in answer:
             raise InputError(answer["refusal"])
         return answer
@@ -201,7 +201,7 @@ def _sendable(value: Any) -> Any:
     return redact_uris(value) if isinstance(value, str) else value
 
 
-def _describe(job: RayJob) -> Summary:
+def _describe(job: RayJob) -> Json:
     def when(milliseconds: int | None) -> str | None:
         return datetime.fromtimestamp(milliseconds // 1000, UTC).isoformat() if milliseconds else None
 

@@ -11,14 +11,17 @@ from flocktune.cluster.addresses import is_shared
 from flocktune.cluster.connection import connect
 from flocktune.cluster.nodes import on_node
 from flocktune.cluster.workers import Resources, WorkerShape
-from flocktune.orchestrator.analysis.summary import Summary
 from flocktune.orchestrator.config.loading import load_config
-from flocktune.orchestrator.config.schema import ClusterSettings, Config
+from flocktune.orchestrator.config.schema import ClusterSettings
+from flocktune.orchestrator.core.records import Json
 from flocktune.orchestrator.core.redaction import redact
 from flocktune.orchestrator.remote.node_checks import Finding, Needs, check_node, versions
 from flocktune.orchestrator.service.preparation import prepare
 from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.tasks import task_for
+from flocktune.orchestrator.tasks.base import Task
 from flocktune.trainer.errors import InputError, PlacementError
+from flocktune.trainer.user_code.resolver import Resolver
 
 _ONE_CPU = WorkerShape(1, 1, 0)
 _NODE_SECONDS = 900.0  # a node may first have to fetch and convert the table
@@ -29,7 +32,8 @@ def check_cluster(
     run_dir: str | Path | None = None,
     overrides: Mapping[str, Any] | None = None,
     address: str | None = None,
-) -> Summary:
+    resolver: Resolver | None = None,
+) -> Json:
     """`ok`, and the `checks`. Without an address here or in the config, it checks this machine alone."""
     if overrides and not config:
         raise InputError("--set changes a config, and none is given")
@@ -42,7 +46,7 @@ def check_cluster(
         findings = [_placement(cluster, nodes, is_shared(address))]
         if settings:
             needs = replace(needs, tracking_uri=settings.tracking.uri, experiment=settings.name)
-            needs, finding = _with_inputs(needs, settings, str(config))
+            needs, finding = _with_inputs(needs, task_for(settings, resolver), str(config))
             findings.append(finding)
         by_node = {"cluster": findings, **_on_every_node(needs)}
     checks = [
@@ -63,16 +67,15 @@ def _placement(cluster: ClusterSettings, nodes: list[Resources], shared: bool) -
     return Finding("workers", "ok", f"{min(shape.count, shape.places_on(nodes))} have a place, with {each} each")
 
 
-def _with_inputs(needs: Needs, config: Config, source: str) -> tuple[Needs, Finding]:
+def _with_inputs(needs: Needs, task: Task, source: str) -> tuple[Needs, Finding]:
     from flocktune.orchestrator.execution.delivery import Delivery
 
     try:
-        preparation = prepare(config, source, None)
+        preparation = prepare(task, source)
     except InputError as error:
         return needs, Finding("inputs", "failed", str(error), "Mend the config, or the file that it names.")
-    delivery = Delivery.from_this_node(config.code_folders(), config.space)
-    start = partial(delivery.with_code, preparation.runner_for(_ONE_CPU, delivery))
-    needs = replace(needs, start_worker=start, input_kind="table" if config.data else "objective")
+    start = partial(Delivery.of(task).start_runner, preparation.make_runner, _ONE_CPU)
+    needs = replace(needs, start_worker=start, input_kind=task.input_name)
     return needs, Finding("inputs", "ok", "they pass a search's checks")
 
 

@@ -1,11 +1,10 @@
 """The top of the page: the winner against the untuned defaults."""
 
 from flocktune.orchestrator.analysis.comparison import accuracy_weight
-from flocktune.orchestrator.analysis.summary import defaults_of
 from flocktune.orchestrator.analysis.tables import Table, figure
 from flocktune.orchestrator.analysis.verdict import counted
 from flocktune.orchestrator.config.changes import flatten
-from flocktune.orchestrator.core.history import Record
+from flocktune.orchestrator.core.records import Comparison
 from flocktune.orchestrator.report.blocks import Block, Chart, Row, shown
 from flocktune.orchestrator.report.drawing import BLUE, GREY, as_svg, named_rows
 from flocktune.orchestrator.report.scores import Scores
@@ -15,7 +14,7 @@ _NAMES = {"score": "J", "accuracy": "accuracy", "macro_f1": "macro F1"}
 _BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 1}  # so that the line at 0 strikes no figure out
 
 
-def answer_blocks(scores: Scores, comparison: Record | None) -> list[Block]:
+def answer_blocks(scores: Scores, comparison: Comparison | None) -> list[Block]:
     chosen = _parameters(scores)
     if not (comparison and comparison["metrics"]):
         return [Row([chosen])]
@@ -25,11 +24,13 @@ def answer_blocks(scores: Scores, comparison: Record | None) -> list[Block]:
     return [Row([table, _intervals(comparison)]), Row([chosen, _seeds(scores.state)])]
 
 
-def _test_scores(state: SearchState, comparison: Record) -> Table:
-    cells = [[f"Test {name}", *_pair(comparison["metrics"][key])] for key, name in _NAMES.items()]
-    winner, defaults = state.confirmed_score(state.winner), (defaults_of(state) or {})["score"]
+def _test_scores(state: SearchState, comparison: Comparison) -> Table:
+    metrics = {name: comparison["metrics"][key] for key, name in _NAMES.items()}
+    cells = [[f"Test {name}", *_pair(each["winner"], each["defaults"])] for name, each in metrics.items()]
+    assert state.defaults
+    winner, defaults = state.confirmed_score(state.winner), state.confirmed_score(state.defaults["evaluation"])
     if winner is not None and defaults is not None:
-        cells.append(["Cross-validated J", *_pair({"winner": winner, "defaults": defaults})])
+        cells.append(["Cross-validated J", *_pair(winner, defaults)])
     weight, seeds = accuracy_weight(state), comparison["seeds"]
     notes = [
         f"J is {weight:g} × accuracy + {1 - weight:g} × macro F1. Test scores are on {comparison['rows']:,} rows"
@@ -42,20 +43,21 @@ def _test_scores(state: SearchState, comparison: Record) -> Table:
     return Table("Scores", ["", "Winner", "Defaults", "Difference"], cells, notes)
 
 
-def _pair(each: Record) -> list[str]:
-    return [figure(each["winner"]), figure(each["defaults"]), f"{each['winner'] - each['defaults']:+.3f}"]
+def _pair(winner: float, defaults: float) -> list[str]:
+    return [figure(winner), figure(defaults), f"{winner - defaults:+.3f}"]
 
 
-def _intervals(comparison: Record) -> Chart:
+def _intervals(comparison: Comparison) -> Chart:
     axes, metrics = named_rows(list(_NAMES.values())), [comparison["metrics"][key] for key in _NAMES]
     axes.axvline(0, color=GREY, linewidth=1)
-    for row, each in enumerate(metrics):
-        axes.plot([each["low"], each["high"]], [row, row], color=BLUE, linewidth=2)
+    bounds = [(each["low"] or 0, each["high"] or 0) for each in metrics]
+    for row, (each, (low, high)) in enumerate(zip(metrics, bounds, strict=True)):
+        axes.plot([low, high], [row, row], color=BLUE, linewidth=2)
         axes.plot(each["difference"], row, "o", color=BLUE)
-        for end, side, away in (("low", "right", -5), ("high", "left", 5)):
+        for end, side, away in ((low, "right", -5), (high, "left", 5)):
             place = {"xytext": (away, 0), "textcoords": "offset points", "ha": side, "va": "center"}
-            axes.annotate(f"{each[end]:+.3f}", (each[end], row), fontsize=8.5, bbox=_BACKING, **place)  # type: ignore[arg-type]
-    reach = 1.4 * max(abs(each[end]) for each in metrics for end in ("low", "high")) or 0.01
+            axes.annotate(f"{end:+.3f}", (end, row), fontsize=8.5, bbox=_BACKING, **place)  # type: ignore[arg-type]
+    reach = 1.4 * max(abs(end) for ends in bounds for end in ends) or 0.01
     axes.set(xlim=(-reach, reach), xlabel="← defaults better | winner better →")
     covers = "which speakers were tested" if comparison["speakers"] else "which rows were tested, taken as independent"
     seeds = (
@@ -70,7 +72,7 @@ def _seeds(state: SearchState) -> Table:
     cells = [
         [
             f"Seed {repeat + 1}{'' if repeat else ' (the saved model)'}",
-            *(figure(side.get(repeat, {}).get("score")) or "failed" for side in sides),
+            *(figure(side[repeat].get("score") if repeat in side else None) or "failed" for side in sides),
         ]
         for repeat in sorted(sides[0])
     ]

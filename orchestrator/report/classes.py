@@ -20,8 +20,8 @@ Curve = Array  # [points, 2]: the rates of false and of true positives
 
 def classes_section(predictions: StoredTests) -> Section:
     state = predictions.state
-    assert state.prepared
-    names: list[str] = state.prepared["dataset"]["classes"]
+    assert state.dataset
+    names = state.dataset["classes"]
     confusion = np.array(state.tests[state.winner]["confusion"])
     commonest = np.argsort(-confusion.sum(axis=1), kind="stable")[:_MOST_CLASSES].tolist()
     curves: dict[int, Curve] = {}
@@ -103,13 +103,13 @@ def _roc_chart(names: list[str], curves: dict[int, Curve]) -> Chart:
 
 def _modalities(predictions: StoredTests) -> Chart:
     state = predictions.state
-    assert state.prepared and state.defaults
+    assert state.dataset and state.defaults
     sides = {"winner": (state.winner, BLUE)}
     if not state.winner_is_untuned and predictions.scored_repeats(state.defaults["evaluation"]):
         sides["defaults"] = (state.defaults["evaluation"], GREY)
     falls = {side: np.array(predictions.importances(candidate)) for side, (candidate, _) in sides.items()}
     order = np.argsort(-falls["winner"].mean(axis=0), kind="stable")[:_MOST_MODALITIES]
-    names = list(state.prepared["dataset"]["modalities"])
+    names = list(state.dataset["modalities"])
     axes, height = named_rows([names[index] for index in order], top=0.35, row_height=0.6), 0.7 / len(sides)
     for place, (side, (_, colour)) in enumerate(sides.items()):
         rows, by_seed = np.arange(len(order)) + height * (place + 0.5) - 0.35, falls[side][:, order]

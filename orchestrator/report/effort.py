@@ -54,7 +54,7 @@ def progress_section(scores: Scores) -> Section:
     grid[0].locator_params(axis="x", integer=True)
     grid[0].legend(loc="lower left", bbox_to_anchor=(0, 0.98), ncols=4)
     caption = f"{'Higher' if scores.sign > 0 else 'Lower'} is better. {scores.caption()}"
-    if state.finished and state.defaults:
+    if state.finished and state.dataset:
         caption += " The line holds the search's luck, so fresh seeds chose the winner."
     return Section("How the score improved", [Chart("Best score against folds and time", as_svg(grid[0]), caption)])
 
@@ -83,7 +83,7 @@ def racing_block(state: SearchState) -> Block:
 
 def failures_section(state: SearchState) -> Section:
     causes = commonest_causes(state.history.evaluations)
-    cells = [[cause.message, f"{cause.evaluations:,}"] for cause in causes[:_MOST_CAUSES]]
+    cells = [[cause["message"], f"{cause['evaluations']:,}"] for cause in causes[:_MOST_CAUSES]]
     notes = ["The charts leave them out. flocktune export gives each error with its traceback."]
     title = f"{counted(len(state.history.failed), 'evaluation')} failed"
     return Section("Failures", [Table(title, ["Commonest causes", "Evaluations"], cells, notes)] if causes else [])

@@ -1,7 +1,7 @@
 """Every fold of a search as one table."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -37,10 +37,11 @@ def _rows(state: SearchState) -> Iterator[dict[str, Any]]:
     yield from (_row(state, "retest", result) | {"repeat": result["repeat"]} for result in state.retests.values())
 
 
-def _row(state: SearchState, stage: str, result: dict[str, Any]) -> dict[str, Any]:
+def _row(state: SearchState, stage: str, result: Mapping[str, Any]) -> dict[str, Any]:
     row = {"stage": stage, **{key: result.get(key) for key in ("evaluation", "fold", "score", "error")}}
     if result["evaluation"] is None:
-        params = (state.defaults or {})["params"]
+        assert state.defaults
+        params = state.defaults["params"]
     else:
         evaluation = state.history.evaluations[result["evaluation"]]
         params = evaluation.params

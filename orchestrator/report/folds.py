@@ -3,11 +3,11 @@
 from statistics import mean
 
 from flocktune.orchestrator.analysis.tables import Table
+from flocktune.orchestrator.core.records import Candidate
 from flocktune.orchestrator.report.blocks import Block, Chart, Row, Section, shown
 from flocktune.orchestrator.report.drawing import GREY, HALF, INK, ORANGE, as_svg, panels
 from flocktune.orchestrator.report.effort import racing_block
 from flocktune.orchestrator.report.scores import Scores, drawable
-from flocktune.orchestrator.storage.state import Candidate
 
 _LEADERS, _MOST_FINALISTS, _MOST_COLUMNS = 3, 10, 10
 
@@ -18,7 +18,7 @@ def folds_section(scores: Scores) -> Section:
     state = scores.state
     if state.folds == 1:
         return Section("Folds", ["The search has one fold, so there are no fold scores to compare and none to race."])
-    confirmed = state.finished and state.defaults is not None
+    confirmed = state.finished and state.dataset is not None
     by_candidate = _finalists(scores) if confirmed else _leaders(scores)
     note = "The finalists, trained again with fresh seeds." if confirmed else "The leading evaluations of the search."
     blocks: list[Block] = [Row([_chart(scores, by_candidate, note), racing_block(state)]), _table(scores, by_candidate)]

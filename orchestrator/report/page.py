@@ -9,7 +9,6 @@ import jinja2
 from flocktune.orchestrator.analysis.stored_tests import StoredTests
 from flocktune.orchestrator.analysis.summary import REPORT_FILE
 from flocktune.orchestrator.analysis.verdict import comparison_of, counted, verdict_sentences
-from flocktune.orchestrator.core.history import Record
 from flocktune.orchestrator.report.answer import answer_blocks
 from flocktune.orchestrator.report.blocks import Block, Section
 from flocktune.orchestrator.report.bounds import bound_hints
@@ -72,9 +71,8 @@ def render_report(folder: RunFolder, state: SearchState) -> str:
 
 
 def _facts(state: SearchState) -> list[str]:
-    dataset: Record = (state.prepared or {}).get("dataset") or {}
     return [
-        *(["synthetic data"] if dataset.get("synthetic") else []),
+        *(["synthetic data"] if state.is_synthetic else []),
         f"{state.config['search']['strategy']} strategy",
         counted(len({number for number, _ in state.history.ended}), "evaluation"),
         counted(state.history.folds_ended, "fold"),
@@ -85,5 +83,8 @@ def _facts(state: SearchState) -> list[str]:
 
 
 def _notes(state: SearchState) -> list[Block]:
-    message = (state.ending or {}).get("message")
-    return [*([f"The search failed: {message}"] if message else []), *(state.prepared or {}).get("notes", [])]
+    message = state.ending and state.ending.get("message")
+    return [
+        *([f"The search failed: {message}"] if message else []),
+        *(state.prepared["notes"] if state.prepared else []),
+    ]

@@ -29,8 +29,8 @@ class Scores:
         assert state.prepared
         self.state, self.evaluations = state, scored
         self.space = space_from_spec(state.prepared["space"])
-        self.name = label(score_name(state)) if state.config["objective"] else "Score J"
-        self.sign = -1 if (state.config["objective"] or {}).get("mode") == "min" else 1
+        self.name = label(f"Score {score_name(state)}" if "symbol" in state.objective else score_name(state))
+        self.sign = -1 if state.objective["mode"] == "min" else 1
         self.complete = [each for each in scored if len(each.scores) == state.folds]
         self.best = self._best()
         self.best_name = "winner" if state.finished else "best so far"

@@ -1,4 +1,4 @@
-"""`flocktune search` and `flocktune resume` from Python."""
+"""`flocktune search`, `compare`, `ablate` and `resume` from Python. `overrides` are `--set`'s, by dotted key."""
 
 import signal
 import threading
@@ -6,10 +6,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from flocktune.orchestrator.analysis.summary import Summary
-from flocktune.orchestrator.service.driver import Driver
+from flocktune.orchestrator.analysis.experiment_summary import ExperimentSummary
+from flocktune.orchestrator.analysis.summary import SearchSummary
+from flocktune.orchestrator.service.experiment_driver import ExperimentDriver
 from flocktune.orchestrator.service.progress import Progress
-from flocktune.orchestrator.service.threaded import GRACE_SECONDS, ThreadedDriver
+from flocktune.orchestrator.service.search_driver import SearchDriver
+from flocktune.orchestrator.service.supervisor import GRACE_SECONDS, AnySummary, Driver, Supervisor
 
 
 def run_search(
@@ -17,27 +19,57 @@ def run_search(
     run_dir: str | Path | None = None,
     overrides: Mapping[str, Any] | None = None,
     on_progress: Callable[[Progress], None] = lambda _: None,
-) -> Summary:
-    """Run the search that a config file describes. `overrides` are `--set`'s, by dotted key."""
-    return run_to_the_end(Driver.start(Path(config), run_dir, overrides or {}), on_progress)
+) -> SearchSummary:
+    """Run the search that a config file describes."""
+    return _run(SearchDriver.start(Path(config), run_dir, overrides or {}), on_progress)
 
 
 def resume_search(
     run_dir: str | Path,
     overrides: Mapping[str, Any] | None = None,
     on_progress: Callable[[Progress], None] = lambda _: None,
-) -> Summary:
+) -> SearchSummary:
     """Continue or extend the search in a run folder."""
-    return run_to_the_end(Driver.resume(run_dir, overrides or {}), on_progress)
+    return _run(SearchDriver.resume(run_dir, overrides or {}), on_progress)
 
 
-def run_to_the_end(driver: ThreadedDriver, on_progress: Callable[[Progress], None]) -> Summary:
+def run_comparison(
+    config: str | Path,
+    run_dir: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    on_progress: Callable[[Progress], None] = lambda _: None,
+) -> ExperimentSummary:
+    """Search several models on the same splits with the same budget."""
+    return _run(ExperimentDriver.start("compare", Path(config), run_dir, overrides or {}), on_progress)
+
+
+def run_ablation(
+    config: str | Path,
+    run_dir: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    on_progress: Callable[[Progress], None] = lambda _: None,
+) -> ExperimentSummary:
+    """Search the config's model whole, and without each of its parts."""
+    return _run(ExperimentDriver.start("ablate", Path(config), run_dir, overrides or {}), on_progress)
+
+
+def resume_experiment(
+    run_dir: str | Path,
+    overrides: Mapping[str, Any] | None = None,
+    on_progress: Callable[[Progress], None] = lambda _: None,
+) -> ExperimentSummary:
+    """Continue or extend the comparison or ablation in a folder."""
+    return _run(ExperimentDriver.resume(run_dir, overrides or {}), on_progress)
+
+
+def _run(driver: Driver[AnySummary], on_progress: Callable[[Progress], None]) -> AnySummary:
     """Ctrl-C ends the search in good order, and is then raised as usual."""
+    supervisor = Supervisor(driver)
     if threading.current_thread() is not threading.main_thread():
-        return driver.run(on_progress)
-    previous = signal.signal(signal.SIGINT, lambda *_: driver.interrupt(GRACE_SECONDS))
+        return supervisor.run(on_progress)
+    previous = signal.signal(signal.SIGINT, lambda *_: supervisor.control.interrupt(GRACE_SECONDS))
     try:
-        summary = driver.run(on_progress)
+        summary = supervisor.run(on_progress)
     finally:
         signal.signal(signal.SIGINT, previous)
     if summary["state"] == "interrupted":

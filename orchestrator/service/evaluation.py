@@ -12,13 +12,12 @@ import numpy as np
 from flocktune.orchestrator.analysis.experiment_summary import METRICS
 from flocktune.orchestrator.analysis.experiment_tables import evaluation_table
 from flocktune.orchestrator.analysis.intervals import PairedComparison, Probabilities, ScoredRows
-from flocktune.orchestrator.analysis.summary import Summary
 from flocktune.orchestrator.analysis.tables import as_csv
-from flocktune.orchestrator.core.history import Record
+from flocktune.orchestrator.core.records import Json
 from flocktune.orchestrator.core.redaction import redact_uris
 from flocktune.orchestrator.serving.subgroups import subgroups
 from flocktune.orchestrator.serving.winner import LabelledRows, Winner
-from flocktune.orchestrator.storage.experiment_folder import FOLLOWER, EvaluationFolder
+from flocktune.orchestrator.storage.experiment_folder import EvaluationFolder
 from flocktune.orchestrator.storage.tracking_status import read_tracking_status
 from flocktune.orchestrator.tracking.location import tracking_uri
 from flocktune.orchestrator.tracking.process import MirrorProcess, announce_mirror
@@ -40,7 +39,7 @@ def evaluate_winner(
     group: str | None = None,
     out: str | Path | None = None,
     mlflow: bool = True,
-) -> Summary:
+) -> Json:
     """Score the winner without retraining, and save the table in `out`, by default a folder in the run folder.
 
     `by` names columns to score by. `noise` is in deviations of each feature on the training rows.
@@ -55,7 +54,7 @@ def evaluate_winner(
         options = file_fingerprint(table), list(by), noise, label, group
         fingerprint = sha256(repr(options).encode()).hexdigest()[:8]
         folder = _results_folder(out or winner.folder.path / "evaluations" / f"{table.stem}-{fingerprint}")
-        mirror = resources.enter_context(closing(MirrorProcess(folder, uri, FOLLOWER))) if uri else None
+        mirror = resources.enter_context(closing(MirrorProcess(folder, uri))) if uri else None
         summary = _summary(winner, table, winner.labelled_rows(table, label, group), by, noise)
         mirrored = read_tracking_status(winner.folder.tracking_status)
         search = mirrored["run_id"] if uri and mirrored["tracking_uri"] == redact_uris(uri) else None
@@ -79,7 +78,7 @@ def _results_folder(path: str | Location) -> EvaluationFolder:
     return folder
 
 
-def _summary(winner: Winner, table: Path, labelled: LabelledRows, by: Sequence[str], noise: float) -> Summary:
+def _summary(winner: Winner, table: Path, labelled: LabelledRows, by: Sequence[str], noise: float) -> Json:
     groups = {name: members for column in by for name, members in subgroups(table, column, labelled.rows).items()}
     rows = _score_rows(winner, table, labelled, groups, noise)
     return {
@@ -95,7 +94,7 @@ def _summary(winner: Winner, table: Path, labelled: LabelledRows, by: Sequence[s
 
 def _score_rows(
     winner: Winner, table: Path, labelled: LabelledRows, groups: dict[str, Rows], noise: float
-) -> list[Record]:
+) -> list[Json]:
     # Imported here so that bad input is refused before torch loads.
     from flocktune.trainer.explain import probabilities
 
@@ -104,7 +103,7 @@ def _score_rows(
     intact = probabilities(model, features)
     everyone = np.arange(len(labelled.rows))
 
-    def scored(name: str, predicted: Probabilities, members: Rows) -> Record:
+    def scored(name: str, predicted: Probabilities, members: Rows) -> Json:
         metrics = score_probabilities(labelled.labels[members], predicted[members], accuracy_weight=1).metrics
         return {
             "name": name,
@@ -127,7 +126,7 @@ def _score_rows(
     return rows + [scored(name, intact, members) for name, members in groups.items() if len(members)]
 
 
-def _save(folder: EvaluationFolder, summary: Summary, id: str, search_run: str | None) -> None:
+def _save(folder: EvaluationFolder, summary: Json, id: str, search_run: str | None) -> None:
     folder.write_header(id, time.time(), {"summary": summary, "search_run": search_run})
     write_durably(folder.markdown, evaluation_table(summary).markdown().encode())
     write_durably(folder.csv, as_csv(summary["rows"], summary["synthetic_data"]).encode())

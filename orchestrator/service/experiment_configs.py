@@ -7,12 +7,12 @@ from typing import Any
 from flocktune.orchestrator.config.changes import allowed_changes
 from flocktune.orchestrator.config.loading import build_config, merge_values, read_values
 from flocktune.orchestrator.config.schema import Config, ExperimentSettings
-from flocktune.orchestrator.core.history import Record
-from flocktune.orchestrator.storage.experiment_folder import ExperimentFolder
+from flocktune.orchestrator.core.records import Json
+from flocktune.orchestrator.storage.experiment_folder import ExperimentConfig, ExperimentFolder
 from flocktune.trainer.errors import InputError
 
 
-def new_config(kind: str, path: Path, overrides: Mapping[str, Any]) -> tuple[Record, str | None]:
+def new_config(kind: str, path: Path, overrides: Mapping[str, Any]) -> tuple[ExperimentConfig, str | None]:
     """The folder's config, and `tracking.uri` with the credentials that the folder must not hold."""
     values = merge_values(read_values(path), overrides, path.absolute().parent)
     config = build_config(values, {}, str(path), Path.cwd())
@@ -21,21 +21,21 @@ def new_config(kind: str, path: Path, overrides: Mapping[str, Any]) -> tuple[Rec
     if "test_seeds" not in config.search.model_fields_set:  # an experiment's table reads only the first seed
         config = config.model_copy(update={"search": config.search.model_copy(update={"test_seeds": 1})})
     given = {section: values.get(section, {}) for section in ("model", "training")}
-    return {"kind": kind, "given": given, **_stored(config)}, config.tracking.uri
+    return _stored(kind, given, config), config.tracking.uri
 
 
-def changed_config(folder: ExperimentFolder, overrides: Mapping[str, Any]) -> tuple[Record, str | None]:
+def changed_config(folder: ExperimentFolder, overrides: Mapping[str, Any]) -> tuple[ExperimentConfig, str | None]:
     """As `new_config`, for a resume."""
-    stored = folder.read_header()["config"]
-    values = stored["shared"] | {"experiment": stored["experiment"]}
+    stored = folder.read_config()
+    values = {**stored["shared"], "experiment": stored["experiment"]}
     after = build_config(values, overrides, str(folder.path), Path.cwd())
-    require_resumable(folder, config := stored | _stored(after))
+    require_resumable(folder, config := _stored(stored["kind"], stored["given"], after))
     return config, after.tracking.uri
 
 
-def require_resumable(folder: ExperimentFolder, config: Record) -> None:
+def require_resumable(folder: ExperimentFolder, config: ExperimentConfig) -> None:
     """Besides what a search's resume may change, it may add repeats."""
-    stored = folder.read_header()["config"]
+    stored = folder.read_config()
     if stored["kind"] != config["kind"]:
         raise InputError(f"{folder.path} holds the results of {stored['kind']}, not of {config['kind']}")
     allowed_changes(stored["shared"], config["shared"])
@@ -47,5 +47,6 @@ def require_resumable(folder: ExperimentFolder, config: Record) -> None:
         )
 
 
-def _stored(config: Config) -> Record:
-    return {"shared": config.stored(), "experiment": config.experiment.model_dump(mode="json")}
+def _stored(kind: str, given: dict[str, Json], config: Config) -> ExperimentConfig:
+    experiment = config.experiment.model_dump(mode="json")
+    return {"kind": kind, "given": given, "shared": config.stored(), "experiment": experiment}

@@ -8,16 +8,17 @@ from typing import Any
 
 from flocktune.orchestrator.config.binding import TrainerSettings, default_spec
 from flocktune.orchestrator.config.loading import validate_config
-from flocktune.orchestrator.config.schema import ExperimentSettings, RowSettings
+from flocktune.orchestrator.config.schema import Config, ExperimentSettings, RowSettings
 from flocktune.orchestrator.config.setting_names import left_to_presets, setting_named
-from flocktune.orchestrator.core.history import Record
-from flocktune.orchestrator.storage.experiment_folder import Plan, Row
+from flocktune.orchestrator.core.records import Json
+from flocktune.orchestrator.storage.experiment_folder import ExperimentConfig, Plan, Row
 from flocktune.search_spaces.entries import is_written_as_in_a_config
 from flocktune.search_spaces.space import space_from_spec
 from flocktune.trainer.catalog import MODELS
 from flocktune.trainer.data.table import ModalityShape
 from flocktune.trainer.errors import InputError
 from flocktune.trainer.settings import ModelSettings, uses_weights
+from flocktune.trainer.user_code.resolver import Resolver
 
 _FIRST_PAPER = ("ecmaf", "cnn", "cnn-bilstm", "bert", "tfn", "lmf", "mult", "cross-modal-transformer")
 _SECOND_PAPER = ("branchformer", "conformer", "vavl", "uavm", "auxformer")
@@ -32,10 +33,12 @@ class _Variant:
     optional: bool = False  # a default row, which is left out if the table doesn't suit its model
 
 
-def plan_rows(config: Record, shapes: tuple[ModalityShape, ...], source: str) -> Plan:
-    """`config` is an experiment folder's, and `shapes` are those of its modalities."""
+def plan_rows(config: ExperimentConfig, shapes: tuple[ModalityShape, ...], source: str, resolver: Resolver) -> Plan:
+    """`shapes` are those of the experiment's modalities."""
+    shared = Config.from_stored(config["shared"])
+    assert shared.model
     settings = ExperimentSettings.from_stored(config["experiment"])
-    model, modalities = config["shared"]["model"]["name"], [shape.name for shape in shapes]
+    model, modalities = shared.model.name, [shape.name for shape in shapes]
     if config["kind"] == "ablate":
         variants = _chosen(_ablations(model, modalities), settings.ablations, source)
     else:
@@ -45,12 +48,12 @@ def plan_rows(config: Record, shapes: tuple[ModalityShape, ...], source: str) ->
     for variant in variants:
         name = variant.settings.name
         try:
-            rows.append(_resolve(variant, config, settings.search, shapes, _folder_name(name, rows)))
+            rows.append(_resolve(variant, config, shapes, _folder_name(name, rows), resolver))
         except ValueError as error:
             if not variant.optional:
                 raise InputError(f"{source}: row {name!r}: {error}") from None
             notes.append(f"{name} is left out: {error}")
-    if config["shared"]["search"]["warm_start"]:
+    if shared.search.warm_start:
         notes.append(
             "search.warm_start is not used: it would favour one row, and may have seen other splits' test rows."
         )
@@ -90,13 +93,19 @@ def _chosen(variants: list[_Variant], wanted: list[str] | None, source: str) -> 
     return [each for each in variants if wanted is None or each.settings.name in (names[0], *wanted)]
 
 
-def _resolve(variant: _Variant, config: Record, search: bool, shapes: tuple[ModalityShape, ...], folder: str) -> Row:
-    own, shared, given = variant.settings, config["shared"], config["given"]
+def _resolve(
+    variant: _Variant, config: ExperimentConfig, shapes: tuple[ModalityShape, ...], folder: str, resolver: Resolver
+) -> Row:
+    shared: Json = dict(config["shared"])
+    own, given, search = variant.settings, config["given"], config["experiment"]["search"]
     by_name = {shape.name: shape for shape in shapes}
     modalities = own.modalities or list(by_name)
     if unknown := [name for name in modalities if name not in by_name]:
         raise ValueError(f"{unknown[0]!r} is not one of the modalities, {', '.join(by_name)}")
-    values = {"model": _inherited_model(config, own) | own.model, "training": given["training"] | own.training}
+    values = {
+        "model": _inherited_model(given["model"], shared["model"]["name"], own) | own.model,
+        "training": given["training"] | own.training,
+    }
     row = validate_config(shared | values | {"data": shared["data"] | {"modalities": modalities}, "space": own.space})
     assert row.model and row.training
     if _reads(row.model.name):
@@ -111,7 +120,7 @@ def _resolve(variant: _Variant, config: Record, search: bool, shapes: tuple[Moda
         space = _one_point(space, row.training.learning_rate)
     from_preset = left_to_presets(values, space)
     TrainerSettings(model, row.training, from_preset).check(
-        space_from_spec(space), tuple(by_name[name] for name in modalities)
+        space_from_spec(space), tuple(by_name[name] for name in modalities), resolver
     )
     points = _usable_points(
         shared["search"]["points"], space, shared["space"] or default_spec(row.model, list(by_name))
@@ -119,14 +128,14 @@ def _resolve(variant: _Variant, config: Record, search: bool, shapes: tuple[Moda
     return Row(own.name, folder, modalities, asdict(model), asdict(row.training), space, points, from_preset)
 
 
-def _inherited_model(config: Record, own: RowSettings) -> Record:
+def _inherited_model(given: Json, shared_name: str, own: RowSettings) -> Json:
     """The config's `model` as it was written, less what makes sense for that model alone."""
-    name = own.model.get("name", config["shared"]["model"]["name"])
-    if name == config["shared"]["model"]["name"]:
-        return dict(config["given"]["model"])
+    name = own.model.get("name", shared_name)
+    if name == shared_name:
+        return dict(given)
     # The config's `modality` is what its audio encoder reads, which a model of faces or words must not.
     dropped = (*_NOT_FOR_OTHER_MODELS, *(() if _reads(name) in (None, "audio") else ("modality",)))
-    return {key: value for key, value in config["given"]["model"].items() if key not in dropped}
+    return {key: value for key, value in given.items() if key not in dropped}
 
 
 def _reads(name: object) -> str | None:
@@ -134,7 +143,7 @@ def _reads(name: object) -> str | None:
     return MODELS[name].reads if isinstance(name, str) and name in MODELS else None
 
 
-def _adapted(space: Record, fixed: set[str], modalities: list[str]) -> Record:
+def _adapted(space: Json, fixed: set[str], modalities: list[str]) -> Json:
     """The shared space less what the row fixes, with weights for the row's modalities alone."""
     adapted = {name: entry for name, entry in space.items() if setting_named(name) not in fixed}
     for name, entry in adapted.items():
@@ -157,14 +166,14 @@ def _among(by_modality: Any, modalities: list[str]) -> Any:
     return {name: value for name, value in by_modality.items() if name in modalities}
 
 
-def _one_point(space: Record, learning_rate: float) -> Record:
+def _one_point(space: Json, learning_rate: float) -> Json:
     """A space that holds the untuned settings alone, so that its search ends after one evaluation."""
     fixed = {name: entry for name, entry in space.items() if not is_written_as_in_a_config(entry)}
     rate = next((name for name in fixed if setting_named(name) == "learning_rate"), "learning_rate")
     return fixed | {rate: {"choice": [fixed.get(rate, learning_rate)]}}
 
 
-def _usable_points(points: list[Record], space: Record, shared_space: Record) -> list[Record]:
+def _usable_points(points: list[Json], space: Json, shared_space: Json) -> list[Json]:
     """Of each first point, the values of what the row searches as the shared space does."""
     kept = [
         {name: value for name, value in point.items() if space.get(name) == shared_space.get(name)} for point in points

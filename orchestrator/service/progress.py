@@ -34,7 +34,7 @@ class ProgressMeter:
         seconds_left = None
         if stage == "searching" and state.working_since and share > self._share_at_start:
             seconds_left = (time.time() - state.working_since) * (1 - share) / (share - self._share_at_start)
-        leader = state.leaders[-1] if state.leaders else None
+        leader = state.leader
         return Progress(
             stage,
             self._evaluations(),

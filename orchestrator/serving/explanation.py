@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from flocktune.orchestrator.analysis.summary import Summary
-from flocktune.orchestrator.core.history import Record
+from flocktune.orchestrator.core.records import Json
 from flocktune.orchestrator.serving.winner import Winner
 from flocktune.trainer import explain
 from flocktune.trainer.data.table import FeatureTable
@@ -23,7 +22,7 @@ def explain_winner(
     *,
     label: str | None = None,
     group: str | None = None,
-) -> Summary:
+) -> Json:
     """Each modality's permutation `importance`; or, for row numbers from 0, `predictions` with their causes."""
     winner = Winner(run_dir)
     try:
@@ -42,7 +41,7 @@ def explain_winner(
     return {"importance": by_modality, **labelled.facts, "notes": labelled.notes}
 
 
-def _prediction(model: SavedModel, features: FeatureTable, row: int) -> Record:
+def _prediction(model: SavedModel, features: FeatureTable, row: int) -> Json:
     shares = explain.contributions(model, features, np.array([row]))
     predicted = int(shares.probabilities[0].argmax())
     return {

@@ -16,11 +16,11 @@ from mlflow.types.schema import Array, ColSpec, DataType, Schema
 from flocktune import trainer
 from flocktune.orchestrator.serving import loader
 from flocktune.orchestrator.serving.names import CLASS, OWN_CODE, probability_column
-from flocktune.orchestrator.serving.own_code import find_own_code
 from flocktune.trainer.files.locations import Location
 from flocktune.trainer.jobs import MODEL_DESCRIPTION_FILE, MODEL_WEIGHTS_FILE
 from flocktune.trainer.model_description import ModelDescription
 from flocktune.trainer.settings import is_own_model
+from flocktune.trainer.user_code.resolver import Resolver
 
 _LOADER = "flocktune_loader"
 # Never flocktune itself: on an index, that name may be anyone's.
@@ -28,12 +28,17 @@ _LIBRARIES = ("mlflow", "numpy", "pandas", "pyarrow", "safetensors", "torch")
 
 
 def write_model_folder(
-    path: Path, model: Model, described: ModelDescription, weights: bytes, saved: Location | None = None
+    path: Path,
+    model: Model,
+    described: ModelDescription,
+    weights: bytes,
+    saved: Location | None = None,
+    resolver: Resolver | None = None,
 ) -> None:
     """`saved` is the folder that they came from, which may keep an own model's code."""
     files, imported = {MODEL_WEIGHTS_FILE: weights}, set[str]()
     if is_own_model(described.model.name):
-        own = find_own_code(described.model.name, saved)
+        own = (resolver or Resolver()).whole_code(described.model.name, saved)
         described, imported = replace(described, model=replace(described.model, name=own.name)), own.libraries
         files |= {f"{OWN_CODE}/{name}": content for name, content in own.files.items()}
     for name, content in (files | {MODEL_DESCRIPTION_FILE: described.to_json()}).items():

@@ -7,7 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from flocktune.orchestrator.analysis.tables import Table, figure
-from flocktune.orchestrator.core.history import Record
+from flocktune.orchestrator.core.records import Json
 from flocktune.orchestrator.serving.names import CLASS, probability_column
 from flocktune.orchestrator.storage.table_files import write_table
 from flocktune.trainer.files.locations import Location
@@ -33,7 +33,7 @@ class Predictions:
     def predicted(self) -> list[str]:
         return [self.classes[index] for index in self.probabilities.argmax(axis=1)]
 
-    def records(self) -> list[Record]:
+    def records(self) -> list[Json]:
         """Their baseline and contributions are those of the predicted class."""
         baselines = [None] * len(self.ids) if self.baseline is None else self._of_predicted(self.baseline).tolist()
         shares = {name: self._of_predicted(each).tolist() for name, each in self.contributions.items()}
@@ -68,7 +68,7 @@ class Predictions:
         tables = self._in_detail(records[0], synthetic) if len(records) == 1 else [self._in_rows(records, synthetic)]
         return "\n\n".join(table.text() for table in tables)
 
-    def _in_detail(self, record: Record, synthetic: str) -> list[Table]:
+    def _in_detail(self, record: Json, synthetic: str) -> list[Table]:
         ranked = sorted(record["probabilities"].items(), key=lambda each: -each[1])
         title, cells = f"{_name(record)}: {record[CLASS]}{synthetic}", [[name, figure(each)] for name, each in ranked]
         if self.baseline is None:
@@ -84,7 +84,7 @@ class Predictions:
             ),
         ]
 
-    def _in_rows(self, records: list[Record], synthetic: str) -> Table:
+    def _in_rows(self, records: list[Json], synthetic: str) -> Table:
         cells = [
             [
                 _name(record),
@@ -102,9 +102,9 @@ class Predictions:
         return np.take_along_axis(shares, self.probabilities.argmax(axis=1, keepdims=True), axis=1)[:, 0]
 
 
-def _name(record: Record) -> str:
+def _name(record: Json) -> str:
     return record["id"] or f"row {record['row']}"
 
 
-def _share(record: Record, modality: str) -> str:
+def _share(record: Json, modality: str) -> str:
     return "missing" if modality in record["missing"] else f"{record['contributions'][modality]:+.3f}"

@@ -10,9 +10,9 @@ from flocktune.orchestrator.serving.names import CLASS, OWN_CODE, probability_co
 from flocktune.trainer.data.model_inputs import modality_of
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.model_description import read_description
-from flocktune.trainer.models.own_code import read_code
 from flocktune.trainer.saved_model import SavedModel
 from flocktune.trainer.settings import is_own_model
+from flocktune.trainer.user_code.source import read_code
 
 
 class ServedWinner:

@@ -11,21 +11,18 @@ from numpy.typing import NDArray
 
 from flocktune.orchestrator.config.changes import flatten
 from flocktune.orchestrator.config.schema import Config
-from flocktune.orchestrator.core.history import Record
+from flocktune.orchestrator.core.records import Json
 from flocktune.orchestrator.serving.speakers import Person, Speakers, read_speakers
 from flocktune.orchestrator.storage.experiment_folder import first_search_in
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.orchestrator.storage.shipped import using_shipped
+from flocktune.orchestrator.storage.shipped import resolver_of
 from flocktune.trainer.corpora.labels import emotion_name
 from flocktune.trainer.data.columns import Categories, open_parquet, plain, read_categories, shorten
-from flocktune.trainer.data.dataset import prepare_dataset
-from flocktune.trainer.data.description import DatasetDescription
 from flocktune.trainer.data.recipe import JoinStep, Recipe, Step, read_recipe
 from flocktune.trainer.data.table import SYNTHETIC_KEY, Rows
 from flocktune.trainer.errors import DataError, InputError
-from flocktune.trainer.files.locations import local_path, location
+from flocktune.trainer.files.locations import location
 from flocktune.trainer.files.node_cache import file_fingerprint
-from flocktune.trainer.settings import DataSettings
 
 if TYPE_CHECKING:
     from flocktune.trainer.saved_model import SavedModel
@@ -39,7 +36,7 @@ class LabelledRows:
     labels: Rows  # indices into the winner's classes
     speakers: Rows  # the row numbers, where the table has no speakers
     seen: NDArray[np.bool_] | None  # whether the winner learnt from that speaker; None where that can't be told
-    facts: Record  # for a summary: what was left out, and the overlap
+    facts: Json  # for a summary: what was left out, and the overlap
     notes: list[str]
 
 
@@ -50,21 +47,20 @@ class Winner:
         self.folder = RunFolder(run_dir)
         self.state = self.folder.read()[0]
         self.config = Config.from_stored(self.state.config)
-        if self.config.data is None:
+        if self.state.prepared and not self.state.keeps_model:
             raise InputError(f"{run_dir} tuned an objective of your own, so it holds no model")
-        if not self.state.prepared or self.state.last_winner is None:
+        if self.state.last_winner is None:
             raise InputError(f"{run_dir} has no winner yet; finish it with `flocktune resume`")
         self.model_dir = self.folder.winner if self.state.finished else self.folder.model(self.state.last_winner)
-        self._data: DataSettings = self.config.data
-        self._dataset: DatasetDescription = self.state.prepared["dataset"]
-        self.synthetic: bool = self._dataset["synthetic"]
+        assert self.config.data and self.state.dataset
+        self._data, self._dataset = self.config.data, self.state.dataset
+        self.synthetic = self._dataset["synthetic"]
         self.table = location(self._data.table)
 
     def load_model(self) -> "SavedModel":
         from flocktune.trainer.saved_model import SavedModel  # so that bad input is refused before torch loads
 
-        with using_shipped(self.folder):
-            return SavedModel.load(self.model_dir)
+        return SavedModel.load(self.model_dir, resolver=resolver_of(self.folder))
 
     def recipe(self) -> Recipe | None:
         """How the search's table was extracted; None if not by flocktune."""
@@ -72,8 +68,7 @@ class Winner:
             stored = self._dataset["recipe"]
             return None if stored is None else Recipe.from_json(stored, self.folder.path)
         try:
-            with using_shipped(self.folder):
-                table = local_path(self.table)
+            table = resolver_of(self.folder).path(self.table)
             if file_fingerprint(table) != self._dataset["fingerprint"]:
                 raise DataError(f"{self.table} has changed since the search")
         except DataError as error:
@@ -138,8 +133,7 @@ class Winner:
         return (ours, theirs) if ours and theirs else None
 
     def _group(self) -> str:
-        group = self._dataset["reading"]["group"] if "reading" in self._dataset else self._data.group
-        return "speaker" if group in ("auto", None) else str(group)
+        return self._dataset["reading"]["group"] or "speaker"
 
     def _match_classes(self, labels: Categories) -> Rows:
         """For each of the table's classes, the winner's of the same name, else of the same emotion, else -1."""
@@ -152,7 +146,7 @@ class Winner:
             [by_name.get(name, by_emotion.get(emotion_name(name), -1)) for name in map(plain, labels.names)]
         )
 
-    def _overlap(self, speakers: Speakers | None, rows: Rows) -> tuple[NDArray[np.bool_] | None, Record | None, str]:
+    def _overlap(self, speakers: Speakers | None, rows: Rows) -> tuple[NDArray[np.bool_] | None, Json | None, str]:
         unknown = "Overlap with the winner's training speakers is unknown"
         if speakers is None:
             return None, None, f"{unknown}: the table has no speaker column, and --group names none."
@@ -174,8 +168,7 @@ class Winner:
 
     def _training_speakers(self) -> list[Person]:
         """Read from the search's table, since a run folder keeps no one's name."""
-        with using_shipped(self.folder):
-            dataset = prepare_dataset(self._data, self.config.search.folds, self.config.seed, like=self._dataset)
+        dataset = self.config.dataset(resolver_of(self.folder), self._dataset)
         if not dataset.is_as(self._dataset):
             raise DataError(f"{dataset.path} has changed since the search")
         with open_parquet(dataset.path) as file:
@@ -183,7 +176,7 @@ class Winner:
         return [speakers.people[code] for code in np.unique(np.delete(speakers.codes, dataset.split.test))]
 
 
-def _options(step: Step, recipe: Recipe) -> Record:
+def _options(step: Step, recipe: Recipe) -> Json:
     """Those that bear on the numbers. Where joined features came from doesn't."""
     options = {"frames": step.frames, "pool": step.pool} if isinstance(step, JoinStep) else asdict(step)
     return options | {"version": min(recipe.version, step.CHANGED_IN)}

@@ -2,16 +2,37 @@
 
 import json
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
-from flocktune.orchestrator.core.history import Record
+from flocktune.orchestrator.core.records import EndState, Json, StoredConfig
 from flocktune.orchestrator.storage.run_folder import ROWS_FOLDER, RunFolder
 from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.durable import write_durably
 from flocktune.trainer.files.locations import Location
 
-FOLLOWER = "flocktune.orchestrator.tracking.experiment_follower"  # the module that mirrors these folders to MLflow
 _SEEDS = 2**32
+
+
+class ExperimentConfig(TypedDict):
+    kind: str  # compare or ablate
+    shared: StoredConfig  # what the rows start from
+    experiment: Json  # that section
+    given: dict[str, Json]  # `model` and `training` as the user wrote them, before any model's preset filled them in
+
+
+class Difference(TypedDict):
+    """With its 95% interval, unless nothing varies to estimate that from."""
+
+    mean: float
+    low: float | None
+    high: float | None
+
+
+class ExperimentEnding(TypedDict):
+    state: EndState
+    time: float
+    message: NotRequired[str | None]
+    differences: NotRequired[dict[str, dict[str, Difference]]]  # from the first row, by row and metric
 
 
 @dataclass(frozen=True)
@@ -21,22 +42,23 @@ class Row:
     name: str
     folder: str
     modalities: list[str]
-    model: Record
-    training: Record
-    space: Record
-    points: list[Record]
+    model: Json
+    training: Json
+    space: Json
+    points: list[Json]
     from_preset: list[str] = field(default_factory=list)
 
-    def config(self, shared: Record, repeat: int) -> Record:
+    def config(self, shared: StoredConfig, repeat: int) -> Json:
         """The stored form of one repeat's search. Its seed decides the split."""
-        return shared | {
+        return {
+            **shared,
             "seed": (shared["seed"] + repeat) % _SEEDS,
-            "data": shared["data"] | {"modalities": self.modalities},
+            "data": (shared["data"] or {}) | {"modalities": self.modalities},
             "model": self.model,
             "training": self.training,
             "space": self.space,
             "from_preset": self.from_preset,
-            "search": shared["search"] | {"points": self.points, "warm_start": None},
+            "search": {**shared["search"], "points": self.points, "warm_start": None},
         }
 
 
@@ -66,12 +88,6 @@ class EvaluationFolder(ResultsFolder):
 
 
 class ExperimentFolder(ResultsFolder):
-    """Its header's `config` holds:
-
-    `kind` (compare or ablate), `shared` (the stored config that the rows start from), `experiment` (that section),
-    and `given` (`model` and `training` as the user wrote them, before any model's preset filled them in).
-    """
-
     def __init__(self, path: str | Location) -> None:
         super().__init__(path, "experiment.json")
         self._plan = self.path / "plan.json"
@@ -80,7 +96,11 @@ class ExperimentFolder(ResultsFolder):
     def search(self, row: Row, repeat: int) -> RunFolder:
         return RunFolder(self.path / ROWS_FOLDER / f"{row.folder}-{repeat}")
 
-    def change_config(self, config: Record) -> None:
+    def read_config(self) -> ExperimentConfig:
+        config: ExperimentConfig = self.read_header()["config"]
+        return config
+
+    def change_config(self, config: ExperimentConfig) -> None:
         header = self.read_header()
         self.write_header(header["id"], header["created"], config)
 
@@ -96,11 +116,12 @@ class ExperimentFolder(ResultsFolder):
     def write_plan(self, plan: Plan) -> None:
         _write(self._plan, asdict(plan))
 
-    def read_ending(self) -> Record:
-        """How the last driver ended: `state`, `message`, `time` and the rows' `differences`. Empty after a kill."""
-        return _read(self._ending) or {}
+    def read_ending(self) -> ExperimentEnding | None:
+        """How the last driver ended. None after a kill."""
+        ending: ExperimentEnding | None = _read(self._ending)
+        return ending
 
-    def write_ending(self, ending: Record) -> None:
+    def write_ending(self, ending: ExperimentEnding) -> None:
         _write(self._ending, ending)
 
     def clear_ending(self) -> None:
@@ -119,7 +140,7 @@ def first_search_in(path: str | Location) -> Location | None:
     return folder.search(plan.rows[0], 0).path if plan else None
 
 
-def _write(path: Location, content: Record) -> None:
+def _write(path: Location, content: object) -> None:
     write_durably(path, json.dumps(content, indent=2).encode())
 
 

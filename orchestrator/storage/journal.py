@@ -4,8 +4,9 @@ import json
 import time
 import zlib
 from collections.abc import Iterator
+from typing import cast
 
-from flocktune.orchestrator.core.history import Record
+from flocktune.orchestrator.core.records import Record
 from flocktune.orchestrator.storage.segments import DiskAppender, DiskSegments, S3Appender, S3Segments
 from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.locations import Location
@@ -56,7 +57,7 @@ class JournalWriter:
 
     def append(self, record: Record) -> Record:
         """Returns the record as it is stored, with its number and time."""
-        stored = {"n": self._count, "time": round(time.time(), 3), **record}
+        stored = cast(Record, {"n": self._count, "time": round(time.time(), 3), **record})
         self._unwritten += _frame(json.dumps(stored, separators=(",", ":")).encode())
         self._count += 1
         return stored

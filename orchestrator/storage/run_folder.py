@@ -4,19 +4,20 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from flocktune.orchestrator.config.uris import ON_CLUSTER
-from flocktune.orchestrator.core.history import Record
+from flocktune.orchestrator.core.records import Candidate, Record
 from flocktune.orchestrator.storage.journal import JournalReader, JournalWriter
 from flocktune.orchestrator.storage.locks import lock_at
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.trainer.errors import InputError, SearchError
 from flocktune.trainer.files.durable import PARTIAL_SUFFIX, write_durably
 from flocktune.trainer.files.locations import Location, children, location
+from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE
 
 FORMAT_VERSION = 2
 ROWS_FOLDER = "rows"  # of an experiment; it holds a run folder for each of its searches
@@ -42,11 +43,18 @@ class RunFolder:
         self._reader = JournalReader(self.journal)
         self._made_here = False
 
-    def model(self, evaluation: int | None) -> Location:
-        """Where a final training's files go. None stands for defaults that lie outside the space."""
-        return self.path / "models" / ("defaults" if evaluation is None else f"evaluation-{evaluation}")
+    def model(self, candidate: Candidate) -> Location:
+        """Where the files of its first final training go."""
+        return self.path / "models" / ("defaults" if candidate is None else f"evaluation-{candidate}")
 
-    def create(self, config: dict[str, Any]) -> None:
+    def predictions(self, candidate: Candidate, repeat: int) -> Location:
+        """Of a final training, for the test part."""
+        model = self.model(candidate)
+        return (
+            self.path / "retests" / f"{model.name}-{repeat}.safetensors" if repeat else model / TEST_PROBABILITIES_FILE
+        )
+
+    def create(self, config: Mapping[str, object]) -> None:
         """Make and lock the folder. From here on the search can be resumed."""
         try:
             self._require_unused()
@@ -58,7 +66,7 @@ class RunFolder:
         except OSError as error:
             raise InputError(f"{self.path}: can't make the run folder: {error.strerror}") from None
 
-    def write_header(self, id: str, created: float, config: Record) -> None:
+    def write_header(self, id: str, created: float, config: Mapping[str, object]) -> None:
         header = {"format": FORMAT_VERSION, "id": id, "created": created, "config": config}
         write_durably(self.header, json.dumps(header, indent=2).encode())
 
@@ -122,7 +130,7 @@ class RunFolder:
         self._lock.release()
 
     @contextmanager
-    def taken(self, new_config: Record | None = None, may_resume: bool = False) -> Iterator[bool]:
+    def taken(self, new_config: Mapping[str, object] | None = None, may_resume: bool = False) -> Iterator[bool]:
         """Lock the folder for a driver that the block builds, and yield whether it was made now, from `new_config`."""
         is_new = new_config is not None and not (may_resume and self.header.exists())
         if new_config and is_new:

@@ -3,13 +3,13 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from pathlib import Path
 
 from flocktune.orchestrator.storage.run_folder import ROWS_FOLDER, RunFolder
 from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.durable import write_durably
-from flocktune.trainer.files.locations import Location, using_copies
+from flocktune.trainer.files.locations import Location
+from flocktune.trainer.user_code.resolver import Resolver
 
 FORMAT_VERSION = 1
 CODE_SUFFIX = ".zip"
@@ -28,15 +28,15 @@ def keep_shipped(folder: RunFolder, shipment: Mapping[Path, Path]) -> None:
         write_durably(_index(folder), json.dumps({"format": FORMAT_VERSION, "files": names}, indent=2).encode())
 
 
-def using_shipped(folder: RunFolder, submitted: Shipment | None = None) -> AbstractContextManager[None]:
-    """Within it, what the folder keeps or was just `submitted` stands in for originals, which may have changed."""
+def resolver_of(folder: RunFolder, submitted: Shipment | None = None) -> Resolver:
+    """In it, what the folder keeps or was just `submitted` stands in for originals, which may have changed."""
     in_experiment = folder.path.parent.name == ROWS_FOLDER
     kept = _stored(folder) or (_stored(RunFolder(folder.path.parent.parent)) if in_experiment else {})
-    return using_files({**kept, **(submitted or {})})
+    return resolver_with({**kept, **(submitted or {})})
 
 
-def using_files(files: Shipment) -> AbstractContextManager[None]:
-    return using_copies({original: _opened(file, original) for original, file in files.items()})
+def resolver_with(files: Shipment) -> Resolver:
+    return Resolver({original: _opened(file, original) for original, file in files.items()})
 
 
 def name_by_content(content: bytes, suffix: str) -> str:

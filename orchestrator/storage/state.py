@@ -1,35 +1,46 @@
 """All that a journal says of its search, built by applying the records in order."""
 
 from statistics import fmean
-from typing import Any
 
-from flocktune.orchestrator.core.history import Evaluation, History, Record
-
-# An evaluation's number, or None for untuned defaults that lie outside the space.
-Candidate = int | None
+from flocktune.orchestrator.core.history import Evaluation, History
+from flocktune.orchestrator.core.records import (
+    Candidate,
+    Comparison,
+    Defaults,
+    DriverRecord,
+    EndingRecord,
+    LeaderRecord,
+    Objective,
+    PreparedRecord,
+    Record,
+    StoredConfig,
+    TrainingRecord,
+)
+from flocktune.orchestrator.storage.older_formats import upgraded
+from flocktune.trainer.data.description import DatasetDescription
 
 
 class SearchState:
-    def __init__(self, id: str, created: float, config: dict[str, Any]) -> None:
+    def __init__(self, id: str, created: float, config: StoredConfig) -> None:
         self.id = id
         self.created = created
         self.config = config
         self.history = History()
-        self.driver: Record | None = None
-        self.prepared: Record | None = None
-        self.ending: Record | None = None
+        self.driver: DriverRecord | None = None
+        self.prepared: PreparedRecord | None = None
+        self.ending: EndingRecord | None = None
         self.devices: dict[str, set[str]] = {}  # the hosts of the workers that had each
-        self.leaders: list[Record] = []
+        self.leader: LeaderRecord | None = None
         self.moved_at: list[float] = []  # by evaluation
         self.ended_at: dict[tuple[int, int], float] = {}  # by (evaluation, fold)
         self.ended_after: list[float] = []  # seconds of searching, for each of `history.ended`
         self.finalists: list[int] | None = None
-        self.confirmations: dict[Candidate, dict[int, Record]] = {}  # then by fold
+        self.confirmations: dict[Candidate, dict[int, TrainingRecord]] = {}  # then by fold
         self.winner: int | None = None
         self.last_winner: int | None = None  # when the search last finished; it outlasts an extension
-        self.tests: dict[Candidate, Record] = {}
-        self.retests: dict[tuple[Candidate, int], Record] = {}  # the same with further seeds, numbered from 1
-        self.comparison: Record | None = None  # of the winner with the defaults, over all those seeds
+        self.tests: dict[Candidate, TrainingRecord] = {}
+        self.retests: dict[tuple[Candidate, int], TrainingRecord] = {}  # the same with further seeds, numbered from 1
+        self.comparison: Comparison | None = None  # of the winner with the defaults, over all those seeds
         self.test_looks = 0
         self.updated = created
         self.earlier_seconds = 0.0  # spent under earlier drivers
@@ -42,7 +53,7 @@ class SearchState:
             case "driver":
                 self._begin_driver(record)
             case "prepared":
-                self.prepared = record
+                self.prepared = upgraded(record, self.config)
             case "working":
                 self.working_since = record["time"]
             case "move" | "ask":
@@ -57,14 +68,15 @@ class SearchState:
                 self.ended_at[record["evaluation"], record["fold"]] = record["time"]
                 self.ended_after.append(self._seconds_at(record["time"]))
             case "leader":
-                self.leaders.append(record)
+                self.leader = record
             case "finalists":
                 self.finalists = record["evaluations"]
             case "confirm":
+                assert record["fold"] is not None
                 self.confirmations.setdefault(record["evaluation"], {})[record["fold"]] = record
             case "winner":
                 self.winner = record["evaluation"]
-                if self.config["data"] and not self._looked:
+                if self.dataset and not self._looked:
                     self.test_looks, self._looked = self.test_looks + 1, True
             case "test":
                 self.tests[record["evaluation"]] = record
@@ -79,7 +91,7 @@ class SearchState:
 
     @property
     def folds(self) -> int:
-        return int(self.config["search"]["folds"])
+        return self.config["search"]["folds"]
 
     @property
     def finished(self) -> bool:
@@ -91,8 +103,25 @@ class SearchState:
         return self._seconds_at(self.updated)
 
     @property
-    def defaults(self) -> Record | None:
-        """The untuned defaults: their `params`, and their `evaluation` if they lie in the space."""
+    def objective(self) -> Objective:
+        assert self.prepared
+        return self.prepared["objective"]
+
+    @property
+    def dataset(self) -> DatasetDescription | None:
+        """With one, the finalists are trained again and the winner is scored on its test part."""
+        return self.prepared["dataset"] if self.prepared else None
+
+    @property
+    def keeps_model(self) -> bool:
+        return self.prepared is not None and self.prepared["keeps_model"]
+
+    @property
+    def is_synthetic(self) -> bool:
+        return self.dataset is not None and self.dataset["synthetic"]
+
+    @property
+    def defaults(self) -> Defaults | None:
         return self.prepared["defaults"] if self.prepared else None
 
     @property
@@ -101,9 +130,9 @@ class SearchState:
         if self.winner is None or self.defaults is None:
             return False
         same = self.history.evaluations[self.winner].params == self.defaults["params"]
-        return bool(same or self.winner == self.defaults["evaluation"])
+        return same or self.winner == self.defaults["evaluation"]
 
-    def tests_of(self, candidate: Candidate) -> dict[int, Record]:
+    def tests_of(self, candidate: Candidate) -> dict[int, TrainingRecord]:
         """Its final trainings by the number of their seed. That of seed 0 is the saved model."""
         first = {0: self.tests[candidate]} if candidate in self.tests else {}
         return first | {repeat: each for (whose, repeat), each in self.retests.items() if whose == candidate}
@@ -126,7 +155,7 @@ class SearchState:
     def _seconds_at(self, time: float) -> float:
         return self.earlier_seconds + (time - self.working_since if self.working_since else 0.0)
 
-    def _begin_driver(self, record: Record) -> None:
+    def _begin_driver(self, record: DriverRecord) -> None:
         self.earlier_seconds, self.working_since = self.seconds, None
         self.driver, self.config = record, record["config"]
         if self.ending and self.ending["state"] == "failed":

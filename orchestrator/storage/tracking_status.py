@@ -2,12 +2,26 @@
 
 import json
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypedDict
 
+from flocktune.orchestrator.core.redaction import redact_uris
+from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.trainer.files.durable import write_durably
 from flocktune.trainer.files.locations import Location
 
-_UNKNOWN = {
+
+class TrackingStatus(TypedDict):
+    tracking_uri: str | None  # without its credentials
+    default_store: bool
+    experiment_id: str | None
+    run_id: str | None
+    model_uri: str | None
+    searches_page: str | None
+    up_to_date: bool
+    error: str | None
+
+
+_UNKNOWN: TrackingStatus = {
     "tracking_uri": None,
     "default_store": True,
     "experiment_id": None,
@@ -19,11 +33,17 @@ _UNKNOWN = {
 }
 
 
-def read_tracking_status(path: Location) -> dict[str, Any]:
+def read_tracking_status(path: Location) -> TrackingStatus:
     try:
-        return _UNKNOWN | json.loads(path.read_bytes())  # type: ignore[no-any-return]
+        stored: TrackingStatus = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):
-        return dict(_UNKNOWN)  # only a cache: the next mirror writes it again
+        return _UNKNOWN.copy()  # only a cache: the next mirror writes it again
+    return _UNKNOWN | stored
+
+
+def is_mirrored(folder: RunFolder, tracking_uri: str) -> bool:
+    status = read_tracking_status(folder.tracking_status)
+    return status["up_to_date"] and status["tracking_uri"] == redact_uris(tracking_uri)
 
 
 def write_tracking_status(path: Location, **changes: Any) -> None:

@@ -1,24 +1,106 @@
-"""Runs jobs on the built-in cohort trainer."""
+"""The built-in trainer as a task."""
 
-from flocktune.cluster.workers import WorkerShape
-from flocktune.orchestrator.config.binding import TrainerSettings
-from flocktune.orchestrator.core.messages import WITHOUT_GPUS, Assignment, Outcome
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from flocktune.orchestrator.config.binding import TrainerSettings, default_spec
+from flocktune.orchestrator.config.schema import Config
+from flocktune.orchestrator.config.setting_names import models_in
+from flocktune.orchestrator.core.messages import Assignment, JobEvent
+from flocktune.orchestrator.core.records import PreparedRecord
+from flocktune.orchestrator.tasks.base import WITHOUT_GPUS, Preparation, Runner, Task, WorkerContext, prepared_record
+from flocktune.orchestrator.tasks.builtin_finishing import ConfirmAndTest
+from flocktune.search_spaces.space import space_from_spec
+from flocktune.trainer.data.description import DatasetDescription
 from flocktune.trainer.data.prepared import Dataset
 from flocktune.trainer.devices import CPU, require_gpu
+from flocktune.trainer.errors import DataError
+from flocktune.trainer.files.locations import Location, location
 from flocktune.trainer.jobs import TrainingJob
+from flocktune.trainer.settings import ModelSettings, TrainingSettings, is_own_model
+from flocktune.trainer.user_code.reference import Reference
 
 
-class CohortRunner:
+class BuiltinTask(Task):
+    input_name = "table"
+    finishing = ConfirmAndTest
+
+    @classmethod
+    def is_named_by(cls, config: Config) -> bool:
+        return config.data is not None
+
+    def prepare(self, earlier: PreparedRecord | None, like: DatasetDescription | None) -> Preparation:
+        config = self.config
+        like, from_preset = (earlier["dataset"], earlier["from_preset"]) if earlier else (like, config.from_preset)
+        dataset = config.dataset(self.resolver, like)
+        settings = TrainerSettings(config.model or ModelSettings(), config.training or TrainingSettings(), from_preset)
+        spec = config.space or default_spec(settings.model, dataset.modalities)
+        space = space_from_spec(spec)
+        settings.check(space, dataset.shapes, self.resolver)
+        defaults_for = partial(settings.default_params, space, dataset.modalities)
+        settings = settings.with_params(defaults := defaults_for({}))
+        if earlier and like:
+            self._require_same_data(like, dataset.describe())
+        record = prepared_record(spec, {"metric": "score", "mode": "max", "symbol": "J"})
+        record |= {
+            "keeps_model": True,
+            "dataset": dataset.describe(),
+            "defaults": {"params": defaults, "evaluation": 0 if space.contains(defaults) else None},
+            "majority_baseline": dataset.majority_baseline(settings.training.accuracy_weight),
+            "from_preset": from_preset,
+            "notes": dataset.notes,
+        }
+        origin = self.resolver.origin(dataset.source)
+        runner = partial(CohortRunner, dataset, origin, settings, config.search.checkpoint_every)
+        return Preparation(record, runner, defaults_for)
+
+    @property
+    def runs_user_code(self) -> bool:
+        return bool(self._own_models())
+
+    def code_files(self) -> list[Path]:
+        return [Path(each.source) for each in map(Reference.parse, self._own_models()) if each.is_file]
+
+    def table(self) -> Location:
+        assert self.config.data
+        return location(self.config.data.table)
+
+    def _own_models(self) -> list[str]:
+        config = self.config
+        names = [config.model and config.model.name, *(row.model.get("name") for row in config.experiment.models)]
+        return [name for name in (*names, *models_in(config.space)) if isinstance(name, str) and is_own_model(name)]
+
+    def _require_same_data(self, before: DatasetDescription, now: DatasetDescription) -> None:
+        for key in ("fingerprint", "split_fingerprint"):
+            if before[key] != now[key]:
+                what = "the table's content" if key == "fingerprint" else "its split into parts and folds"
+                raise DataError(
+                    f"{self.table()}: {what} has changed since this search began ({key} {now[key]}, was "
+                    f"{before[key]}). Name the original with --set data.table=PATH, or start a new search"
+                )
+
+
+class CohortRunner(Runner):
     def __init__(
-        self, dataset: Dataset, settings: TrainerSettings, checkpoint_seconds: float, shape: WorkerShape
+        self,
+        dataset: Dataset,
+        origin: Location,
+        settings: TrainerSettings,
+        checkpoint_seconds: float,
+        worker: WorkerContext,
     ) -> None:
-        # Imported here so that torch loads on the workers alone.
-        from flocktune.trainer.cohort.trainer import CohortTrainer
+        from flocktune.trainer.cohort.trainer import CohortTrainer  # so that torch loads on the workers alone
 
+        shape = worker.shape
         self.device = require_gpu(WITHOUT_GPUS) if shape.gpus else CPU
         # Ray doesn't hide the GPUs from a worker that was given none.
         device, share = ("cuda", min(shape.gpus, 1)) if shape.gpus else ("cpu", 1)
-        self._trainer = CohortTrainer(dataset, shape.threads, device, checkpoint_seconds, gpu_share=share)
+        dataset = replace(dataset, fetch=partial(worker.fetch_table, dataset.path, origin, dataset.fingerprint))
+        self._trainer = CohortTrainer(
+            dataset, shape.threads, device, checkpoint_seconds, gpu_share=share, resolver=worker.resolver
+        )
         self._settings = settings
         self.capacity = self._trainer.capacity(settings.model, settings.training)
 
@@ -31,5 +113,5 @@ class CohortRunner:
         settings = self._settings.with_params(assignment.params)
         self._trainer.add(TrainingJob(key, settings.model, settings.training, fold, seed, assignment.checkpoint))
 
-    def advance(self) -> list[Outcome]:
+    def advance(self) -> Sequence[JobEvent]:
         return self._trainer.advance()

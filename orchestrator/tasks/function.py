@@ -1,7 +1,6 @@
-"""Runs a user's own function in place of the built-in trainer."""
+"""A user's own function as a task."""
 
-import importlib
-import importlib.util
+import ast
 import inspect
 import math
 import os
@@ -12,81 +11,81 @@ import sys
 import traceback
 from collections import deque
 from collections.abc import Callable, Mapping
-from contextlib import chdir
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from flocktune.orchestrator.core.messages import WITHOUT_GPUS, Assignment, Outcome
+from flocktune.orchestrator.config.schema import Config, ObjectiveSettings
+from flocktune.orchestrator.core.messages import Assignment
+from flocktune.orchestrator.core.records import PreparedRecord
+from flocktune.orchestrator.tasks.base import WITHOUT_GPUS, Preparation, Runner, Task, WorkerContext, prepared_record
+from flocktune.search_spaces.space import naming
+from flocktune.trainer.data.description import DatasetDescription
 from flocktune.trainer.devices import CPU, require_gpu
-from flocktune.trainer.errors import InputError
-from flocktune.trainer.files.locations import local_path
-from flocktune.trainer.jobs import Failed, Trained
+from flocktune.trainer.jobs import Failed, Outcome, Trained
+from flocktune.trainer.user_code.reference import Reference
+from flocktune.trainer.user_code.resolver import Resolver
 
 MAX_METRICS = 200
 _UNCHECKED_GPU = "GPU"  # held by code that doesn't use torch, so that only it knows whether the GPU works
 _IMPORTS_TORCH = re.compile(rb"^\s*(?:import|from) torch\b", re.M)
 
 
-def load_function(reference: str, directory: Path) -> Callable[..., Any]:
-    """The function that `train.py:score` or `package.module:score` names."""
-    location, _, name = reference.rpartition(":")
-    path, directory = local_path(directory / location), local_path(directory)
-    if not (path.is_file() if location.endswith(".py") else directory.is_dir()):
-        raise InputError(f"objective.function: {path} does not exist (objective.directory says where to look)")
-    try:
-        with chdir(directory):
-            module = _import_file(path) if location.endswith(".py") else _import_module(location, directory)
-    except (Exception, SystemExit) as error:
-        cause = traceback.format_exception_only(error)[-1].strip()
-        raise InputError(f"objective.function: importing {location} failed: {cause}") from None
-    function: Callable[..., Any] | None = getattr(module, name, None)
-    if not callable(function):
-        raise InputError(f"objective.function: {location} has no function named {name}")
-    try:
-        inspect.signature(function).bind({}, 0, **_seed_argument(function, 0))
-    except TypeError as error:
-        raise InputError(f"objective.function: {reference} must take (params, fold): {error}") from None
-    return function
+class FunctionTask(Task):
+    input_name = "objective"
+    runs_user_code = True
+
+    def __init__(self, config: Config, resolver: Resolver) -> None:
+        super().__init__(config, resolver)
+        assert config.objective and config.space is not None
+        self._objective, self._space = config.objective, config.space
+        self._reference = Reference.parse(config.objective.function)
+
+    @classmethod
+    def is_named_by(cls, config: Config) -> bool:
+        return config.objective is not None
+
+    def prepare(self, earlier: PreparedRecord | None, like: DatasetDescription | None) -> Preparation:
+        objective = self._objective
+        _load(objective, self.resolver)
+        record = prepared_record(self._space, {"metric": objective.metric, "mode": objective.mode})
+        return Preparation(record, partial(FunctionRunner, objective))
+
+    def code_files(self) -> list[Path]:
+        return [self._objective.directory / self._reference.source] if self._reference.is_file else []
+
+    def code_folders(self) -> list[Path]:
+        return [self._objective.directory]
+
+    def check_for_submission(self) -> None:
+        directory, (file, name) = self._objective.directory, self._reference
+        if not directory.is_dir():
+            raise ValueError(f"objective.directory: {directory} is not a folder")
+        for path in self.code_files():
+            with naming("objective.function"):
+                if not path.is_file() or ".." in Path(file).parts or not path.is_relative_to(directory):
+                    raise ValueError(f"{path} is not a file within objective.directory, which is what gets sent")
+                try:
+                    nodes = list(ast.walk(ast.parse(path.read_bytes(), file)))
+                except SyntaxError as error:
+                    raise ValueError(error) from None
+                if not any(
+                    getattr(node, key, None) in (name, "*") for node in nodes for key in ("name", "id", "asname")
+                ):
+                    raise ValueError(f"{file} has no function named {name}")
 
 
-def _import_module(name: str, directory: Path) -> Any:
-    sys.path.insert(0, str(directory))
-    return importlib.import_module(name)
-
-
-def _import_file(path: Path) -> Any:
-    sys.path.insert(0, str(path.parent))
-    # The file may share its name with a module that is already loaded.
-    name = f"{path.stem}_objective" if path.stem in sys.modules else path.stem
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec and spec.loader
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
-def _seed_argument(function: Callable[..., Any], seed: int) -> dict[str, int]:
-    return {"seed": seed} if "seed" in inspect.signature(function).parameters else {}
-
-
-def _file_imports_torch(function: Callable[..., Any]) -> bool:
-    """Also inside a function, where it has yet to run."""
-    file = getattr(inspect.getmodule(function), "__file__", None)
-    return bool(file and _IMPORTS_TORCH.search(Path(file).read_bytes()))
-
-
-class ObjectiveRunner:
+class FunctionRunner(Runner):
     capacity = 1
 
-    def __init__(self, reference: str, directory: Path, metric: str, holds_gpu: bool) -> None:
-        self._function = load_function(reference, directory)
-        self._metric = metric
+    def __init__(self, objective: ObjectiveSettings, worker: WorkerContext) -> None:
+        self._function, self._metric = _load(objective, worker.resolver), objective.metric
         self._waiting: deque[Assignment] = deque()
-        self.device = _UNCHECKED_GPU if holds_gpu else CPU
+        self.device = _UNCHECKED_GPU if worker.shape.gpus else CPU
         self._check_gpu(_file_imports_torch(self._function))
-        os.chdir(local_path(directory))
+        os.chdir(worker.resolver.path(objective.directory))
 
     @property
     def held(self) -> int:
@@ -128,6 +127,26 @@ class ObjectiveRunner:
             if len(metrics) < MAX_METRICS and (number := _finite(value)) is not None:
                 metrics.setdefault(str(name).encode(errors="replace").decode(), number)
         return Trained(key, metrics, curve=[], seconds=0.0, confusion=[])
+
+
+def _load(objective: ObjectiveSettings, resolver: Resolver) -> Callable[..., Any]:
+    with naming("objective.function"):
+        function = resolver.function(objective.function, objective.directory)
+        try:
+            inspect.signature(function).bind({}, 0, **_seed_argument(function, 0))
+        except TypeError as error:
+            raise ValueError(f"{objective.function} must take (params, fold): {error}") from None
+    return function
+
+
+def _seed_argument(function: Callable[..., Any], seed: int) -> dict[str, int]:
+    return {"seed": seed} if "seed" in inspect.signature(function).parameters else {}
+
+
+def _file_imports_torch(function: Callable[..., Any]) -> bool:
+    """Also inside a function, where it has yet to run."""
+    file = getattr(inspect.getmodule(function), "__file__", None)
+    return bool(file and _IMPORTS_TORCH.search(Path(file).read_bytes()))
 
 
 def _finite(value: Any) -> float | None:

@@ -1,12 +1,11 @@
 """Why MLflow failed, in one readable line, and what can be done about it."""
 
 import re
-from collections.abc import Mapping
 from enum import Enum
 from html import unescape
-from typing import Any
 
 from flocktune.orchestrator.core.redaction import redact
+from flocktune.orchestrator.storage.tracking_status import TrackingStatus
 
 _LONGEST = 700
 _PAGE = re.compile(r"<(?:!doctype|\?xml|html|head|body|title|h[1-6]|div|p|center|script|meta)[\s>].*", re.I | re.S)
@@ -60,7 +59,7 @@ def cause_of(error: str) -> Cause:
     return next(cause for cause in Cause if re.search(cause.value, error, re.I))
 
 
-def mlflow_advice(status: Mapping[str, Any], state: str, resume: str) -> list[str]:
+def mlflow_advice(status: TrackingStatus, state: str, resume: str) -> list[str]:
     """The lines of a summary about a mirror that is behind. `resume` is the command that resumes the search."""
     if not status["error"]:
         is_behind = state == "finished" and not status["up_to_date"]

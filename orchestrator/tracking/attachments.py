@@ -34,7 +34,7 @@ class Attachments:
         """Imports that would else lengthen the end of the search. If they fail, they fail again then."""
         with suppress(Exception):
             importlib.import_module(_REPORT_MODULE)
-            if self._state.config["data"]:
+            if self._state.keeps_model:
                 importlib.import_module(_MODEL_MODULE)
 
     def write_report(self) -> None:
@@ -54,11 +54,11 @@ class Attachments:
         """Returns what failed."""
         state = self._state
         steps = {"views": self._save_views, "description": self._describe}
-        if state.config["data"]:
+        if state.dataset:
             steps["dataset"] = self._link_dataset
         if state.finished:
             steps["report"] = self._attach_report
-        if state.finished and state.config["data"]:
+        if state.finished and state.keeps_model:
             steps["winner"] = self._log_winner
         else:
             write_tracking_status(self._folder.tracking_status, model_uri=None)
@@ -92,10 +92,9 @@ class Attachments:
         run.client.log_batch(run.id, tags=[RunTag(key, value) for key, value in tags.items()], synchronous=True)
 
     def _link_dataset(self, run: SearchRun) -> None:
-        assert self._state.prepared
-        run.client.log_inputs(
-            run.id, [dataset_input(self._state.prepared["dataset"], self._state.config["data"]["label"])]
-        )
+        dataset, data = self._state.dataset, self._state.config["data"]
+        assert dataset and data
+        run.client.log_inputs(run.id, [dataset_input(dataset, data["label"])])
 
     def _attach_report(self, run: SearchRun) -> None:
         is_current = run.client.get_run(run.id).data.tags.get(_REPORT_TAG) == self._ending

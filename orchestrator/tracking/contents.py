@@ -15,7 +15,8 @@ from flocktune.orchestrator.analysis.summary import best_of, defaults_of
 from flocktune.orchestrator.config.changes import RESUMABLE_KEYS, flatten
 from flocktune.orchestrator.core.failure_causes import commonest_causes
 from flocktune.orchestrator.core.history import Evaluation
-from flocktune.orchestrator.storage.state import Candidate, SearchState
+from flocktune.orchestrator.core.records import Candidate
+from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.tracking.series import best_so_far, is_kept, swarm_spread
 from flocktune.search_spaces import LogUniform
 from flocktune.search_spaces.space import space_from_spec
@@ -127,7 +128,7 @@ def search_contents(state: SearchState, name: str) -> RunContents:
         SEARCH_TAG: state.id,
         KIND_TAG: "search",
         "flocktune.state": ending["state"] if ending else "running",
-        "flocktune.message": (ending or {}).get("message") or "",
+        "flocktune.message": ending.get("message", "") if ending else "",
         "flocktune.devices": ", ".join(state.devices) or None,
         "flocktune.commonest_failure": _commonest_failure(state),
         "flocktune.test_looks": state.test_looks,
@@ -144,14 +145,14 @@ def search_contents(state: SearchState, name: str) -> RunContents:
     if ending:
         _add_results(run, state, ending["time"])
     if run.metrics:  # never first, as the UI's comparison of runs opens with the metric that was logged first
-        run.add_metrics("majority_", prepared.get("majority_baseline", {}), prepared["time"])
+        run.add_metrics("majority_", prepared["majority_baseline"], prepared["time"])
     return run
 
 
 def _commonest_failure(state: SearchState) -> str | None:
     """Once there has been one, the tag is emptied rather than left out, or a mended search would keep it."""
     if causes := commonest_causes(state.history.evaluations[number] for number in sorted(state.history.failed)):
-        return causes[0].error
+        return causes[0]["error"]
     return "" if len(state.history.ended) > len(state.history.scored) else None
 
 
@@ -161,7 +162,7 @@ def is_reopened(state: SearchState, evaluation: Evaluation) -> bool:
 
 
 def minimizes(state: SearchState) -> bool:
-    return bool((state.config["objective"] or {}).get("mode") == "min")
+    return state.objective["mode"] == "min"
 
 
 @lru_cache(maxsize=1)
@@ -191,7 +192,9 @@ def _colour(state: SearchState, number: int) -> str | None:
 
 def _add_curves(run: RunContents, state: SearchState, candidate: Candidate, prefix: str) -> None:
     trainings = {f"fold_{fold}": each for fold, each in state.confirmations.get(candidate, {}).items()}
-    for name, training in (trainings | {"final": state.tests.get(candidate, {})}).items():
+    if candidate in state.tests:
+        trainings["final"] = state.tests[candidate]
+    for name, training in trainings.items():
         curve = training.get("curve", ())
         for epoch, loss in enumerate(curve, 1):
             if is_kept(epoch) or epoch == len(curve):

@@ -6,15 +6,15 @@ from pathlib import PurePosixPath
 from mlflow.entities import Dataset, DatasetInput, InputTag
 from mlflow.types.schema import Array, ColSpec, DataType, Schema
 
-from flocktune.orchestrator.core.history import Record
+from flocktune.trainer.data.description import DatasetDescription
 
 
-def dataset_input(described: Record, label: str) -> DatasetInput:
+def dataset_input(described: DatasetDescription, label: str) -> DatasetInput:
     table, vector = described["table"], Array(DataType.float)
     modalities = described["modalities"]
     columns = [ColSpec(Array(vector) if each["sequence"] else vector, name) for name, each in modalities.items()]
     schema = {"mlflow_colspec": Schema([*columns, ColSpec(DataType.string, label)]).to_dict()}
-    profile = {"num_rows": described["rows"], **{key: described[key] for key in ("classes", "synthetic")}}
+    profile = {"num_rows": described["rows"], "classes": described["classes"], "synthetic": described["synthetic"]}
     dataset = Dataset(
         name=PurePosixPath(table).name,
         digest=described["fingerprint"],

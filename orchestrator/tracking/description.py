@@ -29,11 +29,11 @@ def describe(folder: RunFolder, state: SearchState, experiment: str, run: str, w
         "Winner": winner_run and run_page(experiment, winner_run),
         "Evaluations": view_page(experiment, evaluations_view(state)),
         "Parallel coordinates": view_page(experiment, evaluations_view(state), charts=True),
-        "Learning curves": state.defaults and view_page(experiment, finalists_view(state), charts=True),
+        "Learning curves": state.dataset and view_page(experiment, finalists_view(state), charts=True),
         "Compare searches": view_page(experiment, SEARCHES_VIEW, charts=True),
     }
     result = verdict(folder, state) if state.ending else "The search has not ended."
-    if state.prepared and (state.prepared["dataset"] or {}).get("synthetic"):
+    if state.is_synthetic:
         result += " The data is synthetic."
     return [
         for_mlflow(markdown_text(result)),

@@ -74,8 +74,8 @@ class ExperimentMirror(_OneRunMirror):
         folder = self._experiment_folder
         ending = folder.read_ending()
         status = RUN_STATUS[ending["state"]] if ending else "RUNNING"
-        run = RunContents(folder.path.name, self._state.created, ending.get("time"), status)
-        tags = {"flocktune.experiment": self._kind, "flocktune.state": ending.get("state", "running")}
+        run = RunContents(folder.path.name, self._state.created, ending["time"] if ending else None, status)
+        tags = {"flocktune.experiment": self._kind, "flocktune.state": ending["state"] if ending else "running"}
         if final and ending:
             summary = summarize_experiment(folder, running=False)
             tags[DESCRIPTION_TAG] = for_mlflow(results_table(summary, wide=True).markdown())

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable
 
+from flocktune.orchestrator.storage.experiment_folder import EvaluationFolder, ExperimentFolder
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.tracking_status import write_tracking_status
 from flocktune.orchestrator.tracking.advice import readable
@@ -15,12 +16,19 @@ _FINAL_ATTEMPTS = 3
 _STDIN, _STDOUT, _STDERR = 0, 1, 2
 
 
-def follow(path: str, closing: threading.Event, on_run: Callable[[], object]) -> None:
-    # Imported after the watch on the driver has begun, as it takes seconds.
+def follow(path: str, header: str, closing: threading.Event, on_run: Callable[[], object]) -> None:
+    # Imported after the watch on the driver has begun, as MLflow takes seconds.
+    from flocktune.orchestrator.tracking.experiment_mirror import EvaluationMirror, ExperimentMirror
     from flocktune.orchestrator.tracking.projection import Projection
 
-    folder = RunFolder(path)
-    keep_in_step(Projection(os.environ["MLFLOW_TRACKING_URI"], folder, on_run).sync, folder, closing)
+    uri = os.environ["MLFLOW_TRACKING_URI"]
+    if header == (experiment := ExperimentFolder(path)).header.name:
+        keep_in_step(ExperimentMirror(uri, experiment).sync, experiment, closing)
+    elif header == (evaluation := EvaluationFolder(path)).header.name:
+        closing.wait()  # for the scores; it was started early so as to load MLflow meanwhile
+        keep_in_step(EvaluationMirror(uri, evaluation).sync, evaluation, closing)
+    else:
+        keep_in_step(Projection(uri, search := RunFolder(path), on_run).sync, search, closing)
 
 
 def keep_in_step(sync: Callable[[bool], str | None], folder: RunFolder, closing: threading.Event) -> None:
@@ -58,18 +66,18 @@ def _watch_driver(closing: threading.Event) -> None:
     os._exit(1)
 
 
-def run_until_closed(work: Callable[[str, threading.Event, Callable[[], object]], None]) -> None:
+def main(path: str, header: str) -> None:
     driver_is_closing = threading.Event()
     threading.Thread(target=_watch_driver, args=(driver_is_closing,), daemon=True).start()
     to_driver = os.dup(_STDOUT)
     os.dup2(_STDERR, _STDOUT)  # what MLflow prints would fill that pipe, which is read only at the end
     # One byte for each run written tells a closing driver that waiting pays.
     try:
-        work(sys.argv[1], driver_is_closing, lambda: driver_is_closing.is_set() and os.write(to_driver, b"."))
+        follow(path, header, driver_is_closing, lambda: driver_is_closing.is_set() and os.write(to_driver, b"."))
     except Exception as error:
-        _note_failure(RunFolder(sys.argv[1]), error)
+        _note_failure(RunFolder(path), error)
     os._exit(0)  # unloading MLflow would keep the driver waiting
 
 
 if __name__ == "__main__":
-    run_until_closed(follow)
+    main(*sys.argv[1:])

@@ -25,7 +25,7 @@ def opening_links(server: str, uri: str, path: str | Location) -> list[str]:
     folders = [named] if named.tracking_status.exists() else list(map(RunFolder, children(named.path)))
     for folder in folders:
         status = read_tracking_status(folder.tracking_status)
-        if not status["run_id"]:
+        if not (status["run_id"] and status["experiment_id"]):
             continue
         if folder is named:
             links[run_page(status["experiment_id"], status["run_id"])] = f"Open {folder.path.name}"

@@ -15,7 +15,7 @@ from mlflow.models import Model
 from flocktune.orchestrator.config.changes import flatten
 from flocktune.orchestrator.serving.model_folder import write_model_folder
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.orchestrator.storage.shipped import using_shipped
+from flocktune.orchestrator.storage.shipped import resolver_of
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.tracking.contents import EVALUATION_TAG, SEARCH_TAG, as_texts
 from flocktune.trainer.jobs import MODEL_WEIGHTS_FILE
@@ -73,8 +73,7 @@ def _packed(folder: RunFolder, state: SearchState, model: Model) -> Iterator[str
     saved = folder.model(state.winner)
     described, weights = read_description(saved), (saved / MODEL_WEIGHTS_FILE).read_bytes()
     with TemporaryDirectory() as path:
-        with using_shipped(folder):
-            write_model_folder(Path(path), model, described, weights, saved)
+        write_model_folder(Path(path), model, described, weights, saved, resolver_of(folder))
         yield path
 
 

@@ -7,7 +7,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
-from flocktune.orchestrator.core.history import Record
+from flocktune.orchestrator.core.records import Record
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.storage.tracking_status import write_tracking_status
@@ -57,8 +57,8 @@ class Mirror:
             self._reopened.update(record["evaluations"])
         if record["kind"] in ("reopen", "driver", "ending"):  # their status follows the search's
             self._changed |= self._reopened
-        if record["kind"] in ("finalists", "winner"):
-            self._finalists.update(record.get("evaluations") or [record["evaluation"]])
+        if record["kind"] == "finalists" or record["kind"] == "winner":
+            self._finalists.update(record["evaluations"] if record["kind"] == "finalists" else [record["evaluation"]])
             self._changed |= self._finalists
 
     @property

@@ -43,10 +43,17 @@ def announce_mirror(folder: RunFolder, uri: str) -> None:
 
 
 class MirrorProcess:
-    def __init__(self, folder: RunFolder, uri: str, follower: str = "flocktune.orchestrator.tracking.follower") -> None:
+    def __init__(self, folder: RunFolder, uri: str) -> None:
         self._process = subprocess.Popen(
             # -P: a user's own mlflow.py or random.py in the working directory must not be imported.
-            [sys.executable, "-P", "-m", follower, str(folder.path)],
+            [
+                sys.executable,
+                "-P",
+                "-m",
+                "flocktune.orchestrator.tracking.follower",
+                str(folder.path),
+                folder.header.name,
+            ],
             env={
                 **os.environ,
                 **_SETTINGS,

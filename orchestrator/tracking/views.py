@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from flocktune.orchestrator.config.changes import flatten
-from flocktune.orchestrator.core.history import Record
+from flocktune.orchestrator.core.records import Json
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.tracking.contents import (
     CURVE_PREFIX,
@@ -40,18 +40,18 @@ def view_tags(state: SearchState) -> dict[str, str]:
     # Only a view with a name is listed. A search's own have none, as a user can't save any once the list holds 40.
     listed = {"name": "Searches", "createdAt": milliseconds(state.created), "state": json.dumps(_searches(state))}
     views = {SEARCHES_VIEW: listed, evaluations_view(state): _evaluations(state)}
-    if state.defaults:
+    if state.dataset:
         views[finalists_view(state)] = _finalists(state)
     return {_TAG_PREFIX + name: json.dumps(view, separators=(",", ":")) for name, view in views.items()}
 
 
-def _searches(state: SearchState) -> Record:
-    tested = ["test_accuracy", "defaults_test_accuracy", "test_macro_f1"] if state.defaults else []
+def _searches(state: SearchState) -> Json:
+    tested = ["test_accuracy", "defaults_test_accuracy", "test_macro_f1"] if state.dataset else []
     columns = [
         *_columns("metrics", ["best_score", *tested, "evaluations", "folds_trained"]),
         *_columns("params", ["search.strategy", "seed"]),
         *_columns("tags", [as_key(f"best.{name}") for name in _searched(state)]),
-        *_columns("attributes", ["Models", "Dataset"] if state.defaults else []),
+        *_columns("attributes", ["Models", "Dataset"] if state.dataset else []),
     ]
     charts = [
         *map(_line, ["best_so_far", "swarm_spread"]),
@@ -60,8 +60,8 @@ def _searches(state: SearchState) -> Record:
     return _view(f"tags.`{KIND_TAG}` = 'search'", "attributes.start_time", False, columns, charts, _BY_FOLDS)
 
 
-def _evaluations(state: SearchState) -> Record:
-    score = as_key((state.config["objective"] or {}).get("metric", "score"))
+def _evaluations(state: SearchState) -> Json:
+    score = as_key(state.objective["metric"])
     names, logarithmic = _searched(state), on_log_scale(state)
     axes = [as_key(name) for name in names if name not in logarithmic]
     logarithms = [as_key(LOG_PREFIX + name) for name in names if name in logarithmic]
@@ -76,7 +76,7 @@ def _evaluations(state: SearchState) -> Record:
     return _view(only, f"metrics.`{score}`", minimizes(state), columns, charts, "Parameters", across=1)
 
 
-def _finalists(state: SearchState) -> Record:
+def _finalists(state: SearchState) -> Json:
     columns = [
         *_columns("metrics", ["confirmed_score", "score"]),
         *_columns("params", map(as_key, _searched(state))),
@@ -105,14 +105,14 @@ def _width(column: str) -> int:
     return min(240, max(100, 36 + 7 * len(column.partition("`")[2])))
 
 
-def _line(key: str) -> Record:
+def _line(key: str) -> Json:
     scales = {"xAxisKey": "step", "xAxisScaleType": "linear", "scaleType": "linear", "lineSmoothness": 0}
     return {"type": "LINE", "metricKey": key, **scales}
 
 
 def _view(
     only: str, order: str, ascending: bool, columns: list[str], charts: list[Any], title: str, across: int = 2
-) -> Record:
+) -> Json:
     return {
         "searchFilter": only,
         "orderByKey": order,

@@ -12,9 +12,8 @@ from flocktune.orchestrator.remote.bundle import build_bundle
 from flocktune.orchestrator.storage import code_selection
 from flocktune.orchestrator.storage.code_archive import pack, source_fingerprint, unpacked
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.orchestrator.storage.shipped import keep_shipped, name_by_content, using_shipped
+from flocktune.orchestrator.storage.shipped import keep_shipped, name_by_content, resolver_of
 from flocktune.trainer.errors import DataError
-from flocktune.trainer.files.locations import local_path
 
 
 def write(folder, files):
@@ -158,8 +157,7 @@ def test_what_was_sent_stands_in_for_an_original_that_has_changed_or_gone(tmp_pa
     (project / "train.py").write_text("edited")
 
     def used(run):
-        with using_shipped(RunFolder(tmp_path / run)):
-            return local_path(project / "train.py").read_text()
+        return resolver_of(RunFolder(tmp_path / run)).path(project / "train.py").read_text()
 
     assert [used(run) for run in ("run", "run/rows/first-0", "other")] == ["sent", "sent", "edited"]
     project.rename(tmp_path / "moved")

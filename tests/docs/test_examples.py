@@ -19,6 +19,7 @@ from flocktune.orchestrator.storage.experiment_folder import ExperimentFolder
 from flocktune.trainer.corpora import read_manifest
 from flocktune.trainer.data.synthetic import EMOTIONS, write_synthetic_table
 from flocktune.trainer.saved_model import SavedModel
+from flocktune.trainer.user_code.resolver import Resolver
 from tests.corpora.helpers import touch
 from tests.docs.exceptions import to_run
 from tests.docs.pages import PAGES, ROOT, example
@@ -140,7 +141,7 @@ def test_the_rows_in_experiments_pass_a_comparisons_checks(project):
     touch(project, "nets.py", text=example("models", "class Mine").text)
     path = touch(project, "rows.yaml", text=example("experiments", "experiment:").text)
     config, _ = new_config("compare", path, {"data.table": "features.parquet"})
-    plan, _ = check_rows(ExperimentFolder("runs/rows"), config, None, "rows.yaml")
+    plan, _ = check_rows(ExperimentFolder("runs/rows"), config, "rows.yaml", Resolver())
     assert [row.name for row in plan.rows] == ["ecmaf", "nets.py:Mine", "deep pair", "slow"]
 
 

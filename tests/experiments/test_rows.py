@@ -7,22 +7,23 @@ import pytest
 from benchmarks.harness import write_config
 from flocktune.orchestrator import InputError, run_ablation, run_comparison
 from flocktune.orchestrator.config.loading import load_config
-from flocktune.orchestrator.service.driver import Driver
 from flocktune.orchestrator.service.experiment_checks import check_rows
 from flocktune.orchestrator.service.experiment_configs import changed_config, new_config
 from flocktune.orchestrator.service.experiment_rows import plan_rows
+from flocktune.orchestrator.service.search_driver import SearchDriver
 from flocktune.orchestrator.storage.experiment_folder import ExperimentFolder
 from flocktune.orchestrator.storage.journal import JournalReader
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.search_spaces.space import space_from_spec
 from flocktune.trainer.data.table import ModalityShape
+from flocktune.trainer.user_code.resolver import Resolver
 
 THREE = ("visual", "audio", "text")
 
 
 def plan_of(kind, path, modalities=THREE, sequence=False):
     shapes = tuple(ModalityShape(name, 8, sequence) for name in modalities)
-    return plan_rows(new_config(kind, path, {})[0], shapes, str(path))
+    return plan_rows(new_config(kind, path, {})[0], shapes, str(path), Resolver())
 
 
 def rows_of(kind, folder, modalities=THREE, sequence=False, **config):
@@ -114,9 +115,9 @@ def test_a_folder_stored_before_settings_gained_fields_still_resumes(tmp_path, p
     journal.commit()
     journal.close()
     assert "shared_depth" not in folder.read()[0].config["model"]
-    Driver.resume(run, {"search.max_evaluations": 99}).folder.unlock()
+    SearchDriver.resume(run, {"search.max_evaluations": 99}).folder.unlock()
     with pytest.raises(InputError, match=r"^model.shared_depth was 2 and would be 3"):
-        Driver.resume(run, {"model.shared_depth": 3})
+        SearchDriver.resume(run, {"model.shared_depth": 3})
 
 
 def test_every_shipped_config_plans_all_its_rows(pytestconfig):
@@ -138,7 +139,7 @@ def test_every_shipped_config_plans_all_its_rows(pytestconfig):
 def test_repeats_are_other_splits_in_the_shares_given(tmp_path, table):
     data = {"table": str(table), "parts": [0.7, 0.15, 0.15]}
     config, _ = new_config("ablate", write_config(tmp_path, data=data, experiment={"repeats": 2}), {})
-    _, (first, second) = check_rows(ExperimentFolder(tmp_path / "run"), config, None, "test")
+    _, (first, second) = check_rows(ExperimentFolder(tmp_path / "run"), config, "test", Resolver())
     assert set(first.groups[first.split.test]) != set(second.groups[second.split.test])
     assert len(first.split.test) / 360 == pytest.approx(0.15, abs=0.02)
 

@@ -10,7 +10,7 @@ from benchmarks.harness import free_port, journal
 from flocktune.orchestrator.analysis.summary import search_status
 from flocktune.orchestrator.analysis.verdict import verdict
 from flocktune.orchestrator.report import page
-from flocktune.orchestrator.service.ledger import Ledger
+from flocktune.orchestrator.storage.recorder import Recorder
 from flocktune.orchestrator.tracking.links import opening_links
 from flocktune.orchestrator.tracking.location import default_uri
 from flocktune.orchestrator.tracking.projection import Projection
@@ -58,13 +58,13 @@ def test_an_extension_replaces_the_report_and_keeps_what_users_wrote(folder, ren
     view = "mlflow.sharedViewState.flocktune-searches"
     client.set_experiment_tag(parent.info.experiment_id, view, "theirs")
 
-    ledger = Ledger(folder, folder.read()[0])
+    recorder = Recorder(folder, folder.read()[0])
     projection = Projection(default_uri(folder), folder)
 
     def record(*records):
         for each in records:
-            ledger.append({key: value for key, value in each.items() if key not in ("n", "time")})
-        ledger.commit()
+            recorder.append({key: value for key, value in each.items() if key not in ("n", "time")})
+        recorder.commit()
         assert projection.sync(final=False) is None
         return client.get_run(parent.info.run_id).data.tags[DESCRIPTION].split("\n\n")
 
@@ -73,7 +73,7 @@ def test_an_extension_replaces_the_report_and_keeps_what_users_wrote(folder, ren
     assert search_status(folder.path)["mlflow"]["model_uri"] is None
     finishing = [{"kind": "finalists", "evaluations": [0]}, *journal(folder.path, "winner", "ending")]
     assert record(*finishing) == [result, links, "Above", "Below"]
-    ledger.close()
+    recorder.close()
     assert attached_report(client, parent, tmp_path) == "page 1"
     assert runs_of(folder)[2][7].data.tags["flocktune.finalist"] == "former"
     assert len(client.search_logged_models([parent.info.experiment_id])) == 1

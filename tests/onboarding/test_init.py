@@ -12,6 +12,7 @@ from flocktune.orchestrator.cli.main import main
 from flocktune.orchestrator.config.loading import load_config
 from flocktune.orchestrator.config.starter import init_config
 from flocktune.orchestrator.service.preparation import prepare
+from flocktune.orchestrator.tasks import task_for
 from flocktune.trainer.data.dataset import prepare_dataset
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.files import s3
@@ -46,7 +47,7 @@ def accepted(path):
     """By the schema that it names, and by the checks with which a search begins."""
     validate(YAML(typ="safe", pure=True).load(path), schema_named_in(path))
     config = load_config(path, {})
-    return config, prepare(config, str(path), None).record
+    return config, prepare(task_for(config), str(path)).record
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from flocktune.orchestrator.config.yaml_text import parse_yaml
 from flocktune.search_spaces.space import space_from_spec
 from flocktune.trainer.data.table import ModalityShape
 from flocktune.trainer.settings import ModelSettings, TrainingSettings
+from flocktune.trainer.user_code.resolver import Resolver
 
 PRINTED = CliRunner().invoke(main, ["schema"]).stdout
 VALIDATOR = Draft7Validator(json.loads(PRINTED))
@@ -29,7 +30,9 @@ def verdicts(values):
         config = build_config(values | {"name": "n"} if values.get("name") is None else values, {}, "test", Path())
         if config.data and config.space:
             shapes = [ModalityShape(name, 4, sequence=False) for name in "ab"]
-            TrainerSettings(ModelSettings(), TrainingSettings()).check(space_from_spec(config.space), shapes)
+            TrainerSettings(ModelSettings(), TrainingSettings()).check(
+                space_from_spec(config.space), shapes, Resolver()
+            )
     except ValueError:
         return VALIDATOR.is_valid(values), False
     return VALIDATOR.is_valid(values), True

@@ -4,13 +4,13 @@ from collections import deque
 
 import pytest
 
-from flocktune.orchestrator.core.messages import Assignment, Report
-from flocktune.orchestrator.execution.dispatcher import Dispatcher, Limits
+from flocktune.orchestrator.core.messages import Assignment, WorkerReport
+from flocktune.orchestrator.execution.dispatcher import Dispatcher, JobSource, Limits
 from flocktune.trainer.errors import SearchError
 from flocktune.trainer.jobs import Failed, Trained
 
 
-class Jobs:
+class Jobs(JobSource):
     def __init__(self, count):
         self.left, self.outcomes = deque(Assignment(str(key), {}, 0, key) for key in range(count)), []
 
@@ -38,7 +38,7 @@ class Worker:
     def report(self, *ended):
         self.held -= set(ended)
         outcomes = [Trained(key, {}, [], 0, []) for key in ended]
-        if self.dispatcher.receive(self.name, Report(outcomes, set(self.held), self.capacity, 0, 0)):
+        if self.dispatcher.receive(self.name, WorkerReport(outcomes, set(self.held), self.capacity, 0, 0)):
             self.held |= {each.key for each in self.dispatcher.open_trial(self.name).assignments}
         return self
 
@@ -108,7 +108,7 @@ def test_workers_that_never_start_end_the_search():
 def test_a_quick_failure_does_not_shorten_the_timeout():
     dispatcher = Dispatcher(Jobs(9), Limits(1))
     Worker(dispatcher, "a", 1).report()
-    assert dispatcher.receive("a", Report([Failed("0", "at once")], set(), 1, 0, 0))
+    assert dispatcher.receive("a", WorkerReport([Failed("0", "at once")], set(), 1, 0, 0))
     assert dispatcher.open_trial("a").timeout == 24 * 3600
 
 

@@ -2,16 +2,17 @@
 
 import pytest
 
-from flocktune.cluster.workers import WorkerShape
 from flocktune.orchestrator.config.changes import allowed_changes
 from flocktune.orchestrator.config.loading import build_config
 from flocktune.orchestrator.config.schema import Config
-from flocktune.orchestrator.execution.delivery import Delivery
 from flocktune.orchestrator.service.experiment_rows import plan_rows
 from flocktune.orchestrator.service.preparation import prepare
+from flocktune.orchestrator.storage.older_formats import upgraded
+from flocktune.orchestrator.tasks import task_for
 from flocktune.trainer.data.synthetic import write_synthetic_table
 from flocktune.trainer.data.table import ModalityShape
 from flocktune.trainer.errors import InputError
+from flocktune.trainer.user_code.resolver import Resolver
 
 NAMES = ["ecmaf", "mult", "branchformer"]
 SPACE = {"model.name": {"choice": NAMES}, "learning_rate": {"loguniform": [1e-5, 1e-2]}}
@@ -25,8 +26,8 @@ def config(tmp_path):
 
 def trained_with(config, params, earlier=None):
     """The settings that a worker would train."""
-    runner = prepare(config, "it", earlier).runner_for(WorkerShape(1, 1, 0), Delivery)
-    settings = runner.args[1].with_params(params)
+    runner = prepare(task_for(config), "it", earlier).make_runner
+    settings = runner.args[2].with_params(params)
     return settings.model, settings.training
 
 
@@ -40,37 +41,37 @@ def test_each_model_takes_its_own_preset_where_the_config_gives_no_value(config,
 
 
 def test_untuned_values_are_those_of_the_model_that_is_named(config):
-    fixed = prepare(config(space=SPACE | {"model.name": "branchformer"}), "it", None).record
+    fixed = prepare(task_for(config(space=SPACE | {"model.name": "branchformer"})), "it").record
     assert fixed["defaults"]["params"]["learning_rate"] == 5e-5
-    chosen = prepare(config(space=SPACE, search={"points": [{"model.name": "branchformer"}]}), "it", None).record
+    chosen = prepare(task_for(config(space=SPACE, search={"points": [{"model.name": "branchformer"}]})), "it").record
     assert [point["learning_rate"] for point in chosen["points"]] == [1e-4, 5e-5]
 
 
 def test_a_value_that_one_of_the_models_cannot_take_is_refused(config):
     space = {"attention": {"choice": [True, False]}, "name": {"choice": ["ecmaf", "mult"]}}
     with pytest.raises(InputError, match=r"space\.attention: "):
-        prepare(config(space=space), "it", None)
+        prepare(task_for(config(space=space)), "it")
 
 
 def test_a_search_begun_without_presets_goes_on_without_them(config):
     searched = config(space=SPACE)
-    earlier = {key: value for key, value in prepare(searched, "it", None).record.items() if key != "from_preset"}
+    earlier = {key: value for key, value in prepare(task_for(searched), "it").record.items() if key != "from_preset"}
     assert allowed_changes({k: v for k, v in searched.stored().items() if k != "from_preset"}, searched.stored()) == []
-    assert trained_with(searched, {"model.name": "mult"}, earlier)[0].width == 512
+    assert trained_with(searched, {"model.name": "mult"}, upgraded(earlier, searched.stored()))[0].width == 512
 
 
 def test_the_rows_of_an_experiment_follow_the_presets_too(config):
     shared = config(space=SPACE, training={"batch_size": 16}).stored()
-    experiment = {"models": [{"name": "any", "training": {"patience": 2}}]}
+    experiment = {"search": True, "models": [{"name": "any", "training": {"patience": 2}}]}
     stored = {"kind": "compare", "shared": shared, "experiment": experiment}
     shapes = tuple(ModalityShape(name, 4, sequence=False) for name in ("visual", "audio", "text"))
-    [row] = plan_rows(stored | {"given": {"model": {}, "training": {"batch_size": 16}}}, shapes, "it").rows
+    [row] = plan_rows(stored | {"given": {"model": {}, "training": {"batch_size": 16}}}, shapes, "it", Resolver()).rows
     training = trained_with(Config.from_stored(row.config(shared, 0)), {"model.name": "branchformer"})[1]
     assert (training.optimizer, training.batch_size, training.patience) == ("adam", 16, 2)
 
 
 def test_a_model_of_ones_own_among_the_choices_is_found_and_sent(config, tmp_path):
     searched = config(space={"name": {"choice": ["ecmaf", "nets/mine.py:Mine"]}})
-    assert searched.code_folders() == [tmp_path / "nets"]
+    assert task_for(searched).code_folders() == [tmp_path / "nets"]
     with pytest.raises(InputError, match=r"nets/mine\.py"):
-        prepare(searched, "it", None)
+        prepare(task_for(searched), "it")

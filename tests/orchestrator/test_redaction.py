@@ -100,7 +100,7 @@ def test_a_dotenv_file_counts_though_nothing_exports_it(tmp_path, monkeypatch):
 def test_a_process_blanks_what_it_loads_later_and_what_its_children_print(tmp_path):
     code = """
 import os, pathlib
-from flocktune.orchestrator.core.redacted_streams import redact_standard_streams
+from flocktune.orchestrator.core.redaction import redact_standard_streams
 from flocktune.orchestrator.storage.log_file import filter_descriptor
 redact_standard_streams()
 filter_descriptor(1, pathlib.Path())

@@ -9,10 +9,11 @@ from pathlib import Path
 from flocktune.orchestrator.config.binding import TrainerSettings
 from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.report.page import write_report
-from flocktune.orchestrator.service.ledger import Ledger
-from flocktune.orchestrator.service.plan import SearchPlan
 from flocktune.orchestrator.service.preparation import build_study, prepare
+from flocktune.orchestrator.service.search_jobs import SearchJobs
+from flocktune.orchestrator.storage.recorder import Recorder
 from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.tasks import task_for
 from flocktune.trainer.jobs import Failed, Trained, TrainingJob
 
 OBJECTIVE = {"function": "operator:add"}  # only looked up; `score` gives the scores
@@ -23,21 +24,21 @@ def run(path, values, score=None, stop=lambda state: False, fails=lambda job: Fa
     folder, config = RunFolder(path), Config.from_stored({"name": "test", **values})
     folder.lock() if folder.header.exists() else folder.create(config.stored())
     state, records = folder.read()
-    prepared, ledger = prepare(config, "test", state.prepared).record, Ledger(folder, state)
-    ledger.append({"kind": "driver", "config": config.stored(), "versions": {}, "works": True})
+    prepared, recorder = prepare(task_for(config), "test", state.prepared).record, Recorder(folder, state)
+    recorder.append({"kind": "driver", "config": config.stored(), "versions": {}, "works": True})
     if state.prepared is None:
-        ledger.append(prepared)
-    study = build_study(config, prepared, retries=config.search.retries, records=records, on_record=ledger.append)
-    plan = SearchPlan(ledger, study, "score", clock or partial(next, count(step=0.01)))
+        recorder.append(prepared)
+    study = build_study(config, prepared, records=records, on_record=recorder.append)
+    source = SearchJobs(task_for(config), recorder, study, clock or partial(next, count(step=0.01)))
     train = _scorer(score) if score else _trainer(config)
     try:
-        while not (plan.done or stop(state)):
-            jobs = [job for _ in range(16) if (job := plan.next_job())]
-            plan.record([Failed(job.key, "diverged", retry=False) for job in jobs if fails(job)])
-            plan.record(train([job for job in jobs if not fails(job)]))
-        plan.note_leader()
+        while not (source.done or stop(state)):
+            jobs = [job for _ in range(16) if (job := source.next_job())]
+            source.record([Failed(job.key, "diverged", retry=False) for job in jobs if fails(job)])
+            source.record(train([job for job in jobs if not fails(job)]))
+        source.note_leader()
     finally:
-        ledger.close({"kind": "ending", "state": "finished" if plan.done else "interrupted"})
+        recorder.close({"kind": "ending", "state": "finished" if source.done else "interrupted"})
         folder.unlock()
     return folder, state
 

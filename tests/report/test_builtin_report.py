@@ -11,7 +11,6 @@ from safetensors.numpy import load_file, save_file
 from scipy import stats
 from sklearn import metrics
 
-from flocktune.orchestrator.analysis.stored_tests import predictions_path
 from flocktune.orchestrator.analysis.summary import search_status
 from flocktune.orchestrator.analysis.verdict import comparison_sentences, verdict
 from flocktune.orchestrator.report.export import export_folds
@@ -59,7 +58,7 @@ def truth(table, predictions, state):
 
 def test_the_interval_is_over_speakers_and_seeds(finished, table):
     folder, state = finished
-    files = [[load_file(predictions_path(folder, each, n)) for n in range(3)] for each in (state.winner, 0)]
+    files = [[load_file(folder.predictions(each, n)) for n in range(3)] for each in (state.winner, 0)]
     labels, speakers = truth(table, files[0][0], state)
     predicted = np.array([[file["probabilities"].argmax(1) for file in side] for side in files])
     gains = (predicted[0] == labels) * 1.0 - (predicted[1] == labels)

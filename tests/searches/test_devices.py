@@ -6,10 +6,14 @@ import pytest
 import torch
 
 from benchmarks.harness import flocktune, journal, summary_of, write_config
+from flocktune.cluster.workers import WorkerShape
+from flocktune.orchestrator.config.schema import ObjectiveSettings
 from flocktune.orchestrator.core.messages import Assignment
-from flocktune.orchestrator.tasks.function import ObjectiveRunner
+from flocktune.orchestrator.tasks.base import WorkerContext
+from flocktune.orchestrator.tasks.function import FunctionRunner
 from flocktune.trainer.data.synthetic import write_synthetic_table
 from flocktune.trainer.errors import DeviceError
+from flocktune.trainer.user_code.resolver import Resolver
 from tests.corpora.helpers import person, touch, write_poses
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that can't use a GPU")
@@ -34,9 +38,10 @@ def test_a_search_stops_before_any_training_and_its_remedy_works(tmp_path):
 def test_an_objective_that_uses_torch_is_held_to_the_same(tmp_path, monkeypatch):
     (tmp_path / "uses_gpu.py").write_text("import torch\n\ndef score(params, fold):\n    return 1.0\n")
     monkeypatch.chdir(tmp_path)
+    objective = ObjectiveSettings(function="uses_gpu.py:score", directory=tmp_path)
     with pytest.raises(DeviceError, match="gpus_per_worker=0"):
-        ObjectiveRunner("uses_gpu.py:score", tmp_path, "score", holds_gpu=True)
-    runner = ObjectiveRunner("uses_gpu.py:score", tmp_path, "score", holds_gpu=False)
+        FunctionRunner(objective, WorkerContext(WorkerShape(1, 1, 1), Resolver(), None))
+    runner = FunctionRunner(objective, WorkerContext(WorkerShape(1, 1, 0), Resolver(), None))
     runner.add(Assignment("job", {}, 0, 0))
     assert (runner.advance()[0].metrics, runner.device) == ({"score": 1.0}, "CPU")
 

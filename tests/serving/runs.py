@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from benchmarks.harness import write_config
 from flocktune.orchestrator.cli.main import main
 from flocktune.orchestrator.config.loading import load_config
-from flocktune.orchestrator.service.ledger import Ledger
+from flocktune.orchestrator.storage.recorder import Recorder
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.trainer.data.dataset import prepare_dataset
@@ -28,10 +28,10 @@ def finished_run(project, table, model=None, released=False, **data):
     final = train(dataset, [TrainingJob("final", config.model, config.training, None, 0)])["final"]
     for name, content in final.files.items():
         write_durably(folder.winner / name, content)
-    ledger = Ledger(folder, SearchState(**folder.read_header()))
-    ledger.append({"kind": "prepared", "dataset": described})
-    ledger.append({"kind": "winner", "evaluation": 0})
-    ledger.close({"kind": "ending", "state": "finished"})
+    recorder = Recorder(folder, SearchState(**folder.read_header()))
+    recorder.append({"kind": "prepared", "dataset": described})
+    recorder.append({"kind": "winner", "evaluation": 0})
+    recorder.close({"kind": "ending", "state": "finished"})
     folder.unlock()
     return folder.path
 

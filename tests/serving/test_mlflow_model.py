@@ -24,11 +24,11 @@ from sklearn.metrics import accuracy_score, f1_score, log_loss
 
 from benchmarks.harness import MlflowServer, answers, free_port, launch, summary_of, wait_until, write_config
 from flocktune.orchestrator.serving.model_folder import write_model_folder
-from flocktune.orchestrator.serving.own_code import find_own_code
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.tracking.logged_model import log_winner
 from flocktune.trainer.model_description import read_description
 from flocktune.trainer.saved_model import SavedModel
+from flocktune.trainer.user_code.resolver import Resolver
 from tests.corpora.helpers import touch
 from tests.serving.runs import finished_run
 
@@ -125,7 +125,7 @@ def test_a_model_in_a_package_brings_that_packages_files(tmp_path, monkeypatch):
     touch(tmp_path, "lab/__init__.py", "lab/unused.py", "lab/nets/__init__.py", "lab/sizes.py")
     touch(tmp_path, "lab/nets/big.py", text="import os, numpy.linalg\nfrom .. import sizes\nraise SystemExit")
     monkeypatch.syspath_prepend(tmp_path)
-    code = find_own_code("lab.nets.big:Big")
+    code = Resolver().whole_code("lab.nets.big:Big")
     assert sorted(code.files) == ["lab/__init__.py", "lab/nets/__init__.py", "lab/nets/big.py", "lab/sizes.py"]
     assert (code.name, code.libraries) == ("lab.nets.big:Big", {"numpy"})
 

@@ -12,12 +12,11 @@ from mlflow.models import Model
 
 from flocktune.orchestrator import Classifier
 from flocktune.orchestrator.serving.model_folder import write_model_folder
-from flocktune.orchestrator.serving.own_code import find_own_code
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.model_description import read_description
-from flocktune.trainer.models import own_code
 from flocktune.trainer.models.building import model_class
 from flocktune.trainer.saved_model import SavedModel
+from flocktune.trainer.user_code.resolver import Resolver
 from tests.serving.runs import finished_run
 
 MODEL = """
@@ -147,13 +146,11 @@ def test_a_broken_file_matters_only_if_it_is_imported(tmp_path):
         model_class(f"{write_project(tmp_path, 0, 'import old')}/model.py:Mine")
 
 
-def test_an_edit_does_not_reach_a_running_worker(tmp_path, monkeypatch):
+def test_an_edit_does_not_reach_a_running_worker(tmp_path):
     name = f"{write_project(tmp_path, 0, 'ANSWER = {answer}')}/model.py:Mine"
-    monkeypatch.setattr(own_code, "_held", None)
-    own_code.hold_own_code()
-    first = model_class(name)
+    first = (resolver := Resolver()).model_class(name)
     (tmp_path / "model.py").write_text("half saved (")
-    assert model_class(name) is first
+    assert resolver.model_class(name) is first
 
 
 @pytest.mark.parametrize("files", [{"helper.py": "ANSWER = 1\nAPI_KEY = 'made-up-17'"}, {".gitignore": "helper.py"}])
@@ -162,11 +159,11 @@ def test_a_private_helper_is_neither_kept_nor_logged_until_it_is_listed(files, t
     for file, text in files.items():
         (project / file).write_text(text)
     winner, name = finished_run(project, table, {"name": "model.py:Mine"}) / "winner", f"{project}/model.py:Mine"
-    assert list(own_code.kept_code(winner, name).files) == ["model.py"]
+    assert list(Resolver().kept_code(winner, name).files) == ["model.py"]
     assert answer_of(SavedModel.load(winner).predict(table)) == 1
     with pytest.raises(DataError, match=r"without helper\.py.*\.flocktune-include"):
-        find_own_code(name, winner)
+        Resolver().whole_code(name, winner)
     (project / ".flocktune-include").write_text("helper.py")
     (project / "model.py").write_text("edited = True")
-    assert b"class Mine" in (code := find_own_code(name, winner)).files["model.py"]
+    assert b"class Mine" in (code := Resolver().whole_code(name, winner)).files["model.py"]
     assert sorted(code.files) == ["helper.py", "model.py"]

@@ -8,6 +8,8 @@ import pytest
 from flocktune.orchestrator.config.changes import allowed_changes
 from flocktune.orchestrator.config.loading import validate_config
 from flocktune.orchestrator.service.preparation import prepare
+from flocktune.orchestrator.storage.older_formats import upgraded
+from flocktune.orchestrator.tasks import task_for
 from flocktune.trainer.data.dataset import prepare_dataset
 from flocktune.trainer.files.node_cache import file_fingerprint
 
@@ -39,7 +41,9 @@ def test_it_resumes_as_it_began(split, tmp_path):
     assert allowed_changes(before.stored(), config.stored()) == []
     modalities = {name: {} for name in ("a", "frames", "score")}
     described = {"fingerprint": file_fingerprint(path), "split_fingerprint": RELEASED_SPLIT, "modalities": modalities}
-    assert prepare(config, "t", {"dataset": described}).record == {"dataset": described}
+    earlier = upgraded({"dataset": described | {"parts": {"train": {"groups": None}}}}, before.stored())
+    assert prepare(task_for(config), "t", earlier).record == earlier
+    described = earlier["dataset"]
     dataset = prepare_dataset(config.data, 2, 0, like=described)
     assert dataset.is_as(described)
     assert (dataset.modalities, dataset.groups, set(dataset.open_table()[1].lengths())) == (
@@ -55,7 +59,7 @@ def test_the_rows_of_an_experiment_share_the_split_of_the_whole(tmp_path):
 
     def read(modalities, like=None):
         data = {"table": path, "modalities": modalities, "split": None, "group": None}
-        return prepare(validate_config({"name": "t", "data": data}), "t", None, like=like).record["dataset"]
+        return prepare(task_for(validate_config({"name": "t", "data": data})), "t", like=like).record["dataset"]
 
     whole = read(["a", "b"])
     assert read(["b"])["split_fingerprint"] != whole["split_fingerprint"] == read(["b"], whole)["split_fingerprint"]

@@ -8,16 +8,18 @@ from flocktune.trainer.batches.feed import Feed
 from flocktune.trainer.cohort.member import Member
 from flocktune.trainer.data.prepared import Dataset
 from flocktune.trainer.explain import permutation_importance
-from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE, Failed, Trained, truth_of_test_part
+from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE, Failed, Outcome, Trained, truth_of_test_part
 from flocktune.trainer.metrics import score_probabilities
 from flocktune.trainer.saved_model import SavedModel
+from flocktune.trainer.settings import is_own_model
+from flocktune.trainer.user_code.resolver import Resolver
 
 # Together these keep the importances to about the cost of one epoch.
 _SHUFFLES = 3
 _MOST_SHUFFLED_ROWS = 2000
 
 
-def result_of(member: Member, dataset: Dataset, feed: Feed) -> Trained | Failed:
+def result_of(member: Member, dataset: Dataset, feed: Feed, resolver: Resolver) -> Outcome:
     job = member.job
     if member.diverged:
         return Failed(
@@ -31,7 +33,7 @@ def result_of(member: Member, dataset: Dataset, feed: Feed) -> Trained | Failed:
     size: dict[str, float] = {}
     if job.fold is None:
         labels = dataset.labels[dataset.split.test]
-        log_probabilities, files, size["parameters"] = _test(member, dataset, feed)
+        log_probabilities, files, size["parameters"] = _test(member, dataset, feed, resolver)
     assert log_probabilities is not None
     loss = -float(log_probabilities[np.arange(len(labels)), labels].mean(dtype=np.float64))
     if not np.isfinite(loss):
@@ -58,10 +60,13 @@ def modality_importance(model: SavedModel, dataset: Dataset, device: str = "cpu"
     return np.array([each.mean for each in falls.values()])
 
 
-def _test(member: Member, dataset: Dataset, feed: Feed) -> tuple[np.ndarray, dict[str, bytes], float]:
+def _test(
+    member: Member, dataset: Dataset, feed: Feed, resolver: Resolver
+) -> tuple[np.ndarray, dict[str, bytes], float]:
     job, rows = member.job, dataset.split.test
     scaling = feed.scaling(member.rows.scaling)
-    model = SavedModel(job.model, job.training, dataset.shapes, dataset.classes, member.best_weights, scaling)
+    own = resolver.model_class(job.model.name) if is_own_model(job.model.name) else None
+    model = SavedModel(job.model, job.training, dataset.shapes, dataset.classes, member.best_weights, scaling, own=own)
     log_probabilities = model.log_probabilities(feed.table, rows)
     predictions = save(
         {
@@ -71,4 +76,8 @@ def _test(member: Member, dataset: Dataset, feed: Feed) -> tuple[np.ndarray, dic
             **truth_of_test_part(dataset),
         }
     )
-    return log_probabilities, model.files() | {TEST_PROBABILITIES_FILE: predictions}, float(model.parameter_count)
+    return (
+        log_probabilities,
+        model.files(resolver) | {TEST_PROBABILITIES_FILE: predictions},
+        float(model.parameter_count),
+    )

@@ -12,14 +12,15 @@ from flocktune.trainer.models.building import build_module
 from flocktune.trainer.models.layers import training_loss
 from flocktune.trainer.passes import module_log_probabilities
 from flocktune.trainer.settings import is_own_model
+from flocktune.trainer.user_code.resolver import Resolver
 
 _WEIGHTS = "weights."
 
 
 class Solo:
-    def __init__(self, feed: Feed, batch_rows: int) -> None:
+    def __init__(self, feed: Feed, batch_rows: int, resolver: Resolver) -> None:
         self.members: list[Member] = []
-        self._feed, self._batch_rows = feed, batch_rows
+        self._feed, self._batch_rows, self._resolver = feed, batch_rows, resolver
         self._training: tuple[nn.Module, ModuleOptimizer] | None = None
 
     def reserve(self, slots: int) -> None:
@@ -29,9 +30,10 @@ class Solo:
     def add(self, member: Member, saved: dict[str, Tensor] | None) -> None:
         """`saved` is what `state_of` gave; None starts the member from its seed."""
         job, feed = member.job, self._feed
+        own = self._resolver.model_class(job.model.name) if is_own_model(job.model.name) else None
         # Built on the host, so that every device starts alike.
         with torch_stream(generator(job.seed, 0), feed.device):
-            module = build_module(job.model, feed.table.shapes, feed.classes).to(feed.device)
+            module = build_module(job.model, feed.table.shapes, feed.classes, own).to(feed.device)
         optimizer = ModuleOptimizer(module.parameters(), job.training)
         if saved is not None:
             module.load_state_dict({name: saved[_WEIGHTS + name] for name in module.state_dict()})

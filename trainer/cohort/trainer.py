@@ -22,16 +22,17 @@ from flocktune.trainer.cohort.stack import Stack
 from flocktune.trainer.compute.gpu import limit_memory
 from flocktune.trainer.compute.precision import arithmetic
 from flocktune.trainer.data.prepared import Dataset
-from flocktune.trainer.jobs import Checkpoint, Failed, Trained, TrainingJob
+from flocktune.trainer.jobs import Checkpoint, Failed, Outcome, TrainingJob
 from flocktune.trainer.model_description import check_model
 from flocktune.trainer.models.building import build_network, is_stacked, model_class
 from flocktune.trainer.models.network import Network
 from flocktune.trainer.passes import prediction_rows
 from flocktune.trainer.settings import ModelSettings, TrainingSettings, is_own_model
+from flocktune.trainer.user_code.resolver import Resolver
 
 MOST_STACKS = 4
 
-Event = Trained | Failed | Checkpoint
+Event = Outcome | Checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +58,7 @@ class CohortTrainer:
         checkpoint_seconds: float = 120,
         stack_size: int | None = None,
         gpu_share: float = 1.0,
+        resolver: Resolver | None = None,
     ) -> None:
         """`device` None means CUDA where there is one; `stack_size` None sizes each stack to the device.
 
@@ -64,7 +66,7 @@ class CohortTrainer:
         """
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         limit_memory(self.device, gpu_share)
-        self._dataset, self._threads = dataset, threads
+        self._dataset, self._threads, self._resolver = dataset, threads, resolver or Resolver()
         self._checkpoint_seconds, self._stack_size = checkpoint_seconds, stack_size
         split = dataset.split
         self._data_identity = f"{dataset.fingerprint} {split.fingerprint()} {dataset.modalities}"
@@ -100,7 +102,7 @@ class CohortTrainer:
     def add(self, job: TrainingJob) -> None:
         try:
             check_model(job.model, self._dataset.shapes)
-            model_class(job.model.name)
+            model_class(job.model.name, self._resolver)
             if job.fold not in self._folds:
                 raise ValueError(f"fold is {job.fold!r}; it must be None or from 0 to {len(self._folds) - 2}")
         except ValueError as error:
@@ -166,7 +168,7 @@ class CohortTrainer:
 
     def _new_stack(self, shape: StackShape) -> Stack | Solo:
         if not is_stacked(shape.model):
-            return Solo(self._feed, shape.batch_rows)
+            return Solo(self._feed, shape.batch_rows, self._resolver)
         on_gpu = self.device.type == "cuda"
         return Stack(self._network(shape), self._feed, shape.batch_rows, self._prediction_rows, launch_bound=on_gpu)
 
@@ -212,7 +214,7 @@ class CohortTrainer:
             member.seconds += share
             if member.diverged or member.stopped:
                 ended.append(member)
-                events.append(result_of(member, self._dataset, self._feed))
+                events.append(result_of(member, self._dataset, self._feed, self._resolver))
             elif time.monotonic() - member.checkpointed_at >= self._checkpoint_seconds:
                 state = save_member(member, stack.state_of(slot), self._data_identity)
                 member.job, member.checkpointed_at = dataclasses.replace(member.job, checkpoint=state), time.monotonic()

@@ -23,7 +23,7 @@ from flocktune.trainer.data.table import SYNTHETIC_KEY, FeatureTable, Rows
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.locations import absolute, local_path
 from flocktune.trainer.files.node_cache import file_fingerprint
-from flocktune.trainer.settings import AUTO, DataSettings
+from flocktune.trainer.settings import DataSettings
 
 RULES_VERSION = 2
 
@@ -46,7 +46,7 @@ def prepare_dataset(
         schema = file.schema_arrow
         columns = find_modalities(path, schema, settings.modalities or (tuple(like["modalities"]) if like else None))
         if like:
-            rules = _earlier_rules(path, like, settings, schema)
+            rules = _earlier_rules(path, like["reading"])
         else:
             group, split_column, notes = find_roles(path, file, settings)
             rules = SplitRules(version=RULES_VERSION, group=group, split=split_column, compared=[*columns.values()])
@@ -99,15 +99,12 @@ def prepare_dataset(
     )
 
 
-def _earlier_rules(path: Path, described: DatasetDescription, settings: DataSettings, schema: pa.Schema) -> SplitRules:
-    if "reading" in described:
-        if (version := described["reading"]["version"]) > RULES_VERSION:
-            raise DataError(f"{path}: a newer flocktune read it for this search, by version {version} of the rules")
-        return described["reading"]
-    group = settings.group
-    if group == AUTO:
-        group = "speaker" if "speaker" in map(plain, schema.names) else None
-    return SplitRules(version=1, group=group, split=None if settings.split == AUTO else settings.split, compared=[])
+def _earlier_rules(path: Path, rules: SplitRules) -> SplitRules:
+    if rules["version"] > RULES_VERSION:
+        raise DataError(
+            f"{path}: a newer flocktune read it for this search, by version {rules['version']} of the rules"
+        )
+    return rules
 
 
 def _copies(compared: FeatureTable, labels: Rows, given: Rows | None, grouped: bool) -> Rows | None:

@@ -23,8 +23,6 @@ class SplitRules(TypedDict):
 
 
 class DatasetDescription(TypedDict):
-    """Run folders of earlier releases lack the keys that are not required."""
-
     table: str
     fingerprint: str
     synthetic: bool
@@ -34,5 +32,5 @@ class DatasetDescription(TypedDict):
     parts: dict[str, PartSize]  # train, validation and test
     folds: list[PartSize]
     split_fingerprint: str
-    reading: NotRequired[SplitRules]
-    recipe: NotRequired[str | None]
+    reading: SplitRules
+    recipe: NotRequired[str | None]  # the first release left it in the table

@@ -2,8 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from flocktune.trainer.errors import DataError
@@ -13,7 +12,6 @@ from flocktune.trainer.files.s3 import S3Path
 Location = Path | S3Path
 
 _URI = re.compile(r"([a-z][a-z0-9+]+):/+(.*)", re.I | re.S)  # one slash is all that a Path leaves of the two
-_copies: dict[Path, Location] = {}
 
 
 def location(named: str | Location) -> Location:
@@ -45,38 +43,12 @@ def children(folder: Location) -> list[Location]:
     return []
 
 
-def origin(named: str | Location) -> Location:
-    """Where it is to be read from: a copy that was shipped, or else the place itself."""
-    if isinstance(place := absolute(named), S3Path):
-        return place
-    if place in _copies:
-        return _copies[place]
-    copies = (_copies[folder] / str(place.relative_to(folder)) for folder in place.parents if folder in _copies)
-    return next((copy for copy in copies if copy.exists()), place)
-
-
 def local_path(named: str | Location) -> Path:
-    """Its origin, or from S3, a download that is kept while the object stays the same."""
-    if isinstance(place := origin(named), Path):
+    """The path itself, or from S3, a download that is kept while the object stays the same."""
+    if isinstance(place := absolute(named), Path):
         return place
     try:
         version = hashlib.sha256(f"{place} {place.info().etag}".encode()).hexdigest()[:32]
         return cached("downloads", version, place.name, place.download)
     except OSError as error:
         raise DataError(f"{error.filename or place}: {error.strerror}") from None
-
-
-def use_copies(copies: Mapping[Path, Location]) -> None:
-    """From now on, `local_path` gives these copies for files and folders that a config names on another machine."""
-    _copies.update(copies)
-
-
-@contextmanager
-def using_copies(copies: Mapping[Path, Location]) -> Iterator[None]:
-    added = copies.keys() - _copies.keys()
-    use_copies(copies)
-    try:
-        yield
-    finally:
-        for original in added:
-            _copies.pop(original, None)

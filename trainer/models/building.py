@@ -8,10 +8,10 @@ from torch import nn
 from flocktune.trainer.data.table import ModalityShape
 from flocktune.trainer.models.audio_encoder import WithAudioEncoder
 from flocktune.trainer.models.network import Network
-from flocktune.trainer.models.own_code import OwnCode, current_code
-from flocktune.trainer.models.own_import import import_own, lending_names
 from flocktune.trainer.models.unstacked import Unstacked
 from flocktune.trainer.settings import ModelSettings, is_own_model
+from flocktune.trainer.user_code.isolation import lending_names
+from flocktune.trainer.user_code.resolver import Resolver
 
 
 def is_stacked(settings: ModelSettings) -> bool:
@@ -44,26 +44,10 @@ def build_module(
     return WithAudioEncoder(settings, shapes, build) if settings.encodes_audio else build(shapes)
 
 
-def model_class(name: str) -> type[Network] | type[nn.Module]:
+def model_class(name: str, resolver: Resolver | None = None) -> type[Network] | type[nn.Module]:
     """Raises ValueError if a user's own can't be imported, or is no module."""
     if is_own_model(name):
-        return own_class(name)
+        return (resolver or Resolver()).model_class(name)
     module = importlib.import_module(f"flocktune.trainer.models.{name.replace('-', '_')}")
     built_in: type[Network] | type[nn.Module] = module.Model
     return built_in
-
-
-def own_class(name: str, code: OwnCode | None = None, scope: str = "") -> type[nn.Module]:
-    """From `code`, or else from the files as they are now. Modules are shared only within one `scope`."""
-    source, _, attribute = name.rpartition(":")
-    try:
-        if code or source.endswith(".py"):
-            module = import_own(code or current_code(name), scope)
-        else:
-            module = importlib.import_module(source)
-        own = getattr(module, attribute)
-    except Exception as error:
-        raise ValueError(f"model {name} can't be imported: {type(error).__name__}: {error}") from error
-    if not (isinstance(own, type) and issubclass(own, nn.Module)):
-        raise ValueError(f"model {name} is not a subclass of torch.nn.Module")
-    return own

@@ -3,14 +3,14 @@
 import threading
 from contextlib import closing, suppress
 
-from flocktune.orchestrator.core.history import Record
+from flocktune.orchestrator.core.records import EndingRecord, Record
 from flocktune.orchestrator.storage.journal import JournalWriter
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.trainer.errors import SearchError
 
 
-class Ledger:
+class Recorder:
     def __init__(self, folder: RunFolder, state: SearchState) -> None:
         self.folder = folder
         self.state = state
@@ -25,7 +25,7 @@ class Ledger:
         with self.lock:
             self._open_journal().commit()
 
-    def close(self, ending: Record | None = None) -> None:
+    def close(self, ending: EndingRecord | None = None) -> None:
         """Raises nothing: an `ending` that can't be stored leaves a journal that reads as interrupted."""
         with self.lock, suppress(OSError, SearchError), closing(self._open_journal()):
             try:

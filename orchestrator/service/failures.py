@@ -1,13 +1,46 @@
-"""Tells a run of failures, which means that something has broken, from a part of the space that fails."""
+"""What a search does about errors: it waits out a short outage, and stops at a breakdown."""
 
+from collections import Counter
+from collections.abc import Callable
 from itertools import takewhile
 
 import numpy as np
 
-from flocktune.orchestrator.core.failure_causes import commonest_causes
+from flocktune.orchestrator.core.failure_causes import cause_of, commonest_causes
 from flocktune.orchestrator.core.history import Evaluation, History
 from flocktune.search_spaces import Space
 from flocktune.trainer.errors import SearchError
+
+_PAUSES = (0.0, 2.0, 10.0, 60.0)  # seconds before a job's first retry, its second, and so on
+
+
+class Backoff:
+    """Holds back all jobs when one keeps failing, so that its retries outlast a short outage."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._until = 0.0
+        self.retries: Counter[str] = Counter()  # by job
+        self._lasting: set[str] = set()  # causes that waiting didn't cure
+
+    @property
+    def is_pausing(self) -> bool:
+        return self._clock() < self._until
+
+    def note_score(self) -> None:
+        """Whatever is wrong, it isn't wrong everywhere."""
+        self._until = 0.0
+
+    def note_error(self, key: str, error: str, is_retried: bool) -> None:
+        pause = _PAUSES[min(self.retries[key], len(_PAUSES) - 1)]
+        if not is_retried:
+            if self.retries.pop(key, 0) > 1:
+                self._lasting.add(cause_of(error))
+            return
+        self.retries[key] += 1
+        if pause and cause_of(error) not in self._lasting:
+            self._until = max(self._until, self._clock() + pause)
+
 
 # A run is no accident if it has this many evaluations, and is less probable than this.
 _LONG_RUN = (10, 1e-5)
@@ -16,7 +49,10 @@ _SUREST_FAILURE = 0.9  # so that a long enough run is always noticed
 
 
 class BreakdownWatch:
-    """Its checks raise SearchError. Make it before the failures of earlier drivers are reopened."""
+    """Tells a run of failures, which means that something has broken, from a part of the space that fails.
+
+    Its checks raise SearchError. Make it before the failures of earlier drivers are reopened.
+    """
 
     def __init__(self, history: History, space: Space) -> None:
         self._history, self._space = history, space
@@ -50,10 +86,10 @@ class BreakdownWatch:
 
     def _check(self, run: list[Evaluation], shortest: int, false_alarm: float) -> None:
         if len(run) >= shortest and self._probability_of(run) < false_alarm:
-            cause = commonest_causes(run)[0]
+            count = (cause := commonest_causes(run)[0])["evaluations"]
             raise SearchError(
                 f"{len(run)} evaluations in a row failed. Mend the cause and resume, which tries them again. "
-                f"{'All' if cause.evaluations == len(run) else cause.evaluations} of them failed with:\n{cause.error}"
+                f"{'All' if count == len(run) else count} of them failed with:\n{cause['error']}"
             )
 
     def _probability_of(self, run: list[Evaluation]) -> float:

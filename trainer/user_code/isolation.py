@@ -18,7 +18,8 @@ from threading import RLock
 from types import CodeType, ModuleType
 from typing import Any
 
-from flocktune.trainer.models.own_code import OwnCode, files_of, imported_files, is_installed
+from flocktune.trainer.user_code.reference import Reference
+from flocktune.trainer.user_code.source import OwnCode, files_of, imported_files, is_installed
 
 _projects: dict[str, "_Project"] = {}
 _lock = RLock()
@@ -28,7 +29,7 @@ _REGISTERED_TWICE = re.compile(r"already|multiple times|duplicate", re.I)
 
 def import_own(code: OwnCode, scope: str = "") -> ModuleType:
     """The module that holds the model. The same code in the same `scope` is run once."""
-    source = code.name.rpartition(":")[0]
+    reference = Reference.parse(code.name)
     with _lock:
         if (package := code.package(scope)) not in _projects:
             _projects[package] = _Project(package, code)
@@ -36,13 +37,13 @@ def import_own(code: OwnCode, scope: str = "") -> ModuleType:
             sys.meta_path.insert(0, _Finder)
         try:
             with _projects[package].lending_names():
-                return _projects[package].load(source)
+                return _projects[package].load(reference)
         except Exception as error:
             # Code that registers a name with a library, such as a torch operator, can run only once in a process.
             earlier = [each for each in _projects.values() if each.has_run(code)]
             if not (earlier and _REGISTERED_TWICE.search(str(error))):
                 raise
-            return earlier[0].load(source)
+            return earlier[0].load(reference)
 
 
 def lending_names(model: type) -> AbstractContextManager[None]:
@@ -71,16 +72,16 @@ class _Project:
         vars(self._importlib).update(__getattr__=importlib.__getattribute__, import_module=self._import_module)
         self.builtins = vars(builtins) | {"__import__": self._import}
 
-    def load(self, source: str) -> ModuleType:
+    def load(self, reference: Reference) -> ModuleType:
         self._path_before = list(sys.path)
         try:
-            if source.endswith(".py"):
+            if reference.is_file:
                 if str(self.root) not in sys.path:
                     sys.path.append(str(self.root))  # for libraries that import the project's modules by name
-                module = self._load_file(source)
+                module = self._load_file(reference.source)
             else:
-                self._own.add(source.partition(".")[0])
-                module = importlib.import_module(f"{self._package}.{source}")
+                self._own.add(reference.package)
+                module = importlib.import_module(f"{self._package}.{reference.source}")
         finally:
             self._path_before = None
         self._has_run = True

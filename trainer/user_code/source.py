@@ -11,14 +11,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib.machinery import SourceFileLoader
-from importlib.util import find_spec
 from pathlib import Path
 
-from flocktune.trainer.files.locations import Location, local_path
+from flocktune.trainer.files.locations import Location
+from flocktune.trainer.user_code.reference import Reference
 
 KEPT_CODE_FILE = "own_code.zip"  # beside a saved model's weights
 _FORMAT_VERSION = 1
-_held: dict[str, "OwnCode"] | None = None
 
 
 @dataclass
@@ -34,40 +33,11 @@ class OwnCode:
         return f"flocktune_model_{digest[:16]}"
 
 
-def hold_own_code() -> None:
-    """From now on this process reads each model's files once, so that an edit doesn't change a running search."""
-    global _held
-    _held = {}
-
-
-def current_code(name: str) -> OwnCode:
-    """Raises OSError, SyntaxError or ImportError if it can't be read."""
-    if _held is None:
-        return read_code(name, root_of(name))
-    if name not in _held:
-        _held[name] = read_code(name, root_of(name))
-    return _held[name]
-
-
-def root_of(name: str) -> Path:
-    """The folder that holds the model's file, or its top-level package."""
-    if (source := name.rpartition(":")[0]).endswith(".py"):
-        return local_path(source).resolve().parent
-    package = source.partition(".")[0]
-    with suppress(ValueError):  # a module that was made in memory has no spec
-        if (spec := find_spec(package)) and (spec.submodule_search_locations or spec.origin):
-            return Path(next(iter(spec.submodule_search_locations or [str(spec.origin)]))).resolve().parent
-    raise ModuleNotFoundError(f"there is no module named {package!r}")
-
-
 def read_code(name: str, root: Path, known: dict[str, bytes] | None = None) -> OwnCode:
     """Only imported Python files are taken. Those in `known` stand in for the files under `root`."""
-    known, (source, _, attribute) = known or {}, name.rpartition(":")
-    if source.endswith(".py"):
-        file = local_path(root / source).resolve().name
-        code, package, waiting = OwnCode(f"{file}:{attribute}", root), None, [file]
-    else:
-        code, package, waiting = OwnCode(name, root), source.partition(".")[0], list(files_of(source, root, known))
+    code, known, reference = OwnCode(name, root), known or {}, Reference.parse(name)
+    package = None if reference.is_file else reference.package
+    waiting = [reference.source] if reference.is_file else list(files_of(reference.source, root, known))
     while waiting:
         if (file := waiting.pop()) in code.files:
             continue
@@ -115,17 +85,12 @@ def private_files(code: OwnCode) -> dict[str, str]:
     return {name: reason for name, reason in reasons.items() if reason}
 
 
-def files_to_keep(name: str, code: OwnCode | None = None) -> dict[str, bytes]:
+def files_to_keep(code: OwnCode) -> dict[str, bytes]:
     """For a saved model. What is private, installed or in no file is left to be imported from where it is."""
-    try:
-        code = code or current_code(name)
-    except (ImportError, OSError, SyntaxError):
-        return {}
-    if is_installed(code.root) or not code.files or name.startswith("__main__:"):
+    if is_installed(code.root) or not code.files:
         return {}
     # Reading the source misses a name that is computed, and a folder that the model adds to sys.path.
-    source = code.name.rpartition(":")[0]
-    package = code.package() if source.endswith(".py") else source.partition(".")[0]
+    package = code.package() if (reference := Reference.parse(code.name)).is_file else reference.package
     code = replace(code, files=imported_files(package, code.root) | code.files)
     with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
         archive.comment = json.dumps({"format": _FORMAT_VERSION, "name": code.name}).encode()
@@ -134,8 +99,7 @@ def files_to_keep(name: str, code: OwnCode | None = None) -> dict[str, bytes]:
     return {KEPT_CODE_FILE: content.getvalue()}
 
 
-def kept_code(folder: Location, name: str) -> OwnCode | None:
-    """What a saved model keeps of the code of `name`. Its root is still the project's, where data files may be."""
+def read_kept(folder: Location, root: Path) -> OwnCode | None:
     try:
         with zipfile.ZipFile(io.BytesIO((folder / KEPT_CODE_FILE).read_bytes())) as archive:
             header, files = json.loads(archive.comment), {file: archive.read(file) for file in archive.namelist()}
@@ -145,10 +109,6 @@ def kept_code(folder: Location, name: str) -> OwnCode | None:
         raise ValueError(f"{KEPT_CODE_FILE} is damaged: {error}") from None
     if header["format"] != _FORMAT_VERSION:
         raise ValueError(f"{KEPT_CODE_FILE} has format {header['format']}, not {_FORMAT_VERSION}")
-    try:
-        root = root_of(name)
-    except ImportError:
-        root = Path(str(folder / KEPT_CODE_FILE)).absolute()
     return OwnCode(header["name"], root, files)
 
 

@@ -1,0 +1,218 @@
+"""The records of a search. Each is a JSON object, as the journal stores it and as a study's `on_record` gets it."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+from flocktune.trainer.data.description import DatasetDescription
+
+Json = dict[str, Any]  # an object whose keys are a user's or another program's to choose
+Metrics = dict[str, float]
+Candidate = int | None  # an evaluation's number, or None for untuned defaults that lie outside the space
+EndState = Literal["finished", "interrupted", "failed"]
+
+
+class _Record(TypedDict):
+    """The journal adds these."""
+
+    n: NotRequired[int]
+    time: NotRequired[float]
+
+
+# The study's records.
+
+
+class ParticleMove(TypedDict):
+    particle: int
+    iteration: int
+    position: list[float]
+    velocity: list[float]
+    params: Json
+    personal_best: int | None
+    global_best: int | None
+
+
+class MoveRecord(_Record):
+    """A new evaluation, and its first job."""
+
+    kind: Literal["move"]
+    move: ParticleMove
+    fold: int
+    memo: NotRequired[Json]  # the strategy's notes ride on the job that they led to, so no cut can part the two
+
+
+class AskRecord(_Record):
+    kind: Literal["ask"]
+    evaluation: int
+    fold: int
+    memo: NotRequired[Json]
+
+
+class TellRecord(_Record):
+    kind: Literal["tell"]
+    evaluation: int
+    fold: int
+    score: float
+    metrics: Metrics
+
+
+class ErrorRecord(_Record):
+    kind: Literal["retry", "fail"]
+    evaluation: int
+    fold: int
+    error: str
+
+
+class ReopenRecord(_Record):
+    kind: Literal["reopen"]
+    evaluations: list[int]
+
+
+# The driver's records.
+
+
+class StoredSearch(TypedDict):
+    strategy: str
+    folds: int
+
+
+class StoredConfig(TypedDict):
+    """`Config.stored()`, with the keys that are read without loading pydantic. `Config.from_stored` gives them all."""
+
+    name: str
+    seed: int
+    data: Json | None
+    model: Json | None
+    training: Json | None
+    objective: Json | None
+    search: StoredSearch
+    tracking: dict[Literal["uri"], str | None]
+
+
+class DriverRecord(_Record):
+    kind: Literal["driver"]
+    config: StoredConfig
+    versions: dict[str, str]
+    works: bool  # False where it only brings MLflow up to date
+
+
+class Objective(TypedDict):
+    metric: str  # the key of the score among a job's metrics
+    mode: Literal["max", "min"]
+    symbol: NotRequired[str]  # what outputs call it, if not by that key
+
+
+class Defaults(TypedDict):
+    """The untuned settings."""
+
+    params: Json
+    evaluation: Candidate
+
+
+class PreparedRecord(_Record):
+    """What the task says of itself, so that no reader of the journal need know its kind."""
+
+    kind: Literal["prepared"]
+    space: Json
+    points: list[Json]
+    objective: Objective
+    keeps_model: bool  # whether `winner/` gets a saved model
+    dataset: DatasetDescription | None  # with one, the winner is scored on its test part
+    defaults: Defaults | None
+    majority_baseline: Metrics
+    from_preset: list[str]
+    notes: list[str]
+
+
+class WorkingRecord(_Record):
+    """This driver's workers have got their first job."""
+
+    kind: Literal["working"]
+
+
+class WorkerRecord(_Record):
+    kind: Literal["worker"]
+    host: str
+    device: str
+
+
+class LeaderRecord(_Record):
+    """The strategy's recommendation, so that readers of the journal need no strategy."""
+
+    kind: Literal["leader"]
+    evaluation: int
+    score: float
+    folds: int
+    folds_trained: int
+
+
+class WorkerUse(TypedDict):
+    count: int
+    started: int
+    busy: float
+
+
+class EndingRecord(_Record):
+    kind: Literal["ending"]
+    state: EndState
+    message: NotRequired[str]
+    workers: NotRequired[WorkerUse]
+
+
+# The finishing step's records.
+
+
+class FinalistsRecord(_Record):
+    kind: Literal["finalists"]
+    evaluations: list[int]
+
+
+class TrainingRecord(_Record):
+    """A fold with a fresh seed, the final training, or that with a further seed. It has an `error` or the rest."""
+
+    kind: Literal["confirm", "test", "retest"]
+    evaluation: Candidate
+    fold: int | None  # None unless it is a fold
+    repeat: NotRequired[int]  # a retest's seed, numbered from 1
+    error: NotRequired[str]
+    score: NotRequired[float]
+    metrics: NotRequired[Metrics]
+    curve: NotRequired[list[float]]
+    confusion: NotRequired[list[list[int]]]
+
+
+class WinnerRecord(_Record):
+    kind: Literal["winner"]
+    evaluation: int
+
+
+class ComparedMetric(TypedDict):
+    """Each side's mean over the seeds. Their `difference` lies between `low` and `high` at 95%."""
+
+    winner: float
+    defaults: float
+    difference: float
+    low: float | None
+    high: float | None
+
+
+class Comparison(TypedDict):
+    """The winner against the untuned defaults on the test part."""
+
+    untuned_winner: bool
+    rows: int
+    speakers: int | None
+    seeds: int  # with which both sides got a score
+    failed_seeds: int
+    metrics: dict[str, ComparedMetric]
+    withheld: str | None  # why there are no intervals
+
+
+class ComparisonRecord(_Record):
+    kind: Literal["comparison"]
+    comparison: Comparison
+
+
+Record = (
+    (MoveRecord | AskRecord | TellRecord | ErrorRecord | ReopenRecord)
+    | (DriverRecord | PreparedRecord | WorkingRecord | WorkerRecord | LeaderRecord | EndingRecord)
+    | (FinalistsRecord | TrainingRecord | WinnerRecord | ComparisonRecord)
+)

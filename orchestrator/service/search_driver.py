@@ -1,0 +1,188 @@
+"""Drives one search: opens its run folder, runs its jobs on Ray, and records how it ended."""
+
+import math
+import platform
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+from flocktune.cluster.addresses import is_shared
+from flocktune.cluster.connection import connect
+from flocktune.cluster.placement import Placement
+from flocktune.orchestrator.analysis.summary import SearchSummary, summarize
+from flocktune.orchestrator.config.changes import WORK_KEYS, allowed_changes
+from flocktune.orchestrator.config.loading import build_config, load_config
+from flocktune.orchestrator.config.schema import Config, SearchSettings
+from flocktune.orchestrator.core.records import EndingRecord, StoredConfig
+from flocktune.orchestrator.execution.dispatcher import Dispatcher, Limits
+from flocktune.orchestrator.service.preparation import build_study, prepare
+from flocktune.orchestrator.service.progress import Progress, ProgressMeter
+from flocktune.orchestrator.service.search_jobs import SearchJobs
+from flocktune.orchestrator.service.supervisor import Control, Driver
+from flocktune.orchestrator.storage.recorder import Recorder
+from flocktune.orchestrator.storage.run_folder import RunFolder, new_run_path
+from flocktune.orchestrator.storage.state import SearchState
+from flocktune.orchestrator.storage.tracking_status import is_mirrored
+from flocktune.orchestrator.tasks import task_for
+from flocktune.orchestrator.tasks.base import Preparation, Task
+from flocktune.orchestrator.tracking.location import usable_tracking_uri
+from flocktune.trainer.data.description import DatasetDescription
+from flocktune.trainer.errors import PlacementError, SearchError
+from flocktune.trainer.user_code.resolver import Resolver
+
+_PACKAGES = ("flocktune", "ray", "mlflow", "torch", "numpy", "scipy", "scikit-learn", "pyarrow")
+_LOCK_SECONDS = 0.5  # a commit holds the recorder throughout an outage of S3, and signals must still be heeded
+_IN_FLIGHT_SHARE = 0.2  # of the budget; more jobs in flight train faster, and each teaches the swarm less
+
+
+class SearchDriver(Driver[SearchSummary]):
+    def __init__(
+        self,
+        folder: RunFolder,
+        source: str,
+        configure: Callable[[StoredConfig], Config],
+        tracking_uri: str | None = None,
+        is_new: bool = False,
+        like: DatasetDescription | None = None,
+    ) -> None:
+        """`configure` turns the config that `folder` holds into the one to run. `like` is as in `Task.prepare`."""
+        self.folder, self.source, self.is_new, self._like = folder, source, is_new, like
+        self._state, self._records = folder.read()
+        self._config = config = configure(self._state.config)
+        changed = allowed_changes(self._state.config, config.stored())
+        self.has_work = not self._state.finished or any(key.startswith(WORK_KEYS) for key in changed)
+        self.tracking_uri = tracking_uri or usable_tracking_uri(config.tracking.uri, folder)
+        self._meter = ProgressMeter(self._state, config.search.budget())
+        self._preparation: Preparation | None = None
+        self._recorder: Recorder | None = None
+        self._dispatcher: Dispatcher | None = None
+        self._workers = 0
+        self._finished = False
+
+    @classmethod
+    def start(
+        cls, config_path: Path, run_dir: str | Path | None, overrides: Mapping[str, Any], may_resume: bool = False
+    ) -> Self:
+        config = load_config(config_path, overrides)
+        folder = RunFolder(run_dir or new_run_path(config_path.stem))
+        uri = usable_tracking_uri(config.tracking.uri, folder)
+        with folder.taken(config.stored(), may_resume) as is_new:
+            return cls(folder, str(config_path), lambda _: config, uri, is_new)
+
+    @classmethod
+    def resume(cls, run_dir: str | Path, overrides: Mapping[str, Any]) -> Self:
+        with (folder := RunFolder(run_dir)).taken():
+            return cls(folder, str(run_dir), lambda stored: build_config(stored, overrides, str(run_dir), Path.cwd()))
+
+    def check(self, resolver: Resolver, even_without_work: bool) -> None:
+        self._task = task_for(self._config, resolver)
+        self.has_work = self.has_work or may_have_been_mended(self._task, self.folder, self._state, self.tracking_uri)
+        if self.has_work or even_without_work:
+            self._preparation = prepare(self._task, self.source, self._state.prepared, self._like)
+
+    def begin(self) -> None:
+        versions = {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}}
+        if self.has_work:
+            self.folder.upgrade_format()
+        recorder = Recorder(self.folder, self._state)
+        recorder.append(
+            {"kind": "driver", "config": self._config.stored(), "versions": versions, "works": self.has_work}
+        )
+        if self._preparation and self._state.prepared is None:
+            recorder.append(self._preparation.record)
+        recorder.commit()
+        self._recorder = recorder
+
+    def work(self, control: Control, resources: ExitStack) -> None:
+        preparation, recorder, cluster, search = (
+            self._preparation,
+            self._recorder,
+            self._config.cluster,
+            self._config.search,
+        )
+        if not (self.has_work and preparation and recorder):
+            return
+        study = build_study(self._config, preparation.record, self._records, recorder.append, self._clock)
+        jobs = SearchJobs(self._task, recorder, study)
+        resources.enter_context(connect(cluster.address, cluster.workers))
+        placement = Placement(cluster.request(), is_shared(cluster.address), control.interrupted)
+        # Ray Tune takes seconds to import, which bad input and a finished search needn't wait for.
+        from flocktune.orchestrator.execution.delivery import Delivery
+        from flocktune.orchestrator.execution.tuning import run_on_tune
+
+        def limits(wanted: int) -> Limits:
+            self._workers = placement.workers
+            in_flight = search.max_in_flight or default_in_flight(search, placement.workers)
+            return Limits(wanted, in_flight, cluster.cohort, search.retries, search.job_timeout)
+
+        self._dispatcher = dispatcher = Dispatcher(jobs, limits(placement.workers))
+
+        def should_stop() -> bool:
+            # Settled before Tune clears up, so that MLflow catches up meanwhile.
+            if (jobs.done or control.interrupted()) and not control.settled.is_set():
+                jobs.note_leader()
+                self._finished = jobs.done
+                control.settled.set()
+            return control.settled.is_set()
+
+        def follow_nodes() -> None:
+            try:
+                dispatcher.limits = limits(placement.wanted(dispatcher.ready_workers, dispatcher.all_are_full))
+            except PlacementError as error:  # by now it is no fault of the input
+                raise SearchError(str(error)) from None
+
+        start_runner = partial(Delivery.of(self._task).start_runner, preparation.make_runner, placement.shape)
+        try:
+            run_on_tune(dispatcher, start_runner, placement.shape, should_stop, follow_nodes)
+        except SearchError:
+            jobs.note_leader()
+            raise
+
+    def progress(self, control: Control) -> Progress | None:
+        if self._recorder is None or not self._recorder.lock.acquire(timeout=_LOCK_SECONDS):
+            return None
+        try:
+            stage = "updating MLflow" if control.settled.is_set() else None
+            return self._meter.read(stage, self._dispatcher, self._workers)
+        finally:
+            self._recorder.lock.release()
+
+    def end(self, failure: str | None) -> None:
+        assert self._recorder
+        ending: EndingRecord = {"kind": "ending", "state": "finished" if self._finished else "interrupted"}
+        if failure is not None and not self._finished:
+            ending |= {"state": "failed", "message": failure}
+        if (dispatcher := self._dispatcher) and dispatcher.ready_seconds:
+            busy = dispatcher.busy_seconds / dispatcher.ready_seconds
+            ending["workers"] = {"count": self._workers, "started": dispatcher.workers_started, "busy": busy}
+        self._recorder.close(ending if self.has_work else None)
+
+    def summary(self) -> SearchSummary:
+        return summarize(self.folder, self._state, running=False)
+
+    def _clock(self) -> float:
+        return self._state.seconds + time.time() - self._state.updated
+
+
+def may_have_been_mended(task: Task, folder: RunFolder, state: SearchState, tracking_uri: str) -> bool:
+    """Whether a finished search should try the failures of a user's own code again."""
+    if not (state.history.failed and task.runs_user_code):
+        return False
+    files = [task.resolver.path(each) for each in task.code_files()]
+    if not all(each.exists() for each in (*files, *map(task.resolver.path, task.code_folders()))):
+        return False
+    # A resume that has MLflow to fill may be meant for that alone.
+    return is_mirrored(folder, tracking_uri) or any(each.stat().st_mtime > state.updated for each in files)
+
+
+def default_in_flight(search: SearchSettings, workers: int) -> int | None:
+    if search.strategy != "guided":
+        return None  # the others propose the same jobs however many are in flight
+    # Racing gives most evaluations a single fold.
+    budget = search.budget()
+    folds = min(budget.max_folds or math.inf, budget.max_evaluations or math.inf)
+    return max(workers, int(folds * _IN_FLIGHT_SHARE) if folds < math.inf else 64 * workers)

@@ -1,0 +1,146 @@
+"""What a kind of task must provide: its checks on the driver, its runner on a worker, and its finishing step."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from flocktune.cluster.workers import WorkerShape
+from flocktune.orchestrator.config.schema import Config
+from flocktune.orchestrator.core.failure_causes import commonest_causes
+from flocktune.orchestrator.core.messages import Assignment, JobEvent
+from flocktune.orchestrator.core.records import Json, Objective, PreparedRecord
+from flocktune.orchestrator.core.study import Study
+from flocktune.orchestrator.storage.recorder import Recorder
+from flocktune.search_spaces import Params
+from flocktune.trainer.data.description import DatasetDescription
+from flocktune.trainer.errors import SearchError
+from flocktune.trainer.files.locations import Location
+from flocktune.trainer.jobs import Outcome
+from flocktune.trainer.user_code.resolver import Resolver
+
+WITHOUT_GPUS = "train on CPUs, with --set cluster.gpus_per_worker=0"
+
+
+class Runner(ABC):
+    """Trains a worker's jobs, in one thread. Each job that is added ends in exactly one `Outcome`."""
+
+    capacity: int  # the jobs that it trains together
+    device: str
+
+    @property
+    @abstractmethod
+    def held(self) -> int:
+        """The jobs whose outcome it has yet to give."""
+
+    @abstractmethod
+    def add(self, assignment: Assignment) -> None: ...
+
+    @abstractmethod
+    def advance(self) -> Sequence[JobEvent]:
+        """Work for one epoch or call, which is what `search.job_timeout` limits."""
+
+    def stop(self, key: str) -> None:  # noqa: B027
+        """End this job at its next step, if it is still held. Only a job that has made a `StepReport` is stopped."""
+
+
+@dataclass(frozen=True)
+class WorkerContext:
+    shape: WorkerShape
+    resolver: Resolver  # knows this node's copies of the user's code
+    fetch_table: Callable[[Path, Location, str], Path]  # from the driver's path, the origin and the fingerprint
+
+
+RunnerFactory = Callable[[WorkerContext], Runner]  # sent to the workers, so it must pickle
+
+
+@dataclass(frozen=True)
+class Preparation:
+    record: PreparedRecord
+    make_runner: RunnerFactory
+    defaults_for: Callable[[Params], Params] = lambda point: {}  # the untuned values of what a point leaves out
+
+
+class Finishing:
+    """Picks the winner once the study is done. This one takes the best evaluation, and trains nothing more."""
+
+    def __init__(self, config: Config, recorder: Recorder, study: Study) -> None:
+        self._config, self._recorder, self._state, self._study = config, recorder, recorder.state, study
+        self.done = False
+
+    def next_job(self, in_flight: Container[str]) -> Assignment | None:
+        """A training that has neither a result nor its key `in_flight`. Once none is left, it is `done`."""
+        if not self.done:
+            self._recorder.append({"kind": "winner", "evaluation": self._finalists()[0]})
+            self.done = True
+        return None
+
+    def record(self, outcome: Outcome) -> None:
+        raise KeyError(f"{outcome.key} is no job of the finishing step")
+
+    def _finalists(self) -> list[int]:
+        if self._state.finalists is None:
+            if not (ranking := self._study.ranking(self._config.search.finalists)):
+                cause = commonest_causes(self._study.history.evaluations)[0]
+                raise SearchError(f"every evaluation failed, {cause['evaluations']} of them with:\n{cause['error']}")
+            self._recorder.append({"kind": "finalists", "evaluations": [each.number for each in ranking]})
+        assert self._state.finalists
+        return self._state.finalists
+
+
+class Task(ABC):
+    """Making one reads no file."""
+
+    input_name: ClassVar[str]  # what `doctor` calls the thing that a worker loads
+    finishing: ClassVar[type[Finishing]] = Finishing
+
+    def __init__(self, config: Config, resolver: Resolver) -> None:
+        self.config, self.resolver = config, resolver
+
+    @classmethod
+    @abstractmethod
+    def is_named_by(cls, config: Config) -> bool: ...
+
+    @abstractmethod
+    def prepare(self, earlier: PreparedRecord | None, like: DatasetDescription | None) -> Preparation:
+        """Check the inputs, and raise ValueError for one that is wrong.
+
+        On a resume they must match the `earlier` record. A row of an experiment reads its table `like` the others.
+        """
+
+    @property
+    @abstractmethod
+    def runs_user_code(self) -> bool:
+        """If so, the user may have mended what made an evaluation fail."""
+
+    @abstractmethod
+    def code_files(self) -> list[Path]:
+        """The user's files that the config names."""
+
+    def code_folders(self) -> list[Path]:
+        """What a worker must have of the user's code."""
+        return list(dict.fromkeys(file.parent for file in self.code_files()))
+
+    def table(self) -> Location | None:
+        """The data that a submission takes along."""
+        return None
+
+    def check_for_submission(self) -> None:  # noqa: B027
+        """Raise ValueError for what is wrong. This runs no code, since its libraries may be on the cluster alone."""
+
+
+def prepared_record(space: Json, objective: Objective) -> PreparedRecord:
+    """Of a task without a dataset, defaults or a model."""
+    return {
+        "kind": "prepared",
+        "space": space,
+        "points": [],
+        "objective": objective,
+        "keeps_model": False,
+        "dataset": None,
+        "defaults": None,
+        "majority_baseline": {},
+        "from_preset": [],
+        "notes": [],
+    }
