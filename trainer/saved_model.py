@@ -17,7 +17,7 @@ from flocktune.trainer.data.table import FeatureTable, ModalityShape, Rows
 from flocktune.trainer.files.locations import Location, absolute, local_path, location
 from flocktune.trainer.jobs import MODEL_DESCRIPTION_FILE, MODEL_WEIGHTS_FILE
 from flocktune.trainer.model_description import ModelDescription, loading, read_description
-from flocktune.trainer.models.building import build_module, build_network, is_stacked
+from flocktune.trainer.models.building import build_module, build_network, is_stacked, own_class
 from flocktune.trainer.models.unstacked import Unstacked
 from flocktune.trainer.passes import Predictor, module_log_probabilities, prediction_rows
 from flocktune.trainer.settings import ModelSettings, is_own_model
@@ -51,7 +51,7 @@ class SavedModel(ModelDescription):
             shapes, classes, own = described.shapes, described.classes, None
             if is_own_model(model.name):
                 code = code or (None if name else resolver.kept_code(folder, model.name))
-                own = resolver.model_class(model.name, code, scope=str(absolute(folder)))
+                own = own_class(model.name, resolver, code, scope=str(absolute(folder)))
             scaling = Scaling(*([torch.zeros(shape.features) for shape in shapes] for _ in range(2)))
             weights = _blank_weights(model, shapes, len(classes), own)
             saved = cls(model, described.training, shapes, classes, weights, scaling, code, own)

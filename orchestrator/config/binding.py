@@ -66,7 +66,9 @@ class TrainerSettings:
             {name: value} for name in space.entries if setting_named(name) == "name" for value in _extremes(space, name)
         ]
         for own in filter(is_own_model, [self.model.name, *(name for each in models for name in models_in(each))]):
-            resolver.model_class(own)
+            from flocktune.trainer.models.building import own_class  # only for this does the driver load torch
+
+            own_class(own, resolver)
         # Each model's preset must suit the values that the space fixes, and every value that it searches.
         fixed = {name: entry for name, entry in space.entries.items() if name in SETTINGS.keys() - space.parameters}
         contexts = [fixed | each for each in models] or [{}]

@@ -148,9 +148,9 @@ def test_a_broken_file_matters_only_if_it_is_imported(tmp_path):
 
 def test_an_edit_does_not_reach_a_running_worker(tmp_path):
     name = f"{write_project(tmp_path, 0, 'ANSWER = {answer}')}/model.py:Mine"
-    first = (resolver := Resolver()).model_class(name)
+    first = (resolver := Resolver()).model(name)
     (tmp_path / "model.py").write_text("half saved (")
-    assert resolver.model_class(name) is first
+    assert resolver.model(name) is first
 
 
 @pytest.mark.parametrize("files", [{"helper.py": "ANSWER = 1\nAPI_KEY = 'made-up-17'"}, {".gitignore": "helper.py"}])

@@ -10,6 +10,7 @@ from flocktune.trainer.data.prepared import Dataset
 from flocktune.trainer.explain import permutation_importance
 from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE, Failed, Outcome, Trained, truth_of_test_part
 from flocktune.trainer.metrics import score_probabilities
+from flocktune.trainer.models.building import own_class
 from flocktune.trainer.saved_model import SavedModel
 from flocktune.trainer.settings import is_own_model
 from flocktune.trainer.user_code.resolver import Resolver
@@ -65,7 +66,7 @@ def _test(
 ) -> tuple[np.ndarray, dict[str, bytes], float]:
     job, rows = member.job, dataset.split.test
     scaling = feed.scaling(member.rows.scaling)
-    own = resolver.model_class(job.model.name) if is_own_model(job.model.name) else None
+    own = own_class(job.model.name, resolver) if is_own_model(job.model.name) else None
     model = SavedModel(job.model, job.training, dataset.shapes, dataset.classes, member.best_weights, scaling, own=own)
     log_probabilities = model.log_probabilities(feed.table, rows)
     predictions = save(

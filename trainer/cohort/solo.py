@@ -8,7 +8,7 @@ from flocktune.trainer.batches.frames import batches_of_frames, pieces_of_frames
 from flocktune.trainer.cohort.member import Member
 from flocktune.trainer.cohort.optimizer import ModuleOptimizer
 from flocktune.trainer.cohort.randomness import generator, torch_stream
-from flocktune.trainer.models.building import build_module
+from flocktune.trainer.models.building import build_module, own_class
 from flocktune.trainer.models.layers import training_loss
 from flocktune.trainer.passes import module_log_probabilities
 from flocktune.trainer.settings import is_own_model
@@ -30,7 +30,7 @@ class Solo:
     def add(self, member: Member, saved: dict[str, Tensor] | None) -> None:
         """`saved` is what `state_of` gave; None starts the member from its seed."""
         job, feed = member.job, self._feed
-        own = self._resolver.model_class(job.model.name) if is_own_model(job.model.name) else None
+        own = own_class(job.model.name, self._resolver) if is_own_model(job.model.name) else None
         # Built on the host, so that every device starts alike.
         with torch_stream(generator(job.seed, 0), feed.device):
             module = build_module(job.model, feed.table.shapes, feed.classes, own).to(feed.device)

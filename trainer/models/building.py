@@ -12,6 +12,7 @@ from flocktune.trainer.models.unstacked import Unstacked
 from flocktune.trainer.settings import ModelSettings, is_own_model
 from flocktune.trainer.user_code.isolation import lending_names
 from flocktune.trainer.user_code.resolver import Resolver
+from flocktune.trainer.user_code.source import OwnCode
 
 
 def is_stacked(settings: ModelSettings) -> bool:
@@ -47,7 +48,14 @@ def build_module(
 def model_class(name: str, resolver: Resolver | None = None) -> type[Network] | type[nn.Module]:
     """Raises ValueError if a user's own can't be imported, or is no module."""
     if is_own_model(name):
-        return (resolver or Resolver()).model_class(name)
+        return own_class(name, resolver or Resolver())
     module = importlib.import_module(f"flocktune.trainer.models.{name.replace('-', '_')}")
     built_in: type[Network] | type[nn.Module] = module.Model
     return built_in
+
+
+def own_class(name: str, resolver: Resolver, code: OwnCode | None = None, scope: str = "") -> type[nn.Module]:
+    """As `Resolver.model`."""
+    if not (isinstance(own := resolver.model(name, code, scope), type) and issubclass(own, nn.Module)):
+        raise ValueError(f"model {name} is not a subclass of torch.nn.Module")
+    return own

@@ -8,7 +8,7 @@ from contextlib import chdir, suppress
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.locations import Location, absolute, local_path
@@ -22,9 +22,6 @@ from flocktune.trainer.user_code.source import (
     read_code,
     read_kept,
 )
-
-if TYPE_CHECKING:
-    from torch import nn
 
 
 class Resolver:
@@ -66,22 +63,17 @@ class Resolver:
             raise ValueError(f"{reference.source} has no function named {reference.attribute}")
         return function
 
-    def model_class(self, name: str, code: OwnCode | None = None, scope: str = "") -> "type[nn.Module]":
+    def model(self, name: str, code: OwnCode | None = None, scope: str = "") -> object:
         """From `code`, or else from its files. Modules are shared only within one `scope`. Raises ValueError."""
-        from torch import nn  # a search of a function, or of built-in models, loads no torch on the driver
-
         reference = Reference.parse(name)
         try:
             if code or reference.is_file:
                 module = import_own(code or self.current_code(name), scope)
             else:
                 module = importlib.import_module(reference.source)
-            own = getattr(module, reference.attribute)
+            return getattr(module, reference.attribute)
         except Exception as error:
             raise ValueError(f"model {name} can't be imported: {type(error).__name__}: {error}") from error
-        if not (isinstance(own, type) and issubclass(own, nn.Module)):
-            raise ValueError(f"model {name} is not a subclass of torch.nn.Module")
-        return own
 
     def current_code(self, name: str) -> OwnCode:
         """Raises OSError, SyntaxError or ImportError if it can't be read."""
