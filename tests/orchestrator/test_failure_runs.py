@@ -126,6 +126,6 @@ def test_errors_that_differ_in_their_numbers_are_one_cause_and_keep_every_line()
 
     memory = [MemoryError(f"tried to allocate {size} GiB\n  see the notes") for size in (1.5, 20, 3)]
     first, second = commonest_causes(map(failure, [OSError("gone"), OSError("gone"), *memory]))
-    assert (first.message, first.evaluations) == ("MemoryError: tried to allocate 1.5 GiB\n  see the notes", 3)
-    assert (second.message, second.evaluations) == ("OSError: gone", 2)
-    assert "KeyError: 'first'" in first.error
+    assert (first["message"], first["evaluations"]) == ("MemoryError: tried to allocate 1.5 GiB\n  see the notes", 3)
+    assert (second["message"], second["evaluations"]) == ("OSError: gone", 2)
+    assert "KeyError: 'first'" in first["error"]
