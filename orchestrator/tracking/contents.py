@@ -11,13 +11,13 @@ from functools import lru_cache
 from statistics import mean
 from typing import Any
 
+from flocktune.orchestrator.analysis.series import best_so_far, is_kept, swarm_spread
 from flocktune.orchestrator.analysis.summary import best_of, defaults_of
 from flocktune.orchestrator.config.changes import RESUMABLE_KEYS, flatten
 from flocktune.orchestrator.core.failure_causes import commonest_causes
 from flocktune.orchestrator.core.history import Evaluation
 from flocktune.orchestrator.core.records import Candidate
 from flocktune.orchestrator.storage.state import SearchState
-from flocktune.orchestrator.tracking.series import best_so_far, is_kept, swarm_spread
 from flocktune.search_spaces import LogUniform
 from flocktune.search_spaces.space import space_from_spec
 

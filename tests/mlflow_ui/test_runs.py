@@ -14,11 +14,11 @@ from mlflow.entities import Metric, Param
 
 from benchmarks.harness import journal
 from benchmarks.mlflow_ui import synthetic_search
+from flocktune.orchestrator.analysis.series import is_kept
 from flocktune.orchestrator.config.uris import sqlite_uri
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.tracking.location import default_uri
 from flocktune.orchestrator.tracking.mirror import Mirror
-from flocktune.orchestrator.tracking.series import is_kept
 from flocktune.orchestrator.tracking.sqlite_writer import SqliteWriter
 from flocktune.trainer.errors import SearchError
 from tests.mlflow_ui.stores import builtin_search, history, project, runs_of
