@@ -23,7 +23,6 @@ from ray.tune.search import ConcurrencyLimiter
 from ray.tune.search.optuna import OptunaSearch
 
 from flocktune.cluster.connection import connect
-from flocktune.cluster.workers import size_workers
 from flocktune.orchestrator.config.binding import TrainerSettings
 from flocktune.orchestrator.config.loading import load_config
 from flocktune.orchestrator.tracking.location import NO_TELEMETRY
@@ -145,7 +144,7 @@ def main(config_path, folder):
     if durable:
         os.environ["TUNE_GLOBAL_CHECKPOINT_S"] = str(math.ceil(search.checkpoint_every))
     with connect(None, config.cluster.workers) as nodes:
-        shape = size_workers(nodes, config.cluster.workers, config.cluster.gpus_per_worker)
+        shape = config.cluster.request().size(nodes)
         device = "cuda" if shape.gpus else "cpu"
         trainable = tune.with_parameters(CrossValidation, settings=config, dataset=dataset, device=device)
         trainable = tune.with_resources(trainable, shape.resources)

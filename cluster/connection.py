@@ -8,12 +8,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from flocktune.cluster.addresses import in_ray_job, is_shared
-from flocktune.cluster.environment import environment
-from flocktune.cluster.home import stand_in_home
+from flocktune.cluster.environment import environment, is_shared, stand_in_home
 from flocktune.cluster.janitor import watched_scratch
 from flocktune.cluster.nodes import live_nodes
-from flocktune.cluster.ray_internals import forget_token, private_head, usable_cpus
+from flocktune.cluster.ray_internals import forget_token, hide_sigterm_warning, in_ray_job, private_head, usable_cpus
 from flocktune.cluster.workers import Resources
 from flocktune.trainer.errors import PlacementError
 
@@ -39,17 +37,12 @@ def connect(address: str | None, workers: int | None = None) -> Iterator[list[Re
     with environment(_QUIET | stand_in_home()):
         import ray
 
-        logging.getLogger("ray._private.worker").addFilter(_is_worth_showing)
+        hide_sigterm_warning()
         if ray.is_initialized():
             yield live_nodes()
             return
         with _joined(address) if is_shared(address) else _embedded(workers):
             yield live_nodes()
-
-
-def _is_worth_showing(record: logging.LogRecord) -> bool:
-    """Ray warns that it can't handle SIGTERM outside the main thread, where the driver does so itself."""
-    return "SIGTERM handler is not set" not in record.getMessage()
 
 
 @contextmanager

@@ -3,9 +3,7 @@
 Ray's own client has no timeouts, lets RAY_ADDRESS overrule the address that it is given, and imports all of Ray.
 """
 
-import hashlib
 import itertools
-import json
 import os
 import sys
 import time
@@ -16,14 +14,12 @@ from urllib.parse import quote, urlsplit
 
 import requests
 
-from flocktune.cluster.addresses import JOB_SETTINGS
+from flocktune.cluster.ray_internals import package_name, setup_hook
 from flocktune.trainer.errors import JobsError
 
 RayJob = dict[str, Any]
 
 ENDED = ("STOPPED", "SUCCEEDED", "FAILED")
-# What `worker_process_setup_hook` becomes. Ray applies that setting to a job's workers, but not to its supervisor.
-_SETUP_HOOK = "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR"
 _TIMEOUTS = (10, 120)  # seconds to connect, and between bytes
 _RECONNECTIONS = 3  # before giving up on a log that never came; also the longest pause between two, in seconds
 
@@ -43,9 +39,9 @@ class JobsApi:
 
     def submit(self, id: str, command: str, metadata: Mapping[str, str], files: bytes | None = None) -> None:
         """Run a shell command on the head, in a folder that holds the zipped `files`."""
-        environment: dict[str, Any] = {"env_vars": {_SETUP_HOOK: f"{__name__}.{put_scripts_on_path.__name__}"}}
+        environment: dict[str, Any] = {"env_vars": setup_hook(put_scripts_on_path)}
         if files:
-            name = f"_ray_pkg_{hashlib.sha256(files).hexdigest()[:32]}.zip"
+            name = package_name(files)
             self._request("PUT", f"packages/gcs/{name}", data=files)
             environment["working_dir"] = f"gcs://{name}"
         job = {"submission_id": id, "entrypoint": command, "metadata": dict(metadata), "runtime_env": environment}
@@ -118,11 +114,6 @@ class JobsApi:
 def put_scripts_on_path() -> None:
     """Ray runs this before it starts a job's shell, which would not find `flocktune` in an inactive environment."""
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
-
-
-def keep_files_from_workers() -> None:
-    """In a job: without this, Ray would send the job's files to every node, though a search delivers what it needs."""
-    os.environ[JOB_SETTINGS] = json.dumps(json.loads(os.environ[JOB_SETTINGS]) | {"runtime_env": {}})
 
 
 def _sign(request: requests.PreparedRequest) -> requests.PreparedRequest:

@@ -1,10 +1,15 @@
 """Every use of a name that Ray keeps private. tests/cluster/test_ray_internals.py has a test for each function."""
 
+import hashlib
 import json
-from collections.abc import Iterator
+import logging
+import os
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+
+_JOB_SETTINGS = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 
 @contextmanager
@@ -58,3 +63,31 @@ def forget_finished_trials(tune_controller: Any) -> None:
 def trial_error(trial: Any) -> str:
     """For a scheduler's `on_trial_error`. `Trial.get_error` looks in storage that this file has yet to be copied to."""
     return Path(trial.error_file).read_text(errors="replace").partition("\n")[2].strip()
+
+
+def hide_sigterm_warning() -> None:
+    """Ray warns that it can't handle SIGTERM outside the main thread, where the driver does so itself."""
+    logging.getLogger("ray._private.worker").addFilter(_is_not_about_sigterm)
+
+
+def _is_not_about_sigterm(record: logging.LogRecord) -> bool:
+    return "SIGTERM handler is not set" not in record.getMessage()
+
+
+def in_ray_job() -> bool:
+    """Whether Ray's Jobs API started this process."""
+    return _JOB_SETTINGS in os.environ
+
+
+def keep_files_from_workers() -> None:
+    """In a job: without this, Ray would send the job's files to every node, though a search delivers what it needs."""
+    os.environ[_JOB_SETTINGS] = json.dumps(json.loads(os.environ[_JOB_SETTINGS]) | {"runtime_env": {}})
+
+
+def setup_hook(function: Callable[[], None]) -> dict[str, str]:
+    """The variables that `worker_process_setup_hook` becomes. That setting would not reach a job's supervisor."""
+    return {"__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR": f"{function.__module__}.{function.__name__}"}
+
+
+def package_name(archive: bytes) -> str:
+    return f"_ray_pkg_{hashlib.sha256(archive).hexdigest()[:32]}.zip"

@@ -40,30 +40,23 @@ class WorkerRequest:
     max_gpus: float | None = None
     node_timeout: float = NODE_TIMEOUT
 
-    def size(self, nodes: list[Resources], shared: bool) -> WorkerShape:
-        return size_workers(nodes, self.workers, self.gpus_per_worker, self.max_gpus, shared)
-
-
-def size_workers(
-    nodes: list[Resources],
-    workers: int | None = None,
-    gpus_per_worker: float | None = None,
-    max_gpus: float | None = None,
-    shared: bool = False,
-) -> WorkerShape:
-    """By default one worker for each GPU, or without GPUs, one for each core. Others may use a `shared` cluster too."""
-    cpus, gpus = _total(nodes, "CPU"), min(_total(nodes, "GPU"), max_gpus or math.inf)
-    if gpus_per_worker is None:
-        gpus_per_worker = _share_of_a_gpu(workers or 1, gpus) if gpus else 0
-    if gpus_per_worker > (most := max(node.get("GPU", 0) for node in nodes)):
-        raise PlacementError(f"gpus_per_worker is {gpus_per_worker:g}, but no node has more than {most:g} GPUs")
-    if not (gpus_per_worker or cpus):
-        raise PlacementError("no node offers CPUs or GPUs to run workers on; `ray status` shows which have joined")
-    fitting = WorkerShape(1, 1, gpus_per_worker).places_on(nodes)
-    count = int(min(workers or fitting, within_cap(gpus_per_worker, max_gpus)))
-    # Cores left over become threads only on one machine; across several, wide workers might not all find a place.
-    threads = max(1, cpus // count) if len(nodes) == 1 and not shared else 1
-    return WorkerShape(count, threads, gpus_per_worker)
+    def size(self, nodes: list[Resources], shared: bool = False) -> WorkerShape:
+        """By default a worker for each GPU, or without GPUs, for each core. Others may use a `shared` cluster too."""
+        cpus, gpus, each = (
+            _total(nodes, "CPU"),
+            min(_total(nodes, "GPU"), self.max_gpus or math.inf),
+            self.gpus_per_worker,
+        )
+        if each is None:
+            each = _share_of_a_gpu(self.workers or 1, gpus) if gpus else 0
+        if each > (most := max(node.get("GPU", 0) for node in nodes)):
+            raise PlacementError(f"gpus_per_worker is {each:g}, but no node has more than {most:g} GPUs")
+        if not (each or cpus):
+            raise PlacementError("no node offers CPUs or GPUs to run workers on; `ray status` shows which have joined")
+        count = int(min(self.workers or WorkerShape(1, 1, each).places_on(nodes), within_cap(each, self.max_gpus)))
+        # Cores left over become threads only on one machine; across several, wide workers might not all find a place.
+        threads = max(1, cpus // count) if len(nodes) == 1 and not shared else 1
+        return WorkerShape(count, threads, each)
 
 
 def within_cap(gpus_per_worker: float, max_gpus: float | None) -> float:

@@ -9,10 +9,9 @@ if TYPE_CHECKING:
     from flocktune.orchestrator.analysis.experiment_summary import experiment_status
     from flocktune.orchestrator.analysis.summary import search_status
     from flocktune.orchestrator.config.starter import init_config
-    from flocktune.orchestrator.core.budget import Budget
     from flocktune.orchestrator.core.history import Evaluation, Job
     from flocktune.orchestrator.core.strategies.base import SwarmSettings
-    from flocktune.orchestrator.core.study import Study
+    from flocktune.orchestrator.core.study import Budget, Study
     from flocktune.orchestrator.execution.searcher import SwarmSearch
     from flocktune.orchestrator.remote.client import Cluster
     from flocktune.orchestrator.remote.doctor import check_cluster
@@ -57,7 +56,7 @@ __all__ = [
 
 # Loaded on first use, so that `Study` and the light commands don't pay for Ray.
 _MODULES = {
-    "Budget": "core.budget",
+    "Budget": "core.study",
     "Classifier": "serving.classifier",
     "Cluster": "remote.client",
     "Evaluation": "core.history",

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from flocktune.orchestrator.config.changes import flatten
+from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.core.records import Json
 from flocktune.trainer.files.output import as_text_cell
 

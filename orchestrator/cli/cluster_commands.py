@@ -129,7 +129,7 @@ def doctor(
 
     Without an address it checks this machine. The exit status is 1 if a check fails.
     """
-    from flocktune.cluster.addresses import is_head_address
+    from flocktune.cluster.environment import is_head_address
     from flocktune.orchestrator.config.loading import parse_overrides
     from flocktune.orchestrator.remote.doctor import check_cluster
 

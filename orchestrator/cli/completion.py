@@ -5,8 +5,7 @@ from typing import Any
 import click
 from click.shell_completion import BashComplete, CompletionItem, FishComplete, ZshComplete, add_completion_class
 
-from flocktune.orchestrator.config.changes import may_change_on_resume
-from flocktune.orchestrator.config.shipped_schema import described_keys
+from flocktune.orchestrator.config.keys import described_keys, may_change_on_resume
 
 _PATH_KEYS = ("data.table", "objective.directory", "search.warm_start")
 _WORD_BREAKS = ("=", ":")

@@ -100,7 +100,7 @@ def run_in_foreground(
 @contextmanager
 def _output_to(log: "Location") -> Iterator[tuple[TextIO, TextIO]]:
     """Send all that Ray, its processes and the user's code print to the log, and yield the real streams."""
-    from flocktune.cluster.addresses import in_ray_job
+    from flocktune.cluster.ray_internals import in_ray_job
     from flocktune.orchestrator.core.redaction import redact_standard_streams
     from flocktune.orchestrator.storage.log_file import start_log_writer
 

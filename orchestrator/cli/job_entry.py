@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from flocktune.cluster.jobs import keep_files_from_workers
+from flocktune.cluster.ray_internals import keep_files_from_workers
 from flocktune.orchestrator.cli.foreground import run_in_foreground
 from flocktune.orchestrator.cli.media_commands import run_extraction
 from flocktune.orchestrator.core.records import Json

@@ -10,7 +10,7 @@ from typing import Any, cast
 import click
 from click.core import ParameterSource
 
-from flocktune.cluster.home import stand_in_home
+from flocktune.cluster.environment import stand_in_home
 from flocktune.orchestrator.cli import (
     cluster_commands,
     experiment_commands,

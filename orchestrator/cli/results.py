@@ -8,12 +8,12 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from flocktune.cluster.addresses import in_ray_job
+from flocktune.cluster.ray_internals import in_ray_job
 from flocktune.orchestrator.analysis.experiment_summary import ExperimentSummary
 from flocktune.orchestrator.analysis.experiment_tables import results_table
 from flocktune.orchestrator.analysis.summary import SearchSummary, Summary
 from flocktune.orchestrator.analysis.verdict import comparison_sentences, counted
-from flocktune.orchestrator.config.changes import flatten
+from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.tracking.advice import mlflow_advice
 
 _TEST_METRICS = {"accuracy": "test accuracy", "macro_f1": "test macro F1", "score": "test J"}

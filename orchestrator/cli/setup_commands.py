@@ -6,7 +6,7 @@ import click
 from click.shell_completion import get_completion_class
 
 import flocktune.orchestrator.cli.completion  # noqa: F401  (it registers its shells with click)
-from flocktune.orchestrator.config.shipped_schema import SCHEMA_FILE
+from flocktune.orchestrator.config.keys import SCHEMA_FILE
 
 
 @click.command()

@@ -6,8 +6,8 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from flocktune.orchestrator.config.keys import SCHEMA_FILE
 from flocktune.orchestrator.config.schema import Config
-from flocktune.orchestrator.config.shipped_schema import SCHEMA_FILE
 from flocktune.search_spaces.entries import KINDS, MISTAKEN_KINDS
 from flocktune.search_spaces.parameters import MAX_OPTIONS
 from flocktune.trainer.settings import SMALLEST_PART, rules_of

@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from flocktune.orchestrator.config.keys import described_keys
 from flocktune.orchestrator.config.schema import Config, RowSettings
 from flocktune.orchestrator.config.setting_names import left_to_presets, setting_named
-from flocktune.orchestrator.config.shipped_schema import described_keys
 from flocktune.orchestrator.config.uris import ON_CLUSTER, anchored
 from flocktune.orchestrator.config.yaml_text import parse_yaml
 from flocktune.orchestrator.core.redaction import redact

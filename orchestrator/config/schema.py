@@ -2,23 +2,30 @@
 
 import json
 import re
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, cast
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    GetCoreSchemaHandler,
+    GetJsonSchemaHandler,
+    field_validator,
+    model_validator,
+)
 from pydantic.json_schema import SkipJsonSchema
+from pydantic_core import CoreSchema, core_schema
 
-from flocktune.cluster.addresses import HEAD_ADDRESS_RULE, is_head_address
+from flocktune.cluster.environment import HEAD_ADDRESS_RULE, is_head_address
 from flocktune.cluster.workers import MAX_WORKERS, NODE_TIMEOUT, WorkerRequest
-from flocktune.orchestrator.config.shorthands import Auto, Seconds
-from flocktune.orchestrator.core.budget import Budget
 from flocktune.orchestrator.core.records import StoredConfig
 from flocktune.orchestrator.core.redaction import redact_uris
 from flocktune.orchestrator.core.strategies import DEFAULT_STRATEGY, STRATEGIES
 from flocktune.orchestrator.core.strategies.base import MAX_PARTICLES, SwarmSettings
-from flocktune.orchestrator.core.study import DEFAULT_RETRIES
+from flocktune.orchestrator.core.study import DEFAULT_RETRIES, Budget
 from flocktune.search_spaces.space import space_from_spec
 from flocktune.trainer.data.description import DatasetDescription
 from flocktune.trainer.data.prepared import Dataset
@@ -30,7 +37,35 @@ DEFAULT_EVALUATIONS = 300
 MAX_NAME = 200
 
 _FUNCTION = r"^.+:\w+$"
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_TIME = r"^\s*(\d+(?:\.\d+)?) *([smhdSMHD])\s*$"
 
+
+@dataclass(frozen=True, eq=False)
+class _Shorthand:
+    """Text that may stand in place of a number, such as `auto` or `90m`, and its form in the JSON Schema."""
+
+    read: Callable[[Any], Any]
+    form: dict[str, Any]
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        return core_schema.no_info_before_validator_function(self.read, handler(source))
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        plain = handler(schema)
+        return {"anyOf": [*plain.get("anyOf", [plain]), self.form]}
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if match := re.match(_TIME, value):
+        return float(match[1]) * _SECONDS[match[2].lower()]
+    raise ValueError(f"{value!r} is not a time; write seconds, or a number with s, m, h or d, such as 90m")
+
+
+Auto = _Shorthand(lambda value: None if value == "auto" else value, {"enum": ["auto"]})
+Seconds = Annotated[float, Field(gt=0, le=366 * 86400), _Shorthand(_seconds, {"type": "string", "pattern": _TIME})]
 Count = Annotated[int, Field(ge=1)]
 
 

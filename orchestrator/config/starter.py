@@ -10,9 +10,9 @@ from ruamel.yaml import YAML
 
 from flocktune.orchestrator.config.binding import default_spec
 from flocktune.orchestrator.config.fitting import Fit, fit_table
+from flocktune.orchestrator.config.keys import SCHEMA_FILE
 from flocktune.orchestrator.config.loading import build_config
 from flocktune.orchestrator.config.schema import DEFAULT_EVALUATIONS, MAX_NAME
-from flocktune.orchestrator.config.shipped_schema import SCHEMA_FILE
 from flocktune.orchestrator.config.yaml_text import parse_yaml
 from flocktune.trainer.data.columns import shorten
 from flocktune.trainer.errors import InputError

@@ -4,13 +4,12 @@ import math
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
 from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
 
-from flocktune.orchestrator.core.budget import Budget
 from flocktune.orchestrator.core.history import Evaluation, History, Job
 from flocktune.orchestrator.core.records import AskRecord, ErrorRecord, MoveRecord, ParticleMove, Record, TellRecord
 from flocktune.orchestrator.core.strategies import DEFAULT_STRATEGY, strategy_class
@@ -20,6 +19,24 @@ from flocktune.search_spaces.space import detached
 from flocktune.trainer.settings import MAX_FOLDS
 
 DEFAULT_RETRIES = 3
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The first limit reached ends the search. None means no limit."""
+
+    max_evaluations: int | None = None
+    max_folds: int | None = None
+    max_time: float | None = None  # seconds
+    patience: int | None = None  # evaluations without an improvement
+
+    def __post_init__(self) -> None:
+        for limit in fields(self):
+            value = getattr(self, limit.name)
+            if value is not None and not value > 0:
+                raise ValueError(f"{limit.name} must be above 0, got {value!r}")
+            if value is not None and limit.name != "max_time" and value % 1:
+                raise ValueError(f"{limit.name} must be a whole number, got {value!r}")
 
 
 def derive_seed(*key: int) -> int:

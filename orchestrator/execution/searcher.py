@@ -9,12 +9,11 @@ from typing import Any
 
 from ray.tune.search import Searcher
 
-from flocktune.orchestrator.core.budget import Budget
 from flocktune.orchestrator.core.history import Evaluation, Job
 from flocktune.orchestrator.core.records import Record
 from flocktune.orchestrator.core.strategies import DEFAULT_STRATEGY
 from flocktune.orchestrator.core.strategies.base import SwarmSettings
-from flocktune.orchestrator.core.study import DEFAULT_RETRIES, Study
+from flocktune.orchestrator.core.study import DEFAULT_RETRIES, Budget, Study
 from flocktune.orchestrator.execution.domains import TuneSpace
 from flocktune.search_spaces import Params, Space
 

@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from flocktune.cluster.addresses import HEAD_ADDRESS_RULE, is_head_address, is_shared
 from flocktune.cluster.connection import connect
+from flocktune.cluster.environment import HEAD_ADDRESS_RULE, is_head_address, is_shared
 from flocktune.trainer.corpora.manifest import read_manifest
 from flocktune.trainer.data.recipe import Recipe
 from flocktune.trainer.errors import InputError

@@ -13,7 +13,7 @@ import ray
 
 from flocktune.cluster.nodes import live_nodes
 from flocktune.cluster.placement import Placement
-from flocktune.cluster.workers import WorkerRequest, WorkerShape, size_workers
+from flocktune.cluster.workers import WorkerRequest, WorkerShape
 from flocktune.trainer.corpora.faults import Extracted, Fault
 from flocktune.trainer.data.recipe import Recipe
 from flocktune.trainer.devices import CPU, require_gpu
@@ -69,7 +69,7 @@ def extract_on_workers(
 def _fitting_here(workers: int | None, clips: int) -> int:
     """No more workers than clips, and by default no more than this machine's memory holds."""
     in_memory = max(1, psutil.virtual_memory().available // _WORKER_BYTES)
-    return min(workers or min(size_workers(live_nodes()).count, in_memory), clips)
+    return min(workers or min(WorkerRequest().size(live_nodes()).count, in_memory), clips)
 
 
 def _with_fewer_threads(shape: WorkerShape) -> WorkerShape:

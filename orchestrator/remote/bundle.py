@@ -12,8 +12,8 @@ from typing import Any
 from flocktune.orchestrator.config.loading import build_config, merge_values, read_values
 from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.core.redaction import redact_uris
-from flocktune.orchestrator.service.experiment_checks import check_rows
 from flocktune.orchestrator.service.experiment_configs import new_config
+from flocktune.orchestrator.service.experiment_rows import check_rows
 from flocktune.orchestrator.service.preparation import prepare
 from flocktune.orchestrator.storage.code_archive import Archive, pack
 from flocktune.orchestrator.storage.experiment_folder import ExperimentFolder

@@ -60,7 +60,7 @@ class Cluster:
 
     def resubmit(self, run_dir: str | Path, overrides: Mapping[str, Any] | None = None) -> Json:
         """Continue or extend a search or an experiment, with the code and the table that its run folder keeps."""
-        from flocktune.orchestrator.config.changes import may_change_on_resume
+        from flocktune.orchestrator.config.keys import may_change_on_resume
         from flocktune.orchestrator.config.loading import build_config, merge_values
 
         if refused := [key for key in overrides or {} if not may_change_on_resume(key)]:

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from flocktune.cluster.addresses import is_shared
 from flocktune.cluster.connection import connect
+from flocktune.cluster.environment import is_shared
 from flocktune.cluster.nodes import on_node
 from flocktune.cluster.workers import Resources, WorkerShape
 from flocktune.orchestrator.config.loading import load_config

@@ -3,7 +3,7 @@
 from flocktune.orchestrator.analysis.comparison import accuracy_weight
 from flocktune.orchestrator.analysis.tables import Table, figure
 from flocktune.orchestrator.analysis.verdict import counted
-from flocktune.orchestrator.config.changes import flatten
+from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.core.records import Comparison
 from flocktune.orchestrator.report.blocks import Block, Chart, Row, shown
 from flocktune.orchestrator.report.drawing import BLUE, GREY, as_svg, named_rows

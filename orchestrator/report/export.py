@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from flocktune.orchestrator.config.changes import flatten
+from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.storage.table_files import check_destination, write_table

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from flocktune.orchestrator.config.changes import allowed_changes
+from flocktune.orchestrator.config.keys import allowed_changes
 from flocktune.orchestrator.config.loading import build_config, merge_values, read_values
 from flocktune.orchestrator.config.schema import Config, ExperimentSettings
 from flocktune.orchestrator.core.records import Json

@@ -11,11 +11,11 @@ from flocktune.cluster.connection import connect
 from flocktune.orchestrator.analysis.differences import differences_from_first
 from flocktune.orchestrator.analysis.experiment_summary import ExperimentSummary, summarize_experiment
 from flocktune.orchestrator.analysis.experiment_tables import save_results
-from flocktune.orchestrator.config.changes import WORK_KEYS, allowed_changes
+from flocktune.orchestrator.config.keys import WORK_KEYS, allowed_changes
 from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.core.records import EndState
-from flocktune.orchestrator.service.experiment_checks import check_rows
 from flocktune.orchestrator.service.experiment_configs import changed_config, new_config, require_resumable
+from flocktune.orchestrator.service.experiment_rows import check_rows
 from flocktune.orchestrator.service.progress import Progress
 from flocktune.orchestrator.service.search_driver import SearchDriver, may_have_been_mended
 from flocktune.orchestrator.service.supervisor import Control, Driver, Supervisor

@@ -1,4 +1,4 @@
-"""Which rows `compare` and `ablate` have, and each row's settings."""
+"""Which rows `compare` and `ablate` have, each row's settings, and their checks before the first one trains."""
 
 import re
 from dataclasses import asdict, dataclass, field
@@ -10,11 +10,15 @@ from flocktune.orchestrator.config.binding import TrainerSettings, default_spec
 from flocktune.orchestrator.config.loading import validate_config
 from flocktune.orchestrator.config.schema import Config, ExperimentSettings, RowSettings
 from flocktune.orchestrator.config.setting_names import left_to_presets, setting_named
-from flocktune.orchestrator.core.records import Json
-from flocktune.orchestrator.storage.experiment_folder import ExperimentConfig, Plan, Row
+from flocktune.orchestrator.core.records import Json, PreparedRecord
+from flocktune.orchestrator.service.preparation import prepare
+from flocktune.orchestrator.storage.experiment_folder import ExperimentConfig, ExperimentFolder, Plan, Row
+from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.tasks import task_for
 from flocktune.search_spaces.entries import is_written_as_in_a_config
 from flocktune.search_spaces.space import space_from_spec
 from flocktune.trainer.catalog import MODELS
+from flocktune.trainer.data.prepared import Dataset
 from flocktune.trainer.data.table import ModalityShape
 from flocktune.trainer.errors import InputError
 from flocktune.trainer.settings import ModelSettings, uses_weights
@@ -24,6 +28,7 @@ _FIRST_PAPER = ("ecmaf", "cnn", "cnn-bilstm", "bert", "tfn", "lmf", "mult", "cro
 _SECOND_PAPER = ("branchformer", "conformer", "vavl", "uavm", "auxformer")
 _NOT_FOR_OTHER_MODELS = ("attention", "learn_weights")
 _LONGEST_FOLDER_NAME = 40
+_SHARED_TEST_PART = "Some repeats have the same test part, so their deviation understates that between splits."
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,33 @@ class _Variant:
     settings: RowSettings
     unsearched: frozenset[str] = field(default_factory=frozenset)  # besides the settings that the row itself fixes
     optional: bool = False  # a default row, which is left out if the table doesn't suit its model
+
+
+def check_rows(
+    folder: ExperimentFolder, config: ExperimentConfig, source: str, resolver: Resolver
+) -> tuple[Plan, list[Dataset]]:
+    """The plan, which is made if the folder has none yet, and each repeat's split."""
+    shared, repeats, plan = config["shared"], range(config["experiment"]["repeats"]), folder.read_plan()
+    # The first search that began settled how the table is read. The others read it alike, whenever they begin.
+    begun = (_prepared(folder.search(row, 0)) for row in (plan.rows if plan else ()))
+    whole = Config.from_stored(shared).dataset(resolver, next((each["dataset"] for each in begun if each), None))
+    like = whole.describe()
+    if plan is None:
+        plan = plan_rows(config, whole.shapes, source, resolver)
+        plan.notes.extend(whole.notes)
+    for repeat in repeats:
+        for row in plan.rows:
+            task = task_for(Config.from_stored(row.config(shared, repeat)), resolver)
+            prepare(task, f"{source}: row {row.name!r}", _prepared(folder.search(row, repeat)), like)
+    datasets = [Config.from_stored(plan.rows[0].config(shared, repeat)).dataset(resolver, like) for repeat in repeats]
+    test_parts = {each.split.test.tobytes() for each in datasets}
+    if len(test_parts) < len(datasets) and _SHARED_TEST_PART not in plan.notes:
+        plan.notes.append(_SHARED_TEST_PART)
+    return plan, datasets
+
+
+def _prepared(search: RunFolder) -> PreparedRecord | None:
+    return search.read()[0].prepared if search.header.exists() else None
 
 
 def plan_rows(config: ExperimentConfig, shapes: tuple[ModalityShape, ...], source: str, resolver: Resolver) -> Plan:

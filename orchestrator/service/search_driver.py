@@ -10,11 +10,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
-from flocktune.cluster.addresses import is_shared
 from flocktune.cluster.connection import connect
+from flocktune.cluster.environment import is_shared
 from flocktune.cluster.placement import Placement
 from flocktune.orchestrator.analysis.summary import SearchSummary, summarize
-from flocktune.orchestrator.config.changes import WORK_KEYS, allowed_changes
+from flocktune.orchestrator.config.keys import WORK_KEYS, allowed_changes
 from flocktune.orchestrator.config.loading import build_config, load_config
 from flocktune.orchestrator.config.schema import Config, SearchSettings
 from flocktune.orchestrator.core.records import EndingRecord, StoredConfig

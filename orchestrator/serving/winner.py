@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from flocktune.orchestrator.config.changes import flatten
+from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.core.records import Json
 from flocktune.orchestrator.serving.speakers import Person, Speakers, read_speakers

@@ -13,7 +13,7 @@ from typing import Any
 
 from flocktune.orchestrator.analysis.series import best_so_far, is_kept, swarm_spread
 from flocktune.orchestrator.analysis.summary import best_of, defaults_of
-from flocktune.orchestrator.config.changes import RESUMABLE_KEYS, flatten
+from flocktune.orchestrator.config.keys import RESUMABLE_KEYS, flatten
 from flocktune.orchestrator.core.failure_causes import commonest_causes
 from flocktune.orchestrator.core.history import Evaluation
 from flocktune.orchestrator.core.records import Candidate

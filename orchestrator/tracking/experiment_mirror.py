@@ -2,7 +2,7 @@
 
 from flocktune.orchestrator.analysis.experiment_summary import METRICS, summarize_experiment
 from flocktune.orchestrator.analysis.experiment_tables import evaluation_table, results_table
-from flocktune.orchestrator.config.changes import flatten
+from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.storage.experiment_folder import EvaluationFolder, ExperimentFolder, Plan
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.storage.tracking_status import read_tracking_status, write_tracking_status

@@ -12,7 +12,7 @@ from mlflow.entities import LoggedModel, LoggedModelOutput, Metric, Run
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 
-from flocktune.orchestrator.config.changes import flatten
+from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.serving.model_folder import write_model_folder
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.shipped import resolver_of

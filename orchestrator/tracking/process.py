@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from flocktune.cluster.home import stand_in_home
+from flocktune.cluster.environment import stand_in_home
 from flocktune.orchestrator.core.redaction import redact_uris, without_blanked_user
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.tracking_status import read_tracking_status, write_tracking_status

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from flocktune.orchestrator.config.changes import flatten
+from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.core.records import Json
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.tracking.contents import (

@@ -1,6 +1,10 @@
 """Each test names what a new Ray has changed, if it fails."""
 
+import json
 import os
+import re
+from concurrent.futures import ThreadPoolExecutor
+from logging.handlers import BufferingHandler
 
 import psutil
 import pytest
@@ -85,3 +89,42 @@ def test_forget_token(private_ray, monkeypatch):
             assert loader.get_raw_token() == "another"
     finally:
         ray_internals.forget_token()
+
+
+def test_hide_sigterm_warning(private_ray):
+    from ray._private import worker
+
+    shown = BufferingHandler(100)
+    worker.logger.addHandler(shown)
+    try:
+        for hides in (False, True):
+            ray_internals.hide_sigterm_warning() if hides else worker.logger.filters.clear()
+            shown.flush()
+            ThreadPoolExecutor().submit(ray.init, ignore_reinit_error=True).result()
+            assert any("SIGTERM" in each.getMessage() for each in shown.buffer) != hides
+    finally:
+        worker.logger.removeHandler(shown)
+
+
+def test_in_ray_job_and_keep_files_from_workers(monkeypatch):
+    from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
+
+    assert not ray_internals.in_ray_job()
+    monkeypatch.setenv(RAY_JOB_CONFIG_JSON_ENV_VAR, '{"runtime_env": {"working_dir": "gcs://a.zip"}, "metadata": {}}')
+    assert ray_internals.in_ray_job()
+    ray_internals.keep_files_from_workers()
+    assert json.loads(os.environ[RAY_JOB_CONFIG_JSON_ENV_VAR]) == {"runtime_env": {}, "metadata": {}}
+
+
+def test_setup_hook():
+    from ray._private.runtime_env.setup_hook import export_setup_func_module
+
+    assert ray_internals.setup_hook(json.loads) == export_setup_func_module({}, "json.loads")["env_vars"]
+
+
+def test_package_name(tmp_path):
+    from ray._private.runtime_env.packaging import get_uri_for_package
+
+    (archive := tmp_path / "files.zip").write_bytes(b"any")
+    names = [get_uri_for_package(archive), f"gcs://{ray_internals.package_name(b'any')}"]
+    assert len({re.sub(r"[0-9a-f]{16,}", "HASH", name) for name in names}) == 1

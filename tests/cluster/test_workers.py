@@ -1,6 +1,6 @@
 import pytest
 
-from flocktune.cluster.workers import WorkerShape, size_workers
+from flocktune.cluster.workers import WorkerRequest, WorkerShape
 from flocktune.trainer.errors import PlacementError
 
 GPU_NODES = [{"CPU": 4}, {"CPU": 16, "GPU": 4}, {"CPU": 8, "GPU": 1}]
@@ -24,9 +24,10 @@ GPU_NODES = [{"CPU": 4}, {"CPU": 16, "GPU": 4}, {"CPU": 8, "GPU": 1}]
     ],
 )
 def test_sizing(nodes, request_, shape):
-    assert size_workers(nodes, **request_) == shape
+    settings = {key: value for key, value in request_.items() if key != "shared"}
+    assert WorkerRequest(**settings).size(nodes, "shared" in request_) == shape
 
 
 def test_gpus_that_no_node_has():
     with pytest.raises(PlacementError, match="no node has more than 0 GPUs"):
-        size_workers([{"CPU": 8}], gpus_per_worker=1)
+        WorkerRequest(gpus_per_worker=1).size([{"CPU": 8}])

@@ -13,8 +13,8 @@ import pytest
 from benchmarks.harness import journal, write_config
 from flocktune.cluster.connection import connect
 from flocktune.orchestrator import resume_search, run_search, search_status
-from flocktune.orchestrator.service.experiment_checks import check_rows
 from flocktune.orchestrator.service.experiment_configs import new_config
+from flocktune.orchestrator.service.experiment_rows import check_rows
 from flocktune.orchestrator.storage.experiment_folder import ExperimentFolder
 from flocktune.trainer.corpora import read_manifest
 from flocktune.trainer.data.synthetic import EMOTIONS, write_synthetic_table

@@ -10,8 +10,8 @@ import click
 import pytest
 
 from flocktune.orchestrator.cli.main import main
+from flocktune.orchestrator.config.keys import described_keys
 from flocktune.orchestrator.config.loading import build_config, load_config, parse_overrides
-from flocktune.orchestrator.config.shipped_schema import described_keys
 from flocktune.orchestrator.config.yaml_text import parse_yaml
 from tests.docs.exceptions import NEED_MEDIA, NOT_RUN, to_run
 from tests.docs.pages import PAGES, ROOT, anchors, code_spans, examples, links

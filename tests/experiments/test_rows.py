@@ -7,9 +7,8 @@ import pytest
 from benchmarks.harness import write_config
 from flocktune.orchestrator import InputError, run_ablation, run_comparison
 from flocktune.orchestrator.config.loading import load_config
-from flocktune.orchestrator.service.experiment_checks import check_rows
 from flocktune.orchestrator.service.experiment_configs import changed_config, new_config
-from flocktune.orchestrator.service.experiment_rows import plan_rows
+from flocktune.orchestrator.service.experiment_rows import check_rows, plan_rows
 from flocktune.orchestrator.service.search_driver import SearchDriver
 from flocktune.orchestrator.storage.experiment_folder import ExperimentFolder
 from flocktune.orchestrator.storage.journal import JournalReader

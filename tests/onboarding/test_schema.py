@@ -10,8 +10,8 @@ from jsonschema import Draft7Validator
 from flocktune.orchestrator.cli.main import main
 from flocktune.orchestrator.config.binding import TrainerSettings
 from flocktune.orchestrator.config.json_schema import schema_text
+from flocktune.orchestrator.config.keys import described_keys
 from flocktune.orchestrator.config.loading import build_config
-from flocktune.orchestrator.config.shipped_schema import described_keys
 from flocktune.orchestrator.config.yaml_text import parse_yaml
 from flocktune.search_spaces.space import space_from_spec
 from flocktune.trainer.data.table import ModalityShape

@@ -2,7 +2,7 @@
 
 import pytest
 
-from flocktune.orchestrator.config.changes import allowed_changes
+from flocktune.orchestrator.config.keys import allowed_changes
 from flocktune.orchestrator.config.loading import build_config
 from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.service.experiment_rows import plan_rows

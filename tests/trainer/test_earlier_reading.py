@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from flocktune.orchestrator.config.changes import allowed_changes
+from flocktune.orchestrator.config.keys import allowed_changes
 from flocktune.orchestrator.config.loading import validate_config
 from flocktune.orchestrator.service.preparation import prepare
 from flocktune.orchestrator.storage.older_formats import upgraded

@@ -59,7 +59,7 @@ class Stream(IntEnum):
     VELOCITY = 2
     STEP = 3
     FIT = 4
-    ANCHORS = 5
+    INDUCING_POINTS = 5
 
 
 @dataclass(frozen=True)
@@ -162,3 +162,9 @@ class Strategy(ABC):
         """A tenth of the way to a random position, so that it keeps each simplex's sum."""
         rng = self.problem.rng(Stream.VELOCITY, len(self.history.evaluations))
         return np.array(0.1 * (self.problem.space.sample(rng, 1)[0] - position))
+
+
+def stop_at_walls(space: Space, positions: Array, velocities: Array) -> tuple[Array, Array]:
+    """Bring moved positions back into the space. A component that met a wall loses its velocity."""
+    inside = space.project(positions)
+    return inside, np.where((inside <= 0) | (inside >= 1), 0.0, velocities)

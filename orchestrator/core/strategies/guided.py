@@ -148,7 +148,7 @@ class GuidedSwarm(Strategy):
         return next(filter(None, (self.next_fold(self.history.evaluations[number]) for number in leaders[close])), None)
 
     def _spend_last_folds(self, folds_left: float) -> NextFold | None:
-        """Complete the best evaluation that the rest of the budget can, once every evaluation has had its say."""
+        """Complete the best evaluation that the rest of the budget can, once every evaluation has a score."""
         if any(not self.history.evaluations[number].scores for number, _ in self.history.in_flight):
             return None
         unfinished = [each for each in self.ranked() if each.folds_started < self.problem.folds]

@@ -12,28 +12,28 @@ from flocktune.orchestrator.core.strategies.gaussian_process import (
 )
 from flocktune.search_spaces.parameters import Array
 
-ANCHORS = 160
+INDUCING_POINTS = 160
 
 
 class Basis:
-    """Features whose weights are standard normal under the prior. They are exact at the anchors, and close nearby."""
+    """Features whose weights are standard normal under the prior. They are exact at the inducing points."""
 
     def __init__(self, kernel: Kernel, columns: Indices, inputs: Array, priority: Array) -> None:
-        """The anchors, or inducing points, are chosen among `inputs` by pivoted Cholesky, weighted by `priority`."""
+        """The inducing points are chosen among `inputs` by pivoted Cholesky, weighted by `priority`."""
         self._kernel = kernel
         self._lengths = kernel.lengths[columns]
         scaled = inputs / self._lengths
         weighted = kernel.correlation(distances(scaled, scaled)) * np.outer(priority, priority)
         factor, pivots, rank, _ = lapack.dpstrf(weighted, tol=1e-9, lower=1)
-        count = min(rank, ANCHORS)
+        count = min(rank, INDUCING_POINTS)
         chosen = pivots[:count] - 1
-        self._anchors = scaled[chosen]
+        self._inducing = scaled[chosen]
         root = np.tril(factor[:count, :count]) / priority[chosen, None]
         self._whiten = kernel.amplitude * lapack.dtrtri(root, lower=1)[0].T
 
     def features(self, inputs: Array) -> tuple[Array, Array]:
         """A row for each input, and the prior variance that the row leaves out."""
-        surface = self._kernel.correlation(distances(inputs / self._lengths, self._anchors)) @ self._whiten
+        surface = self._kernel.correlation(distances(inputs / self._lengths, self._inducing)) @ self._whiten
         left_out = np.maximum(self._kernel.amplitude**2 - np.einsum("ij,ij->i", surface, surface), 0)
         level = np.full((len(inputs), 1), LEVEL_DEVIATION)
         return np.hstack([surface, self._kernel.trend * trend_terms(inputs), level]), left_out

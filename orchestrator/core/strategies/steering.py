@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flocktune.orchestrator.core.strategies.base import MAX_SPEED, Problem
+from flocktune.orchestrator.core.strategies.base import MAX_SPEED, Problem, stop_at_walls
 from flocktune.orchestrator.core.strategies.feasibility import Feasibility
 from flocktune.orchestrator.core.strategies.gaussian_process import Indices
-from flocktune.orchestrator.core.strategies.motion import stop_at_walls
 from flocktune.orchestrator.core.strategies.surrogate import Surrogate
 from flocktune.search_spaces import Space
 from flocktune.search_spaces.parameters import Array

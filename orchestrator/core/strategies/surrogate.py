@@ -22,7 +22,7 @@ from flocktune.search_spaces.parameters import Array
 
 CALIBRATION_GROWTH = 1.3
 REBUILD_GROWTH = 1.1
-ANCHOR_POOL = 400
+INDUCING_CANDIDATES = 400
 
 
 def milestone(count: int, growth: float) -> int:
@@ -124,11 +124,11 @@ class Surrogate:
         return rows @ self._known.mean[: self._width] + prior_mean(inputs)
 
     def _choose_basis(self, inputs: Array, numbers: Indices, values: Array) -> Basis:
-        """Anchors go where the scores are good, since that is where detail matters."""
+        """Inducing points go where the scores are good, since that is where detail matters."""
         quality = np.bincount(numbers, values, len(inputs)) / np.maximum(np.bincount(numbers, None, len(inputs)), 1)
         priority = np.exp(np.clip(quality, -3, 1) - 1)
-        draws = self._seen.problem.rng(Stream.ANCHORS, self._asked).exponential(size=len(inputs))
-        pool = np.argsort(draws / priority)[:ANCHOR_POOL]
+        draws = self._seen.problem.rng(Stream.INDUCING_POINTS, self._asked).exponential(size=len(inputs))
+        pool = np.argsort(draws / priority)[:INDUCING_CANDIDATES]
         return Basis(self.kernel, self._seen.embed.columns, inputs[pool], priority[pool])
 
     def _job_rows(self, numbers: Indices | int, folds: Indices | int) -> Array:

@@ -1,10 +1,13 @@
-"""Which settings a resume may change."""
+"""A config's dotted keys: which there are, and which a resume may change. This loads no pydantic until it must."""
 
+import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from flocktune.trainer.errors import InputError
 
+SCHEMA_FILE = Path(__file__).absolute().with_name("flocktune.schema.json")
 # None of these changes what a score means. A table in a new place is held to the old one's fingerprint.
 RESUMABLE_KEYS = (
     "search.max_evaluations",
@@ -21,6 +24,14 @@ RESUMABLE_KEYS = (
     "objective.directory",
 )
 WORK_KEYS = ("search.", "data.")  # a change to these gives a finished search more to do
+
+
+def described_keys() -> dict[str, dict[str, Any]]:
+    """Each key that `--set` takes, such as search.folds, with its part of the schema."""
+    keys: dict[str, dict[str, Any]] = {}
+    for name, entry in json.loads(SCHEMA_FILE.read_bytes())["properties"].items():
+        keys |= {f"{name}.{key}": each for key, each in entry.get("properties", {}).items()} or {name: entry}
+    return keys
 
 
 def may_change_on_resume(key: str) -> bool:
