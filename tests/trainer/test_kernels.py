@@ -7,8 +7,9 @@ import pytest
 import torch
 from safetensors.numpy import load
 
+from flocktune.trainer import passes
 from flocktune.trainer.batches import device_table
-from flocktune.trainer.cohort import optimizer, passes, stack, trainer
+from flocktune.trainer.cohort import optimizer, stack, trainer
 from flocktune.trainer.cohort.trainer import CohortTrainer
 from flocktune.trainer.compute import kernel_tape
 from flocktune.trainer.compute.gpu import has_kernels
