@@ -1,28 +1,77 @@
-"""An experiment in one JSON object: what `--json` prints and the Python functions return."""
+"""An experiment in one JSON object, which `--json` prints and the Python functions return, and as a table."""
 
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import final
+from typing import Literal, TypedDict, cast, final, get_args
 
-from flocktune.orchestrator.analysis.summary import SearchSummary, Summary, search_status, summarize
-from flocktune.orchestrator.core.records import Json
+from flocktune.orchestrator.analysis.summary import Best, SearchSummary, Summary, search_status, summarize
+from flocktune.orchestrator.analysis.tables import Table, as_csv, difference, figure, synthetic_mark
+from flocktune.orchestrator.core.failure_causes import Cause
+from flocktune.orchestrator.core.records import EndState, Metrics
 from flocktune.orchestrator.storage.experiment_folder import Difference, ExperimentFolder, Plan, Row, holds_experiment
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.orchestrator.storage.tracking_status import read_tracking_status
+from flocktune.orchestrator.storage.tracking_status import TrackingStatus, read_tracking_status
+from flocktune.trainer.files.durable import write_durably
 
 # The columns of both papers' tables.
-METRICS = ("accuracy", "macro_f1", "precision", "recall", "weighted_f1", "micro_f1", "harmonic_macro_f1", "auc")
-_OF_A_SEARCH = (
-    *("state", "message", "run_dir", "evaluations", "failed_evaluations", "commonest_failure", "folds_trained"),
-    *("best", "test", "test_looks", "mlflow"),
-)
+Metric = Literal["accuracy", "macro_f1", "precision", "recall", "weighted_f1", "micro_f1", "harmonic_macro_f1", "auc"]
+METRICS: tuple[Metric, ...] = get_args(Metric)
+HEADS: dict[Metric, str] = {"accuracy": "Accuracy", "macro_f1": "Macro F1"}
+_FURTHER_HEADS: dict[Metric, str] = {
+    "precision": "Precision",
+    "recall": "Recall",
+    "harmonic_macro_f1": "Harmonic F1",
+    "auc": "AUC",
+}
+
+
+class Figures(TypedDict):
+    """What a row of an experiment and one of an evaluation share."""
+
+    name: str
+    accuracy: float | None
+    macro_f1: float | None
+    precision: float | None
+    recall: float | None
+    weighted_f1: float | None
+    micro_f1: float | None
+    harmonic_macro_f1: float | None
+    auc: float | None
+    difference: dict[str, Difference] | None  # from the first row, by metric
+
+
+class RowSearch(TypedDict):
+    """These keys of a search's summary."""
+
+    state: EndState | Literal["running"]
+    message: str | None
+    run_dir: str
+    evaluations: int
+    failed_evaluations: int
+    commonest_failure: Cause | None
+    folds_trained: int
+    best: Best
+    test: Metrics | None
+    test_looks: int
+    mlflow: TrackingStatus
+
+
+class ExperimentRow(Figures):
+    """Its figures are means over the repeats that have finished."""
+
+    model: str
+    modalities: list[str]
+    repeats_finished: int
+    parameters: int | None
+    deviation: dict[Metric, float | None]
+    searches: list[RowSearch]
 
 
 @final
 class ExperimentSummary(Summary):
     kind: str
     repeats: int
-    rows: list[Json]
+    rows: list[ExperimentRow]
     notes: list[str]
     files: list[str]
 
@@ -75,7 +124,7 @@ def _search(folder: RunFolder) -> SearchSummary | None:
     return summarize(folder, folder.read()[0], folder.has_driver()) if folder.header.exists() else None
 
 
-def _row(row: Row, searches: list[SearchSummary | None], difference: dict[str, Difference] | None) -> Json:
+def _row(row: Row, searches: list[SearchSummary | None], difference: dict[str, Difference] | None) -> ExperimentRow:
     started = [each for each in searches if each]
     tests = [each["test"] for each in started if each["state"] == "finished" and each["test"]]
     # A metric that one repeat lacks has no mean: it would be over other splits than its neighbours'.
@@ -83,7 +132,7 @@ def _row(row: Row, searches: list[SearchSummary | None], difference: dict[str, D
         name: [test[name] for test in tests] if all(name in test for test in tests) else []
         for name in (*METRICS, "parameters")
     }
-    return {
+    result: dict[str, object] = {
         "name": row.name,
         "model": row.model["name"],
         "modalities": row.modalities,
@@ -92,5 +141,51 @@ def _row(row: Row, searches: list[SearchSummary | None], difference: dict[str, D
         **{name: fmean(values[name]) if values[name] else None for name in METRICS},
         "deviation": {name: stdev(values[name]) if len(values[name]) > 1 else None for name in METRICS},
         "difference": difference,
-        "searches": [{key: each.get(key) for key in _OF_A_SEARCH} for each in started],
+        "searches": [{key: each.get(key) for key in RowSearch.__annotations__} for each in started],
     }
+    return cast(ExperimentRow, result)
+
+
+def results_table(summary: ExperimentSummary, wide: bool = False) -> Table:
+    """`wide` adds the columns for which a terminal has no room."""
+    metrics = HEADS | _FURTHER_HEADS if wide else HEADS
+    compared = HEADS if wide else {"accuracy": HEADS["accuracy"]}
+    cells = [
+        [
+            _name(row, summary["repeats"]),
+            "" if row["parameters"] is None else f"{row['parameters']:,}",
+            *(figure(row[name], row["deviation"][name]) for name in metrics),
+            *(difference(row["difference"], name) for name in compared),
+        ]
+        for row in summary["rows"]
+    ]
+    heads = ["", "Parameters", *metrics.values(), *(f"{head} difference" for head in compared.values())]
+    title = f"{summary['name']}, {summary['kind']}: {summary['state']}{synthetic_mark(summary['synthetic_data'])}"
+    return Table(title, heads, cells, _notes(summary))
+
+
+def save_results(folder: ExperimentFolder, summary: ExperimentSummary) -> None:
+    write_durably(folder.markdown, results_table(summary, wide=True).markdown().encode())
+    rows = [{key: value for key, value in row.items() if key != "searches"} for row in summary["rows"]]
+    write_durably(folder.csv, as_csv(rows, summary["synthetic_data"]).encode())
+
+
+def _name(row: ExperimentRow, repeats: int) -> str:
+    if any(search["state"] == "failed" for search in row["searches"]):
+        return f"{row['name']} (failed)"
+    done = row["repeats_finished"]
+    return f"{row['name']}{f' ({done} of {repeats} splits)' if done < repeats else ''}"
+
+
+def _notes(summary: ExperimentSummary) -> list[str]:
+    repeats = summary["repeats"]
+    notes = [f"Test scores: {f'mean ± deviation over {repeats} splits' if repeats > 1 else 'one split'}."]
+    if any(row["difference"] for row in summary["rows"]):
+        notes.append("Differences are from the first row, with paired 95% intervals.")
+        if repeats == 1:
+            notes.append(
+                "They cover the choice of test speakers. For the luck of training too, set experiment.repeats."
+            )
+    if summary["test_looks"] > 1:
+        notes.append(f"Test parts have been looked at up to {summary['test_looks']} times, so scores may flatter.")
+    return notes + summary["notes"]

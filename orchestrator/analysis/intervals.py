@@ -5,9 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from safetensors.numpy import load
 
-from flocktune.orchestrator.storage.experiment_folder import Difference
+from flocktune.orchestrator.storage.experiment_folder import Difference, ExperimentFolder, Row
+from flocktune.trainer.data.prepared import Dataset
 from flocktune.trainer.data.table import Rows
+from flocktune.trainer.errors import SearchError
+from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE
 from flocktune.trainer.metrics import score_probabilities
 
 METRICS = ("accuracy", "macro_f1")
@@ -82,3 +86,33 @@ def _interval(by_repeat: NDArray[np.float64], without_unit: NDArray[np.float64])
     freedom = 1 / sum((part / variance) ** 2 / degrees for part, degrees in parts)  # Welch and Satterthwaite
     margin = float(stdtrit(freedom, 0.975) * np.sqrt(variance))
     return {"mean": mean, "low": max(-1.0, mean - margin), "high": min(1.0, mean + margin)}
+
+
+def differences_from_first(
+    folder: ExperimentFolder, rows: Sequence[Row], datasets: Sequence[Dataset]
+) -> dict[str, dict[str, Difference]]:
+    """Of an experiment's rows that finished every repeat, by name. `datasets` are the repeats' splits."""
+    predictions = {row.name: _predictions(folder, row, datasets) for row in rows}
+    if (reference := predictions.pop(rows[0].name)) is None:
+        return {}
+    tested = [
+        ScoredRows(
+            each.labels[each.split.test], each.split.test if each.groups is None else each.groups[each.split.test]
+        )
+        for each in datasets
+    ]
+    comparison = PairedComparison(tested, reference)
+    return {name: comparison.differences(each) for name, each in predictions.items() if each is not None}
+
+
+def _predictions(folder: ExperimentFolder, row: Row, datasets: Sequence[Dataset]) -> list[Probabilities] | None:
+    predictions: list[Probabilities] = []
+    for repeat, dataset in enumerate(datasets):
+        search = folder.search(row, repeat)
+        if not search.header.exists() or not (state := search.read()[0]).finished:
+            return None
+        assert state.dataset
+        if not dataset.is_as(state.dataset):
+            raise SearchError(f"{dataset.path} changed while the experiment ran: {search.path} saw other rows")
+        predictions.append(load((search.winner / TEST_PROBABILITIES_FILE).read_bytes())["probabilities"])
+    return predictions

@@ -1,6 +1,7 @@
-"""A search's curves, as points that depend on the journal alone, so that sending them again adds nothing."""
+"""A search's curves, as points that depend on the journal alone, so that logging them again adds nothing."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -15,16 +16,32 @@ def is_kept(step: int) -> bool:
     return step % (1 << max(0, step.bit_length() - _PRECISION_BITS)) == 0
 
 
-def best_so_far(state: SearchState, minimize: bool) -> Iterator[Point]:
+def sign_of(state: SearchState) -> int:
+    """A score times this is better when higher."""
+    return -1 if state.objective["mode"] == "min" else 1
+
+
+def last_jobs(state: SearchState) -> dict[int, int]:
+    """By evaluation, the index of its last job in `history.ended`."""
+    return {number: index for index, (number, _) in enumerate(state.history.ended)}
+
+
+def improvements(state: SearchState, scores: Mapping[int, float]) -> dict[int, float]:
+    """Those of these scores, by evaluation, that beat all before them. Their keys are indices into `history.ended`."""
+    last, sign, best, found = last_jobs(state), sign_of(state), -math.inf, {}
+    for number in sorted(scores, key=last.__getitem__):
+        if sign * scores[number] > best:
+            best, found[last[number]] = sign * scores[number], scores[number]
+    return found
+
+
+def best_so_far(state: SearchState) -> Iterator[Point]:
     """By folds trained, the best score among the evaluations that have all their folds."""
-    best: float | None = None
-    for step, (number, fold), time, is_due in _steps(state):
-        if time is None:
-            continue
-        evaluation, before = state.history.evaluations[number], best
-        if len(evaluation.scores) == state.folds and fold == next(reversed(evaluation.scores)):
-            best = evaluation.score if best is None else (min if minimize else max)(best, evaluation.score)
-        if best is not None and (is_due or best != before):
+    complete = {each.number: each.score for each in state.history.evaluations if len(each.scores) == state.folds}
+    better, best = improvements(state, complete), None
+    for index, (step, _, time, is_due) in enumerate(_steps(state)):
+        best = better.get(index, best)
+        if best is not None and time is not None and (is_due or index in better):
             yield best, time, step
 
 

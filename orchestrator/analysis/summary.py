@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal, TypedDict, final
 
 from flocktune.orchestrator.core.failure_causes import Cause, commonest_causes
+from flocktune.orchestrator.core.history import Evaluation
 from flocktune.orchestrator.core.records import Candidate, Comparison, Defaults, EndState, Json, Metrics, WorkerUse
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
@@ -71,7 +72,7 @@ def search_status(run_dir: str | Path) -> SearchSummary:
 def summarize(folder: RunFolder, state: SearchState, running: bool) -> SearchSummary:
     # A driver that is still checking its inputs hasn't yet replaced the last one's ending.
     ending = state.ending if state.finished or not running else None
-    evaluated = [each for each in state.history.evaluations if each.scores or each.errors]
+    evaluated = evaluations_made(state)
     progress = Counter(map(state.progress_of, evaluated))
     return {
         "state": ending["state"] if ending else "running" if running else "interrupted",
@@ -101,6 +102,11 @@ def summarize(folder: RunFolder, state: SearchState, running: bool) -> SearchSum
     }
 
 
+def evaluations_made(state: SearchState) -> list[Evaluation]:
+    """Those that have a result, which are the ones that outputs count."""
+    return [each for each in state.history.evaluations if each.scores or each.errors]
+
+
 def best_of(state: SearchState) -> Best:
     number = state.leader["evaluation"] if state.winner is None and state.leader else state.winner
     if number is None:
@@ -115,6 +121,13 @@ def best_of(state: SearchState) -> Best:
         "folds": folds,
         "partial": folds < state.folds,
     }
+
+
+def is_untuned(best: Best, defaults: Defaults | None) -> bool:
+    """In a discrete space, a later evaluation can have the defaults' very parameters."""
+    if defaults is None or best["evaluation"] is None:
+        return False
+    return best["evaluation"] == defaults["evaluation"] or best["params"] == defaults["params"]
 
 
 def defaults_of(state: SearchState) -> ScoredDefaults | None:

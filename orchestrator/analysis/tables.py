@@ -1,14 +1,15 @@
-"""Results as aligned text, Markdown and CSV. In each, a name stays text whatever it holds."""
+"""Results as aligned text, Markdown and CSV, and the formats of their figures. A name always stays plain text."""
 
 import csv
 import io
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from flocktune.orchestrator.config.keys import flatten
-from flocktune.orchestrator.core.records import Json
+from flocktune.orchestrator.storage.experiment_folder import Difference
 from flocktune.trainer.files.output import as_text_cell
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#!]")
@@ -37,7 +38,7 @@ class Table:
         return "\n\n".join([f"## {markdown_text(self.title)}", table, *map(markdown_text, self.notes)]) + "\n"
 
 
-def as_csv(records: Sequence[Json], synthetic: bool) -> str:
+def as_csv(records: Sequence[Mapping[str, object]], synthetic: bool) -> str:
     """Nested figures get dotted names, and keep all their digits."""
     rows = [{key: value for key, value in flatten(each).items() if value is not None} for each in records]
     rows = [row | {"synthetic_data": True} for row in rows] if synthetic else rows
@@ -54,11 +55,26 @@ def figure(value: float | None, deviation: float | None = None) -> str:
     return f"{value:.3f}" if deviation is None else f"{value:.3f} ± {deviation:.3f}"
 
 
-def difference(differences: Json | None, metric: str) -> str:
+def difference(differences: dict[str, Difference] | None, metric: str) -> str:
     if not differences:
         return ""
-    mean, low, high = (differences[metric][key] for key in ("mean", "low", "high"))
+    mean, low, high = differences[metric]["mean"], differences[metric]["low"], differences[metric]["high"]
     return f"{mean:+.3f}" if low is None else f"{mean:+.3f} ({low:+.3f} to {high:+.3f})"
+
+
+def shown(value: Any) -> str:
+    """A parameter's value, or a score of any size."""
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def synthetic_mark(is_synthetic: bool) -> str:
+    return " (synthetic data)" if is_synthetic else ""
 
 
 def _csv_cell(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """The result of a search in a sentence or two."""
 
-from flocktune.orchestrator.analysis.summary import best_of
+from flocktune.orchestrator.analysis.summary import best_of, evaluations_made
+from flocktune.orchestrator.analysis.tables import counted
 from flocktune.orchestrator.core.records import Comparison
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
@@ -8,27 +9,16 @@ from flocktune.orchestrator.storage.state import SearchState
 
 def verdict(folder: RunFolder, state: SearchState) -> str:
     """Plain text, which may hold the name of a user's metric."""
+    from flocktune.orchestrator.analysis.older_formats import comparison_of  # `status` starts without NumPy
+
     return " ".join(verdict_sentences(state, comparison_of(folder, state)))
-
-
-def comparison_of(folder: RunFolder, state: SearchState) -> Comparison | None:
-    """None without a test part, and until the search has finished: an earlier look says nothing of the next winner."""
-    if not (state.finished and state.dataset):
-        return None
-    if state.comparison:
-        return state.comparison
-    # Imported here because `status` uses this module, and starts without SciPy.
-    from flocktune.orchestrator.analysis.comparison import compare_with_defaults
-    from flocktune.orchestrator.analysis.stored_tests import StoredTests
-
-    return compare_with_defaults(StoredTests(folder, state))
 
 
 def verdict_sentences(state: SearchState, comparison: Comparison | None) -> tuple[str, str]:
     """The finding, and the figures behind it."""
     if comparison:
         return comparison_sentences(comparison)
-    best, count = best_of(state), counted(len({number for number, _ in state.history.ended}), "evaluation")
+    best, count = best_of(state), counted(len(evaluations_made(state)), "evaluation")
     failed = state.ending is not None and state.ending["state"] == "failed"
     standing = f"The search {'failed' if failed else 'has not finished'}"
     if best["score"] is None:
@@ -73,5 +63,5 @@ def score_name(state: SearchState) -> str:
     return state.objective.get("symbol", state.objective["metric"])
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def looks_warning(looks: int) -> list[str]:
+    return [f"The test part has been looked at {looks} times, so these scores may flatter."] if looks > 1 else []

@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from flocktune.orchestrator.analysis.verdict import counted
+from flocktune.orchestrator.analysis.tables import counted
 from flocktune.orchestrator.service.progress import Progress
 
 _LIVE_INTERVAL, _PLAIN_INTERVAL = 0.25, 10.0

@@ -15,15 +15,14 @@ from flocktune.orchestrator.cli import (
     cluster_commands,
     experiment_commands,
     media_commands,
-    report_commands,
+    result_commands,
     setup_commands,
-    winner_commands,
 )
 from flocktune.orchestrator.cli.options import PATH, address_option, json_option, resume_option, set_option
 from flocktune.orchestrator.core.redaction import redact, redact_uris
 from flocktune.trainer.errors import FlocktuneError, InputError, SearchError
 
-_MODULES = (cluster_commands, experiment_commands, media_commands, report_commands, setup_commands, winner_commands)
+_MODULES = (cluster_commands, experiment_commands, media_commands, result_commands, setup_commands)
 
 
 _OVERVIEW = {

@@ -6,13 +6,12 @@ import shutil
 import sys
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
 from flocktune.cluster.ray_internals import in_ray_job
-from flocktune.orchestrator.analysis.experiment_summary import ExperimentSummary
-from flocktune.orchestrator.analysis.experiment_tables import results_table
-from flocktune.orchestrator.analysis.summary import SearchSummary, Summary
-from flocktune.orchestrator.analysis.verdict import comparison_sentences, counted
+from flocktune.orchestrator.analysis.experiment_summary import ExperimentSummary, results_table
+from flocktune.orchestrator.analysis.summary import SearchSummary, Summary, is_untuned
+from flocktune.orchestrator.analysis.tables import counted, figure, synthetic_mark
+from flocktune.orchestrator.analysis.verdict import comparison_sentences, looks_warning
 from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.tracking.advice import mlflow_advice
 
@@ -26,7 +25,8 @@ def format_summary(summary: SearchSummary | ExperimentSummary, as_json: bool) ->
         sections = [[results_table(summary).text()], [summary["message"]] if summary["message"] else []]
         sections += [_devices(summary), _failures(summary)]
     else:
-        sections = [_overview(summary), _failures(summary), _best(summary), _comparison(summary), _finding(summary)]
+        sections = [_overview(summary), _failures(summary), _best(summary), _comparison(summary)]
+        sections += [list(comparison_sentences(summary["comparison"]))] if summary["comparison"] else []
     return "\n\n".join("\n".join(lines) for lines in [*sections, _next_steps(summary)] if lines)
 
 
@@ -35,7 +35,7 @@ def _overview(summary: SearchSummary) -> list[str]:
     among = ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
     retried = f" and {counted(summary['retries'], 'retried error')}" if summary["retries"] else ""
     lines = [
-        f"{summary['name']}: {summary['state']}{' (synthetic data)' if summary['synthetic_data'] else ''}",
+        f"{summary['name']}: {summary['state']}{synthetic_mark(summary['synthetic_data'])}",
         f"{counted(summary['evaluations'], 'evaluation')}{f' ({among})' if among else ''}, "
         f"{counted(summary['folds_trained'], 'fold')}{retried}, "
         f"{timedelta(seconds=round(summary['seconds']))} of work",
@@ -61,12 +61,11 @@ def _failures(summary: Summary) -> list[str]:
 
 
 def _best(summary: SearchSummary) -> list[str]:
-    best, defaults = summary["best"], summary["defaults"]
+    best = summary["best"]
     if best["params"] is None:
         return []
     title = "Winner" if summary["state"] == "finished" else "Best so far"
-    is_untuned = defaults and (defaults["evaluation"] == best["evaluation"] or defaults["params"] == best["params"])
-    untuned = " (the untuned defaults)" if is_untuned else ""
+    untuned = " (the untuned defaults)" if is_untuned(best, summary["defaults"]) else ""
     folds = f"{best['folds']} of {summary['folds']} folds{', partly raced' if best['partial'] else ''}"
     params = flatten(best["params"])
     width = max(map(len, params))
@@ -86,20 +85,11 @@ def _comparison(summary: SearchSummary) -> list[str]:
     rows = {"cross-validated J": (summary["best"]["score"], summary["defaults"]["score"])}
     rows |= {label: (winner[name], defaults.get(name)) for name, label in _TEST_METRICS.items()}
     lines = [f"  {'':<18}{'winner':>8}{'defaults':>10}"]
-    lines += [f"  {label:<18}{_cell(ours):>8}{_cell(theirs):>10}" for label, (ours, theirs) in rows.items()]
+    for label, (ours, theirs) in rows.items():
+        lines.append(f"  {label:<18}{figure(ours) or 'failed':>8}{figure(theirs) or 'failed':>10}")
     if summary["comparison"] and summary["comparison"]["seeds"] > 1:
         lines.append(f"These test scores are of the first of {summary['comparison']['seeds']} seeds: the saved model.")
-    if summary["test_looks"] > 1:
-        lines.append(f"The test part has been looked at {summary['test_looks']} times, so these scores may flatter.")
-    return lines
-
-
-def _finding(summary: SearchSummary) -> list[str]:
-    return list(comparison_sentences(summary["comparison"])) if summary["comparison"] else []
-
-
-def _cell(value: Any) -> str:
-    return "failed" if value is None else f"{value:.3f}"
+    return lines + looks_warning(summary["test_looks"])
 
 
 def _next_steps(summary: SearchSummary | ExperimentSummary) -> list[str]:

@@ -1,45 +1,41 @@
 """The top of the page: the winner against the untuned defaults."""
 
-from flocktune.orchestrator.analysis.comparison import accuracy_weight
-from flocktune.orchestrator.analysis.tables import Table, figure
-from flocktune.orchestrator.analysis.verdict import counted
+from flocktune.orchestrator.analysis.stored_tests import StoredTests
+from flocktune.orchestrator.analysis.tables import Table, counted, figure, shown
+from flocktune.orchestrator.analysis.verdict import looks_warning
 from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.core.records import Comparison
-from flocktune.orchestrator.report.blocks import Block, Chart, Row, shown
-from flocktune.orchestrator.report.drawing import BLUE, GREY, as_svg, named_rows
-from flocktune.orchestrator.report.scores import Scores
-from flocktune.orchestrator.storage.state import SearchState
+from flocktune.orchestrator.report.axes import DrawnScores
+from flocktune.orchestrator.report.drawing import BLUE, GREY, Block, Chart, Row, as_svg, named_rows
 
 _NAMES = {"score": "J", "accuracy": "accuracy", "macro_f1": "macro F1"}
 _BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 1}  # so that the line at 0 strikes no figure out
 
 
-def answer_blocks(scores: Scores, comparison: Comparison | None) -> list[Block]:
+def answer_blocks(scores: DrawnScores, tests: StoredTests | None, comparison: Comparison | None) -> list[Block]:
     chosen = _parameters(scores)
-    if not (comparison and comparison["metrics"]):
+    if not (tests and comparison and comparison["metrics"]):
         return [Row([chosen])]
-    table = _test_scores(scores.state, comparison)
+    table = _test_scores(tests, comparison)
     if comparison["withheld"]:
         return [Row([table, chosen])]
-    return [Row([table, _intervals(comparison)]), Row([chosen, _seeds(scores.state)])]
+    return [Row([table, _intervals(comparison)]), Row([chosen, _seeds(tests)])]
 
 
-def _test_scores(state: SearchState, comparison: Comparison) -> Table:
+def _test_scores(tests: StoredTests, comparison: Comparison) -> Table:
     metrics = {name: comparison["metrics"][key] for key, name in _NAMES.items()}
     cells = [[f"Test {name}", *_pair(each["winner"], each["defaults"])] for name, each in metrics.items()]
-    assert state.defaults
-    winner, defaults = state.confirmed_score(state.winner), state.confirmed_score(state.defaults["evaluation"])
+    winner, defaults = map(tests.state.confirmed_score, tests.sides.values())
     if winner is not None and defaults is not None:
         cells.append(["Cross-validated J", *_pair(winner, defaults)])
-    weight, seeds = accuracy_weight(state), comparison["seeds"]
+    weight, seeds = tests.accuracy_weight, comparison["seeds"]
     notes = [
         f"J is {weight:g} × accuracy + {1 - weight:g} × macro F1. Test scores are on {comparison['rows']:,} rows"
         f"{f', as means over {seeds} seeds' if seeds > 1 else ''}. Cross-validation chose the winner, so it flatters."
     ]
     if failed := comparison["failed_seeds"]:
         notes.append(f"With {counted(failed, 'further seed')} a training failed; the means leave those out.")
-    if state.test_looks > 1:
-        notes.append(f"The test part has been looked at {state.test_looks} times, so these scores may flatter.")
+    notes += looks_warning(tests.state.test_looks)
     return Table("Scores", ["", "Winner", "Defaults", "Difference"], cells, notes)
 
 
@@ -66,9 +62,8 @@ def _intervals(comparison: Comparison) -> Chart:
     return Chart("Differences, with paired 95% intervals", as_svg(axes), f"They allow for {covers}{seeds}")
 
 
-def _seeds(state: SearchState) -> Table:
-    assert state.defaults
-    sides = [state.tests_of(each) for each in (state.winner, state.defaults["evaluation"])]
+def _seeds(tests: StoredTests) -> Table:
+    sides = [tests.state.tests_of(each) for each in tests.sides.values()]
     cells = [
         [
             f"Seed {repeat + 1}{'' if repeat else ' (the saved model)'}",
@@ -79,7 +74,7 @@ def _seeds(state: SearchState) -> Table:
     return Table("Test J by seed", ["", "Winner", "Defaults"], cells, ["No seed is picked by its test score."])
 
 
-def _parameters(scores: Scores) -> Table:
+def _parameters(scores: DrawnScores) -> Table:
     best, defaults = scores.best, scores.state.defaults
     columns = {scores.best_name.capitalize(): best.params} | ({"Defaults": defaults["params"]} if defaults else {})
     values = [flatten(params) for params in columns.values()]

@@ -8,9 +8,11 @@ from typing import Any
 import pyarrow as pa
 
 from flocktune.orchestrator.config.keys import flatten
+from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.storage.table_files import check_destination, write_table
+from flocktune.orchestrator.tasks import task_for
 from flocktune.trainer.files.locations import location
 
 _COLUMNS = ("stage", "evaluation", "particle", "iteration", "progress", "fold", "score", "error")
@@ -19,7 +21,8 @@ _COLUMNS = ("stage", "evaluation", "particle", "iteration", "progress", "fold", 
 def export_folds(run_dir: str | Path, destination: str | Path) -> int:
     """Write a row for each training to a .csv or .parquet file, and return how many there are."""
     path, state = location(destination), RunFolder(run_dir).read()[0]
-    check_destination(path, [location(data["table"])] if (data := state.config["data"]) else [])
+    table = task_for(Config.from_stored(state.config)).table()
+    check_destination(path, [table] if table else [])
     rows = list(_rows(state))
     names = dict.fromkeys([*_COLUMNS, *(name for row in rows for name in row)])
     write_table(path, pa.table({name: _column([row.get(name) for row in rows]) for name in names}))

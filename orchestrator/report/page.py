@@ -6,24 +6,28 @@ from pathlib import Path
 
 import jinja2
 
-from flocktune.orchestrator.analysis.stored_tests import StoredTests
-from flocktune.orchestrator.analysis.summary import REPORT_FILE
-from flocktune.orchestrator.analysis.verdict import comparison_of, counted, verdict_sentences
+from flocktune.orchestrator.analysis.advice import bound_hints
+from flocktune.orchestrator.analysis.older_formats import CompletedTests, comparison_of
+from flocktune.orchestrator.analysis.scores import scored_evaluations
+from flocktune.orchestrator.analysis.summary import REPORT_FILE, evaluations_made
+from flocktune.orchestrator.analysis.tables import Table, counted
+from flocktune.orchestrator.analysis.verdict import verdict_sentences
+from flocktune.orchestrator.core.failure_causes import commonest_causes
 from flocktune.orchestrator.report.answer import answer_blocks
-from flocktune.orchestrator.report.blocks import Block, Section
-from flocktune.orchestrator.report.bounds import bound_hints
+from flocktune.orchestrator.report.axes import DrawnScores
 from flocktune.orchestrator.report.classes import classes_section
-from flocktune.orchestrator.report.drawing import report_style
-from flocktune.orchestrator.report.effort import failures_section, progress_section
+from flocktune.orchestrator.report.drawing import Block, Section, report_style
 from flocktune.orchestrator.report.folds import folds_section
 from flocktune.orchestrator.report.parameters import parameters_section
-from flocktune.orchestrator.report.scores import Scores
+from flocktune.orchestrator.report.progress import progress_section
 from flocktune.orchestrator.report.swarm import swarm_section
 from flocktune.orchestrator.storage.experiment_folder import first_search_in
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.durable import write_durably
+
+_MOST_CAUSES = 5
 
 
 def write_report(run_dir: str | Path) -> str:
@@ -47,15 +51,14 @@ def render_report(folder: RunFolder, state: SearchState) -> str:
     answer: list[Block] = []
     hints: list[str] = []
     sections: list[Section] = []
-    if scored := [each for each in state.history.evaluations if each.scores and not each.failed]:
-        scores = Scores(state, scored)
+    if scored_evaluations(state):
+        scores, tests = DrawnScores(state), CompletedTests(folder, state) if comparison else None
         hints = bound_hints(scores.space, scores.best.params)
         with report_style():
-            answer = answer_blocks(scores, comparison)
+            answer = answer_blocks(scores, tests, comparison)
             sections = [make(scores) for make in (swarm_section, progress_section, parameters_section, folds_section)]
-            if comparison:
-                sections.append(classes_section(StoredTests(folder, state)))
-    sections += [failures_section(state), Section("Notes", _notes(state))]
+            sections += [classes_section(tests)] if tests else []
+    sections += [_failures(state), Section("Notes", _notes(state))]
     finding, figures = verdict_sentences(state, comparison)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     page = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8")).render(
@@ -74,12 +77,20 @@ def _facts(state: SearchState) -> list[str]:
     return [
         *(["synthetic data"] if state.is_synthetic else []),
         f"{state.config['search']['strategy']} strategy",
-        counted(len({number for number, _ in state.history.ended}), "evaluation"),
+        counted(len(evaluations_made(state)), "evaluation"),
         counted(state.history.folds_ended, "fold"),
         f"{timedelta(seconds=round(state.seconds))} of work",
         *([f"on {' and '.join(state.devices)}"] if state.devices else []),
         f"as of {datetime.fromtimestamp(state.updated, UTC):%Y-%m-%d %H:%M} UTC",
     ]
+
+
+def _failures(state: SearchState) -> Section:
+    causes = commonest_causes(state.history.evaluations)
+    cells = [[cause["message"], f"{cause['evaluations']:,}"] for cause in causes[:_MOST_CAUSES]]
+    notes = ["The charts leave them out. flocktune export gives each error with its traceback."]
+    title = f"{counted(len(state.history.failed), 'evaluation')} failed"
+    return Section("Failures", [Table(title, ["Commonest causes", "Evaluations"], cells, notes)] if causes else [])
 
 
 def _notes(state: SearchState) -> list[Block]:

@@ -2,19 +2,17 @@
 
 import numpy as np
 
-from flocktune.orchestrator.report.blocks import Block, Chart, Section
-from flocktune.orchestrator.report.coordinates import coordinates_of
-from flocktune.orchestrator.report.drawing import BLUE, STAR, WIDE, as_svg, named_rows, panels
-from flocktune.orchestrator.report.scores import Scores, thinned
+from flocktune.orchestrator.report.axes import DrawnScores, coordinates_of, thinned
+from flocktune.orchestrator.report.drawing import BLUE, STAR, WIDE, Block, Chart, Section, as_svg, named_rows, panels
 
 _MOST_BARS, _MOST_SLICES, _COLUMNS = 12, 9, 3
 
 
-def parameters_section(scores: Scores) -> Section:
+def parameters_section(scores: DrawnScores) -> Section:
     return Section("What the parameters do", [*_importance(scores), *_slices(scores)])
 
 
-def _importance(scores: Scores) -> list[Block]:
+def _importance(scores: DrawnScores) -> list[Block]:
     if len(scores.space.parameters) == 1:
         return []
     if len(scores.evaluations) < scores.needed:
@@ -33,8 +31,8 @@ def _importance(scores: Scores) -> list[Block]:
     return [Chart("Parameter importance", as_svg(axes), caption + _among(len(names), len(scores.importances)))]
 
 
-def _slices(scores: Scores) -> list[Block]:
-    if not (coordinates := coordinates_of(scores.space, scores.importances or scores.space.parameters)):
+def _slices(scores: DrawnScores) -> list[Block]:
+    if not (coordinates := coordinates_of(scores)):
         return []
     drawn, evaluations = coordinates[:_MOST_SLICES], thinned(scores.evaluations)
     grid, values = panels(WIDE, 2.4, len(drawn), min(len(drawn), _COLUMNS)), scores.of(evaluations)

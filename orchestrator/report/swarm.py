@@ -10,10 +10,8 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from flocktune.orchestrator.core.history import Evaluation
-from flocktune.orchestrator.report.blocks import Block, Chart, Section
-from flocktune.orchestrator.report.coordinates import Coordinate, coordinates_of
-from flocktune.orchestrator.report.drawing import GREY, INK, STAR, WIDE, as_svg, label, panels
-from flocktune.orchestrator.report.scores import MOST_POINTS, Scores, thinned
+from flocktune.orchestrator.report.axes import MOST_POINTS, Coordinate, DrawnScores, coordinates_of, thinned
+from flocktune.orchestrator.report.drawing import GREY, INK, STAR, WIDE, Block, Chart, Section, as_svg, label, panels
 from flocktune.search_spaces import Simplex
 from flocktune.search_spaces.parameters import Array
 
@@ -22,9 +20,9 @@ _CORNERS = np.array([[0.5, np.sqrt(3) / 2], [0, 0], [1, 0]])  # top, left, right
 _PITCH = 1.22  # from one triangle to the next
 
 
-def swarm_section(scores: Scores) -> Section:
+def swarm_section(scores: DrawnScores) -> Section:
     """On the simplices of three or more weights, or without any, along one parameter."""
-    coordinates = coordinates_of(scores.space, scores.importances or scores.space.parameters)
+    coordinates = coordinates_of(scores)
     simplices = list(dict.fromkeys(each.key for each in coordinates if each.parameter.dimensions > 2))
     blocks: list[Block] = [_ternary(scores, name) for name in simplices[:_MOST_SIMPLICES]]
     if others := simplices[_MOST_SIMPLICES:]:
@@ -39,7 +37,7 @@ def ternary_places(weights: Array) -> Array:
     return np.array(weights @ _CORNERS)
 
 
-def _ternary(scores: Scores, key: str) -> Chart:
+def _ternary(scores: DrawnScores, key: str) -> Chart:
     simplex = scores.space.parameters[key]
     assert isinstance(simplex, Simplex)
     names, whole = list(simplex.names), simplex.dimensions == 3
@@ -106,7 +104,7 @@ def _segments(starts: Array, ends: Array) -> Array:
     return np.stack([starts, ends, np.full_like(starts, np.nan)], axis=1).reshape(-1, 2).T
 
 
-def _colour_bar(scores: Scores, axes: Axes) -> ScalarMappable:
+def _colour_bar(scores: DrawnScores, axes: Axes) -> ScalarMappable:
     """The better the score, the darker."""
     low, high = sorted((scores.worst_shown, scores.best_shown))
     colours = ScalarMappable(Normalize(low, high), "viridis_r" if scores.sign > 0 else "viridis")
@@ -115,7 +113,7 @@ def _colour_bar(scores: Scores, axes: Axes) -> ScalarMappable:
     return colours
 
 
-def _along(scores: Scores, coordinate: Coordinate) -> Chart:
+def _along(scores: DrawnScores, coordinate: Coordinate) -> Chart:
     [axes] = panels(WIDE, 2.8, left=0.95)
     box = axes.get_position()
     axes.set_position((box.x0, box.y0, 0.9 - box.x0, box.height))

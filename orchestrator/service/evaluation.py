@@ -6,14 +6,19 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from hashlib import sha256
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
+from flocktune.orchestrator.analysis.evaluation_summary import (
+    EvaluationRow,
+    EvaluationSummary,
+    SavedEvaluation,
+    evaluation_table,
+)
 from flocktune.orchestrator.analysis.experiment_summary import METRICS
-from flocktune.orchestrator.analysis.experiment_tables import evaluation_table
 from flocktune.orchestrator.analysis.intervals import PairedComparison, Probabilities, ScoredRows
 from flocktune.orchestrator.analysis.tables import as_csv
-from flocktune.orchestrator.core.records import Json
 from flocktune.orchestrator.core.redaction import redact_uris
 from flocktune.orchestrator.serving.subgroups import subgroups
 from flocktune.orchestrator.serving.winner import LabelledRows, Winner
@@ -39,7 +44,7 @@ def evaluate_winner(
     group: str | None = None,
     out: str | Path | None = None,
     mlflow: bool = True,
-) -> Json:
+) -> SavedEvaluation:
     """Score the winner without retraining, and save the table in `out`, by default a folder in the run folder.
 
     `by` names columns to score by. `noise` is in deviations of each feature on the training rows.
@@ -68,7 +73,7 @@ def evaluate_winner(
             announce_mirror(folder, uri)
             mirror.finish(lambda: math.inf, patient=False)
     files = [str(folder.markdown), str(folder.csv)]
-    return summary | {"files": files, "mlflow": read_tracking_status(folder.tracking_status) if mlflow else None}
+    return {**summary, "files": files, "mlflow": read_tracking_status(folder.tracking_status) if mlflow else None}
 
 
 def _results_folder(path: str | Location) -> EvaluationFolder:
@@ -78,13 +83,14 @@ def _results_folder(path: str | Location) -> EvaluationFolder:
     return folder
 
 
-def _summary(winner: Winner, table: Path, labelled: LabelledRows, by: Sequence[str], noise: float) -> Json:
+def _summary(winner: Winner, table: Path, labelled: LabelledRows, by: Sequence[str], noise: float) -> EvaluationSummary:
     groups = {name: members for column in by for name, members in subgroups(table, column, labelled.rows).items()}
     rows = _score_rows(winner, table, labelled, groups, noise)
     return {
         "state": "finished",
         "name": winner.config.name,
-        **{name: rows[0][name] for name in ("accuracy", "macro_f1")},
+        "accuracy": rows[0]["accuracy"],
+        "macro_f1": rows[0]["macro_f1"],
         "rows": rows,
         **labelled.facts,
         "noise": noise,
@@ -94,23 +100,18 @@ def _summary(winner: Winner, table: Path, labelled: LabelledRows, by: Sequence[s
 
 def _score_rows(
     winner: Winner, table: Path, labelled: LabelledRows, groups: dict[str, Rows], noise: float
-) -> list[Json]:
-    # Imported here so that bad input is refused before torch loads.
-    from flocktune.trainer.explain import probabilities
+) -> list[EvaluationRow]:
+    from flocktune.trainer.explain import probabilities  # so that bad input is refused before torch loads
 
     model = winner.load_model()
     features = tuple(modality.take(labelled.rows) for modality in model.read(table))
     intact = probabilities(model, features)
     everyone = np.arange(len(labelled.rows))
 
-    def scored(name: str, predicted: Probabilities, members: Rows) -> Json:
+    def scored(name: str, predicted: Probabilities, members: Rows) -> EvaluationRow:
         metrics = score_probabilities(labelled.labels[members], predicted[members], accuracy_weight=1).metrics
-        return {
-            "name": name,
-            "clips": len(members),
-            **{each: metrics.get(each) for each in METRICS},
-            "difference": None,
-        }
+        figures = {each: metrics.get(each) for each in METRICS}
+        return cast(EvaluationRow, {"name": name, "clips": len(members), **figures, "difference": None})
 
     rows = [scored("all", intact, everyone)]
     comparison = PairedComparison([ScoredRows(labelled.labels, labelled.speakers)], [intact])
@@ -126,7 +127,7 @@ def _score_rows(
     return rows + [scored(name, intact, members) for name, members in groups.items() if len(members)]
 
 
-def _save(folder: EvaluationFolder, summary: Json, id: str, search_run: str | None) -> None:
+def _save(folder: EvaluationFolder, summary: EvaluationSummary, id: str, search_run: str | None) -> None:
     folder.write_header(id, time.time(), {"summary": summary, "search_run": search_run})
     write_durably(folder.markdown, evaluation_table(summary).markdown().encode())
     write_durably(folder.csv, as_csv(summary["rows"], summary["synthetic_data"]).encode())

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from flocktune.cluster.connection import connect
-from flocktune.orchestrator.analysis.differences import differences_from_first
-from flocktune.orchestrator.analysis.experiment_summary import ExperimentSummary, summarize_experiment
-from flocktune.orchestrator.analysis.experiment_tables import save_results
+from flocktune.orchestrator.analysis.experiment_summary import ExperimentSummary, save_results, summarize_experiment
+from flocktune.orchestrator.analysis.intervals import differences_from_first
 from flocktune.orchestrator.config.keys import WORK_KEYS, allowed_changes
 from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.core.records import EndState

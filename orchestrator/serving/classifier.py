@@ -12,7 +12,7 @@ from flocktune.orchestrator.serving.clips import clips_from_files
 from flocktune.orchestrator.serving.inputs import ClipReader, Inputs, TableReader
 from flocktune.orchestrator.serving.predictions import Predictions
 from flocktune.orchestrator.serving.winner import Winner
-from flocktune.orchestrator.storage.table_files import check_destination
+from flocktune.orchestrator.storage.table_files import check_destination, write_table
 from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.locations import Location, local_path, location
 from flocktune.trainer.model_description import read_description
@@ -56,7 +56,7 @@ class Classifier:
         inputs = self._read(places, text, self._wanted(without))
         predictions = self._predictions(inputs, without, contributions)
         if destination:
-            predictions.write(destination)
+            write_table(destination, predictions.table())
         return predictions
 
     def _wanted(self, without: Collection[str]) -> list[str]:
@@ -70,7 +70,7 @@ class Classifier:
         if not places and text is None:
             raise InputError("nothing to predict: name a clip's files, or a .parquet table")
         for place in places:
-            if (suffix := _suffix(place)) in _TABLE_SUFFIXES:
+            if (suffix := Path(place.name).suffix.lower()) in _TABLE_SUFFIXES:
                 if len(places) > 1 or text is not None:
                     raise InputError(f"{place}: a table is predicted alone, without other files or --text")
                 return TableReader(self._winner, local_path(place), wanted).read(self._model)
@@ -123,7 +123,3 @@ def _notes_on(missing: Sequence[dict[str, str]]) -> list[str]:
         f"Predicted without {name}{f' in {count} of {len(missing)} rows' if len(missing) > 1 else ''}: {cause}."
         for (name, cause), count in counts.items()
     ]
-
-
-def _suffix(place: Location) -> str:
-    return Path(place.name).suffix.lower()

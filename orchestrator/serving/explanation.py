@@ -3,16 +3,41 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import TypedDict, final
 
 import numpy as np
 
-from flocktune.orchestrator.core.records import Json
+from flocktune.orchestrator.analysis.evaluation_summary import TableFacts
+from flocktune.orchestrator.analysis.tables import Table, figure, synthetic_mark
+from flocktune.orchestrator.serving.predictions import Prediction
 from flocktune.orchestrator.serving.winner import Winner
 from flocktune.trainer import explain
 from flocktune.trainer.data.table import FeatureTable
 from flocktune.trainer.errors import DataError, InputError
 from flocktune.trainer.files.locations import local_path
 from flocktune.trainer.saved_model import SavedModel
+
+
+class Attention(TypedDict):
+    layer: str
+    asker: str
+    source: str
+    weights: list[list[list[float]]]  # [heads, the asker's frames, the source's frames]
+
+
+class ExplainedRow(Prediction):
+    attention: list[Attention]
+
+
+@final
+class RowExplanations(TypedDict):
+    predictions: list[ExplainedRow]
+
+
+@final
+class TableExplanation(TableFacts):
+    importance: dict[str, dict[str, float]]  # by modality, the `mean` and `deviation` of the fall in accuracy
+    notes: list[str]
 
 
 def explain_winner(
@@ -22,7 +47,7 @@ def explain_winner(
     *,
     label: str | None = None,
     group: str | None = None,
-) -> Json:
+) -> TableExplanation | RowExplanations:
     """Each modality's permutation `importance`; or, for row numbers from 0, `predictions` with their causes."""
     winner = Winner(run_dir)
     try:
@@ -41,7 +66,7 @@ def explain_winner(
     return {"importance": by_modality, **labelled.facts, "notes": labelled.notes}
 
 
-def _prediction(model: SavedModel, features: FeatureTable, row: int) -> Json:
+def _prediction(model: SavedModel, features: FeatureTable, row: int) -> ExplainedRow:
     shares = explain.contributions(model, features, np.array([row]))
     predicted = int(shares.probabilities[0].argmax())
     return {
@@ -51,6 +76,26 @@ def _prediction(model: SavedModel, features: FeatureTable, row: int) -> Json:
         "baseline": float(shares.baseline[0, predicted]),
         "contributions": {name: float(each[0, predicted]) for name, each in shares.by_modality.items()},
         "attention": [
-            asdict(each) | {"weights": each.weights.tolist()} for each in explain.attention_maps(model, features, row)
+            {"layer": each.layer, "asker": each.asker, "source": each.source, "weights": each.weights.tolist()}
+            for each in explain.attention_maps(model, features, row)
         ],
     }
+
+
+def explanation_tables(summary: TableExplanation | RowExplanations) -> list[Table]:
+    if "importance" in summary:
+        cells = [[name, figure(each["mean"], each["deviation"])] for name, each in summary["importance"].items()]
+        title = f"Permutation importance{synthetic_mark(summary['synthetic_data'])}"
+        return [Table(title, ["Shuffled", "Fall in accuracy"], cells, summary["notes"])]
+    return [
+        Table(
+            f"Row {each['row']}: {each['class']}, with probability {each['probabilities'][each['class']]:.3f}",
+            ["", "Contribution"],
+            [
+                ["no modality", figure(each["baseline"])],
+                *([name, f"{share:+.3f}"] for name, share in each["contributions"].items()),
+            ],
+            [f"--json also gives its {len(each['attention'])} attention maps."] if each["attention"] else [],
+        )
+        for each in summary["predictions"]
+    ]

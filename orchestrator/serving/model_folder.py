@@ -14,8 +14,7 @@ from mlflow.pyfunc import add_to_model
 from mlflow.types.schema import Array, ColSpec, DataType, Schema
 
 from flocktune import trainer
-from flocktune.orchestrator.serving import loader
-from flocktune.orchestrator.serving.names import CLASS, OWN_CODE, probability_column
+from flocktune.orchestrator.serving import CLASS, OWN_CODE, loader, probability_column
 from flocktune.trainer.files.locations import Location
 from flocktune.trainer.jobs import MODEL_DESCRIPTION_FILE, MODEL_WEIGHTS_FILE
 from flocktune.trainer.model_description import ModelDescription

@@ -1,18 +1,29 @@
 """The winner's answers: as arrays, records, a table in a file, and text."""
 
 from dataclasses import dataclass
+from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from flocktune.orchestrator.analysis.tables import Table, figure
-from flocktune.orchestrator.core.records import Json
-from flocktune.orchestrator.serving.names import CLASS, probability_column
-from flocktune.orchestrator.storage.table_files import write_table
-from flocktune.trainer.files.locations import Location
+from flocktune.orchestrator.analysis.tables import Table, figure, synthetic_mark
+from flocktune.orchestrator.core.records import Metrics
+from flocktune.orchestrator.serving import CLASS, probability_column
 
 Shares = NDArray[np.float32]  # [rows, classes]
+
+
+# The baseline and the contributions are those of the predicted class.
+Prediction = TypedDict(
+    "Prediction",
+    {"row": int, "class": str, "probabilities": Metrics, "baseline": float | None, "contributions": Metrics},
+)
+
+
+class PredictionRecord(Prediction):
+    id: str | None
+    missing: dict[str, str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +44,7 @@ class Predictions:
     def predicted(self) -> list[str]:
         return [self.classes[index] for index in self.probabilities.argmax(axis=1)]
 
-    def records(self) -> list[Json]:
-        """Their baseline and contributions are those of the predicted class."""
+    def records(self) -> list[PredictionRecord]:
         baselines = [None] * len(self.ids) if self.baseline is None else self._of_predicted(self.baseline).tolist()
         shares = {name: self._of_predicted(each).tolist() for name, each in self.contributions.items()}
         return [
@@ -59,16 +69,12 @@ class Predictions:
         columns["missing"] = [", ".join(each) for each in self.missing]
         return pa.table(columns | ({"synthetic_data": np.ones(len(self.ids), bool)} if self.synthetic_data else {}))
 
-    def write(self, path: Location) -> None:
-        write_table(path, self.table())
-
     def text(self) -> str:
-        synthetic = " (synthetic data)" if self.synthetic_data else ""
-        records = self.records()
+        records, synthetic = self.records(), synthetic_mark(self.synthetic_data)
         tables = self._in_detail(records[0], synthetic) if len(records) == 1 else [self._in_rows(records, synthetic)]
         return "\n\n".join(table.text() for table in tables)
 
-    def _in_detail(self, record: Json, synthetic: str) -> list[Table]:
+    def _in_detail(self, record: PredictionRecord, synthetic: str) -> list[Table]:
         ranked = sorted(record["probabilities"].items(), key=lambda each: -each[1])
         title, cells = f"{_name(record)}: {record[CLASS]}{synthetic}", [[name, figure(each)] for name, each in ranked]
         if self.baseline is None:
@@ -84,7 +90,7 @@ class Predictions:
             ),
         ]
 
-    def _in_rows(self, records: list[Json], synthetic: str) -> Table:
+    def _in_rows(self, records: list[PredictionRecord], synthetic: str) -> Table:
         cells = [
             [
                 _name(record),
@@ -102,9 +108,9 @@ class Predictions:
         return np.take_along_axis(shares, self.probabilities.argmax(axis=1, keepdims=True), axis=1)[:, 0]
 
 
-def _name(record: Json) -> str:
+def _name(record: PredictionRecord) -> str:
     return record["id"] or f"row {record['row']}"
 
 
-def _share(record: Json, modality: str) -> str:
+def _share(record: PredictionRecord, modality: str) -> str:
     return "missing" if modality in record["missing"] else f"{record['contributions'][modality]:+.3f}"

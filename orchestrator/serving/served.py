@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd  # type: ignore[import-untyped]
 from mlflow.exceptions import MlflowException
 
-from flocktune.orchestrator.serving.names import CLASS, OWN_CODE, probability_column
+from flocktune.orchestrator.serving import CLASS, OWN_CODE, probability_column
 from flocktune.trainer.data.model_inputs import modality_of
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.model_description import read_description

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from flocktune.orchestrator.analysis.evaluation_summary import Overlap, TableFacts
 from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.core.records import Json
 from flocktune.orchestrator.serving.speakers import Person, Speakers, read_speakers
 from flocktune.orchestrator.storage.experiment_folder import first_search_in
+from flocktune.orchestrator.storage.older_formats import recipe_in_table
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.shipped import resolver_of
 from flocktune.trainer.corpora.labels import emotion_name
@@ -22,7 +24,6 @@ from flocktune.trainer.data.recipe import JoinStep, Recipe, Step, read_recipe
 from flocktune.trainer.data.table import SYNTHETIC_KEY, Rows
 from flocktune.trainer.errors import DataError, InputError
 from flocktune.trainer.files.locations import location
-from flocktune.trainer.files.node_cache import file_fingerprint
 
 if TYPE_CHECKING:
     from flocktune.trainer.saved_model import SavedModel
@@ -36,7 +37,7 @@ class LabelledRows:
     labels: Rows  # indices into the winner's classes
     speakers: Rows  # the row numbers, where the table has no speakers
     seen: NDArray[np.bool_] | None  # whether the winner learnt from that speaker; None where that can't be told
-    facts: Json  # for a summary: what was left out, and the overlap
+    facts: TableFacts
     notes: list[str]
 
 
@@ -64,16 +65,10 @@ class Winner:
 
     def recipe(self) -> Recipe | None:
         """How the search's table was extracted; None if not by flocktune."""
-        if "recipe" in self._dataset:
-            stored = self._dataset["recipe"]
-            return None if stored is None else Recipe.from_json(stored, self.folder.path)
-        try:
-            table = resolver_of(self.folder).path(self.table)
-            if file_fingerprint(table) != self._dataset["fingerprint"]:
-                raise DataError(f"{self.table} has changed since the search")
-        except DataError as error:
-            raise DataError(f"only this search's table records how its features were extracted, and {error}") from None
-        return read_recipe(table)
+        if "recipe" not in self._dataset:
+            return recipe_in_table(self.table, self._dataset, resolver_of(self.folder))
+        stored = self._dataset["recipe"]
+        return None if stored is None else Recipe.from_json(stored, self.folder.path)
 
     def labelled_rows(self, table: Path, label: str | None, group: str | None) -> LabelledRows:
         """`label` and `group` name the table's columns, where they aren't called as in the search's table."""
@@ -98,7 +93,7 @@ class Winner:
         if absent:
             notes.append(f"The table has no {', '.join(absent)}; predicting one counts as an error, and in macro F1.")
         seen, overlap, note = self._overlap(speakers, rows)
-        facts = {
+        facts: TableFacts = {
             "run_dir": str(self.folder.path),
             "table": str(table.absolute()),
             "synthetic_data": synthetic or self.synthetic,
@@ -110,7 +105,11 @@ class Winner:
 
     def extraction_differences(self, table: Path) -> list[str]:
         """Features of one width from another encoder, layer or pooling would pass for a harder corpus."""
-        if not (recipes := self._recipes(table)):
+        recipes = []
+        if given := read_recipe(table):
+            with suppress(DataError):
+                recipes = [own, given] if (own := self.recipe()) else []
+        if not recipes:
             return []
         used = set(map(plain, self._dataset["modalities"]))
         before, after = (
@@ -125,28 +124,19 @@ class Winner:
             for name in sorted(ours ^ theirs)
         ]
 
-    def _recipes(self, table: Path) -> tuple[Recipe, Recipe] | None:
-        """That of the search's table and that of `table`, if both are known."""
-        ours, theirs = None, read_recipe(table)
-        with suppress(DataError):
-            ours = theirs and self.recipe()
-        return (ours, theirs) if ours and theirs else None
-
     def _group(self) -> str:
         return self._dataset["reading"]["group"] or "speaker"
 
     def _match_classes(self, labels: Categories) -> Rows:
         """For each of the table's classes, the winner's of the same name, else of the same emotion, else -1."""
         classes = list(enumerate(map(plain, self._dataset["classes"])))
-        by_name, by_emotion = (
-            {name: code for code, name in classes},
-            {emotion_name(name): code for code, name in classes},
-        )
+        by_name = {name: code for code, name in classes}
+        by_emotion = {emotion_name(name): code for code, name in classes}
         return np.array(
             [by_name.get(name, by_emotion.get(emotion_name(name), -1)) for name in map(plain, labels.names)]
         )
 
-    def _overlap(self, speakers: Speakers | None, rows: Rows) -> tuple[NDArray[np.bool_] | None, Json | None, str]:
+    def _overlap(self, speakers: Speakers | None, rows: Rows) -> tuple[NDArray[np.bool_] | None, Overlap | None, str]:
         unknown = "Overlap with the winner's training speakers is unknown"
         if speakers is None:
             return None, None, f"{unknown}: the table has no speaker column, and --group names none."

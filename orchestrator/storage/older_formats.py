@@ -1,7 +1,16 @@
-"""Reads what earlier releases stored. Everything else in the orchestrator knows only today's formats."""
+"""Reads what earlier releases stored. What takes the table's rows or torch is in analysis/older_formats.py."""
+
+from typing import TYPE_CHECKING
 
 from flocktune.orchestrator.core.records import Json, Objective, PreparedRecord, StoredConfig
 from flocktune.trainer.data.description import DatasetDescription, SplitRules
+from flocktune.trainer.errors import DataError
+from flocktune.trainer.files.locations import Location
+from flocktune.trainer.files.node_cache import file_fingerprint
+
+if TYPE_CHECKING:
+    from flocktune.trainer.data.recipe import Recipe
+    from flocktune.trainer.user_code.resolver import Resolver
 
 
 def upgraded(record: PreparedRecord, config: StoredConfig) -> PreparedRecord:
@@ -16,6 +25,18 @@ def upgraded(record: PreparedRecord, config: StoredConfig) -> PreparedRecord:
     if (dataset := record["dataset"]) and (data := config["data"]) and "reading" not in dataset:
         dataset["reading"] = _first_split_rules(dataset, data)
     return record
+
+
+def recipe_in_table(table: Location, dataset: DatasetDescription, resolver: "Resolver") -> "Recipe | None":
+    """The first release left the recipe out of the journal."""
+    from flocktune.trainer.data.recipe import read_recipe  # `status` starts without pyarrow
+
+    try:
+        if file_fingerprint(path := resolver.path(table)) != dataset["fingerprint"]:
+            raise DataError(f"{table} has changed since the search")
+    except DataError as error:
+        raise DataError(f"only this search's table records how its features were extracted, and {error}") from None
+    return read_recipe(path)
 
 
 def _first_split_rules(dataset: DatasetDescription, data: Json) -> SplitRules:

@@ -124,14 +124,6 @@ class SearchState:
     def defaults(self) -> Defaults | None:
         return self.prepared["defaults"] if self.prepared else None
 
-    @property
-    def winner_is_untuned(self) -> bool:
-        """In a discrete space, a later evaluation can have the defaults' very parameters."""
-        if self.winner is None or self.defaults is None:
-            return False
-        same = self.history.evaluations[self.winner].params == self.defaults["params"]
-        return same or self.winner == self.defaults["evaluation"]
-
     def tests_of(self, candidate: Candidate) -> dict[int, TrainingRecord]:
         """Its final trainings by the number of their seed. That of seed 0 is the saved model."""
         first = {0: self.tests[candidate]} if candidate in self.tests else {}

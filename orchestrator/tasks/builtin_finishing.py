@@ -3,8 +3,8 @@
 from collections.abc import Container
 from typing import NamedTuple
 
-from flocktune.orchestrator.analysis.comparison import compare_with_defaults
-from flocktune.orchestrator.analysis.stored_tests import StoredTests
+from flocktune.orchestrator.analysis.older_formats import CompletedTests
+from flocktune.orchestrator.analysis.summary import best_of, is_untuned
 from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.core.messages import Assignment
 from flocktune.orchestrator.core.records import Candidate, TrainingRecord
@@ -78,7 +78,7 @@ class ConfirmAndTest(Finishing):
         if (winner := self._winner_among(candidates)) != state.winner:
             self._recorder.append({"kind": "winner", "evaluation": winner})
         # Further seeds serve only to compare the two.
-        repeats = range(1 if state.winner_is_untuned else self._config.search.test_seeds)
+        repeats = range(1 if is_untuned(best_of(state), state.defaults) else self._config.search.test_seeds)
         tested = {each: state.tests_of(each) for each in (winner, baseline)}
         if not (untested := [_Training(each, None, n) for n in repeats for each in tested if n not in tested[each]]):
             self._conclude(winner)
@@ -89,7 +89,7 @@ class ConfirmAndTest(Finishing):
         for path in folder.model(winner).iterdir():
             if not path.name.endswith(PARTIAL_SUFFIX):
                 self._write(folder.winner / path.name, path.read_bytes())
-        if (comparison := compare_with_defaults(StoredTests(folder, self._state))) != self._state.comparison:
+        if (comparison := CompletedTests(folder, self._state).compare()) != self._state.comparison:
             self._recorder.append({"kind": "comparison", "comparison": comparison})
         self.done = True
 

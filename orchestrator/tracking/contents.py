@@ -139,7 +139,7 @@ def search_contents(state: SearchState, name: str) -> RunContents:
         **{key: value for key, value in settings.items() if key.startswith(RESUMABLE_KEYS)},
     }
     run.tags = as_texts({key: value for key, value in tags.items() if value is not None})
-    run.metrics += [("best_so_far", *point) for point in best_so_far(state, minimizes(state))]
+    run.metrics += [("best_so_far", *point) for point in best_so_far(state)]
     run.metrics += [("swarm_spread", *point) for point in swarm_spread(state)]
     _add_curves(run, state, None, f"defaults_{CURVE_PREFIX}")  # defaults outside the space have no run of their own
     if ending:

@@ -1,7 +1,7 @@
 """What MLflow shows of an experiment or an evaluation. It can be rebuilt from their folders at any time."""
 
-from flocktune.orchestrator.analysis.experiment_summary import METRICS, summarize_experiment
-from flocktune.orchestrator.analysis.experiment_tables import evaluation_table, results_table
+from flocktune.orchestrator.analysis.evaluation_summary import evaluation_table
+from flocktune.orchestrator.analysis.experiment_summary import METRICS, results_table, summarize_experiment
 from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.storage.experiment_folder import EvaluationFolder, ExperimentFolder, Plan
 from flocktune.orchestrator.storage.state import SearchState
@@ -80,7 +80,7 @@ class ExperimentMirror(_OneRunMirror):
             summary = summarize_experiment(folder, running=False)
             tags[DESCRIPTION_TAG] = for_mlflow(results_table(summary, wide=True).markdown())
             for row, result in zip(self._plan.rows, summary["rows"], strict=True):
-                figures = {name: result[name] for name in (*METRICS, "parameters", "deviation", "difference")}
+                figures = {name: result.get(name) for name in (*METRICS, "parameters", "deviation", "difference")}
                 run.add_metrics(f"{row.folder}/", flatten(figures), ending["time"])
         run.tags = as_texts(tags)
         return run

@@ -10,13 +10,14 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from flocktune.orchestrator.analysis.advice import bound_hints
+from flocktune.orchestrator.analysis.scores import Scores
 from flocktune.orchestrator.analysis.verdict import verdict
 from flocktune.orchestrator.cli.main import main
 from flocktune.orchestrator.config.schema import Config
-from flocktune.orchestrator.report.bounds import bound_hints
+from flocktune.orchestrator.report.axes import DrawnScores
 from flocktune.orchestrator.report.export import export_folds
 from flocktune.orchestrator.report.page import render_report
-from flocktune.orchestrator.report.scores import Scores
 from flocktune.orchestrator.report.swarm import ternary_places
 from flocktune.orchestrator.storage.experiment_folder import ExperimentFolder, Plan, Row
 from flocktune.orchestrator.storage.run_folder import RunFolder
@@ -38,17 +39,13 @@ def noise(params, fold):
     return np.random.default_rng(zlib.crc32(repr((params, fold)).encode())).normal()
 
 
-def scores_of(state):
-    return Scores(state, [each for each in state.history.evaluations if each.scores and not each.failed])
-
-
 @pytest.mark.parametrize(("mode", "sign"), [("max", 1), ("min", -1)])
 def test_importances_and_fold_corrections_recover_a_known_function(tmp_path, mode, sign):
     def score(params, fold):
         return sign * (2 * params["x"] + params["y"] + 0.5 * fold + 0.01 * noise(params, fold))
 
     _, state = search(tmp_path, CUBE, score, mode, max_evaluations=100)
-    scores = scores_of(state)
+    scores = Scores(state)
     assert scores.importances == pytest.approx({"x": 0.8, "y": 0.2, "z": 0}, abs=0.08)
     raced = [each for each in scores.evaluations if len(each.scores) == 1]
     truth = [(score(each.params, 0) + score(each.params, 1)) / 2 for each in raced]
@@ -72,7 +69,7 @@ def test_penalties_and_failures_do_not_flatten_the_charts(tmp_path, penalty):
         return penalty * (1 + params["y"] / 2) if params["x"] > 0.3 else params["y"]
 
     _, state = search(tmp_path, CUBE, score, "min", strategy="random", max_evaluations=60)
-    assert 0.5 < scores_of(state).worst_shown <= 1
+    assert 0.5 < DrawnScores(state).worst_shown <= 1
     page, failed = Page(tmp_path), sum(each.failed for each in state.history.evaluations)
     assert page.tables[f"{failed} evaluations failed"][1] == ["ValueError: <b>too deep</b>", str(failed)]
     assert "Triangles lie beyond the edge" in page.text
@@ -137,7 +134,7 @@ def test_names_stay_text_in_the_page_and_in_csv(tmp_path):
 def test_the_page_stays_small_at_thirty_thousand_evaluations(tmp_path):
     space = {"w": {"simplex": list("abc")}, **{f"x{index}": UNIT for index in range(12)}}
     folder, state = search(tmp_path, space, noise, folds=1, max_evaluations=1, stop=lambda state: state.history.ended)
-    searched, rng = scores_of(state).space, np.random.default_rng(0)
+    searched, rng = Scores(state).space, np.random.default_rng(0)
     for number, position in enumerate(searched.sample(rng, 30_000), 1):
         move = {"particle": number % 300, "iteration": number // 300, "position": position, "velocity": position}
         job = {"time": state.updated + 1, "fold": 0, "evaluation": number}
@@ -146,7 +143,7 @@ def test_the_page_stays_small_at_thirty_thousand_evaluations(tmp_path):
     page = render_report(folder, state)
     assert "400 of the 30,001 evaluations" in page
     assert len(page) < 1_000_000
-    assert next(iter(scores_of(state).importances)) == "x2"
+    assert next(iter(Scores(state).importances)) == "x2"
 
 
 def test_a_points_height_over_each_side_is_the_opposite_corners_weight():

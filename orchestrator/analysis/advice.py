@@ -1,9 +1,9 @@
-"""Hints for parameters that ended at the edge of what was searched."""
+"""What to try next: a wider range for a parameter that ended at the edge of what was searched."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from flocktune.orchestrator.report.blocks import shown
+from flocktune.orchestrator.analysis.tables import shown
 from flocktune.search_spaces import Choice, Integer, LogUniform, Params, Simplex, Space, Uniform
 from flocktune.search_spaces.parameters import Parameter
 

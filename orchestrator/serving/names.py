@@ -1,8 +1,0 @@
-"""Names that the MLflow model, its signature and a table of predictions share."""
-
-CLASS = "class"
-OWN_CODE = "own_code"  # the folder, beside a logged model's weights, of a module of the user's
-
-
-def probability_column(class_name: str) -> str:
-    return f"probability.{class_name}"
