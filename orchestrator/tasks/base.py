@@ -4,10 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from flocktune.cluster.workers import WorkerShape
-from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.core.failure_causes import commonest_causes
 from flocktune.orchestrator.core.messages import Assignment, JobEvent
 from flocktune.orchestrator.core.records import Json, Objective, PreparedRecord
@@ -19,6 +18,9 @@ from flocktune.trainer.errors import SearchError
 from flocktune.trainer.files.locations import Location
 from flocktune.trainer.jobs import Outcome
 from flocktune.trainer.user_code.resolver import Resolver
+
+if TYPE_CHECKING:
+    from flocktune.orchestrator.config.schema import Config
 
 WITHOUT_GPUS = "train on CPUs, with --set cluster.gpus_per_worker=0"
 
@@ -65,7 +67,7 @@ class Preparation:
 class Finishing:
     """Picks the winner once the study is done. This one takes the best evaluation, and trains nothing more."""
 
-    def __init__(self, config: Config, recorder: Recorder, study: Study) -> None:
+    def __init__(self, config: "Config", recorder: Recorder, study: Study) -> None:
         self._config, self._recorder, self._state, self._study = config, recorder, recorder.state, study
         self.done = False
 
@@ -95,12 +97,12 @@ class Task(ABC):
     input_name: ClassVar[str]  # what `doctor` calls the thing that a worker loads
     finishing: ClassVar[type[Finishing]] = Finishing
 
-    def __init__(self, config: Config, resolver: Resolver) -> None:
+    def __init__(self, config: "Config", resolver: Resolver) -> None:
         self.config, self.resolver = config, resolver
 
     @classmethod
     @abstractmethod
-    def is_named_by(cls, config: Config) -> bool: ...
+    def is_named_by(cls, config: "Config") -> bool: ...
 
     @abstractmethod
     def prepare(self, earlier: PreparedRecord | None, like: DatasetDescription | None) -> Preparation:

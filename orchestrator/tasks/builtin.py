@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from flocktune.orchestrator.config.binding import TrainerSettings, default_spec
-from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.config.setting_names import models_in
 from flocktune.orchestrator.core.messages import Assignment, JobEvent
 from flocktune.orchestrator.core.records import PreparedRecord
@@ -22,13 +22,16 @@ from flocktune.trainer.jobs import TrainingJob
 from flocktune.trainer.settings import ModelSettings, TrainingSettings, is_own_model
 from flocktune.trainer.user_code.reference import Reference
 
+if TYPE_CHECKING:
+    from flocktune.orchestrator.config.schema import Config
+
 
 class BuiltinTask(Task):
     input_name = "table"
     finishing = ConfirmAndTest
 
     @classmethod
-    def is_named_by(cls, config: Config) -> bool:
+    def is_named_by(cls, config: "Config") -> bool:
         return config.data is not None
 
     def prepare(self, earlier: PreparedRecord | None, like: DatasetDescription | None) -> Preparation:

@@ -1,11 +1,10 @@
 """The built-in trainer's finishing step: pick the winner free of the search's luck, then score it on the test part."""
 
 from collections.abc import Container
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from flocktune.orchestrator.analysis.older_formats import CompletedTests
 from flocktune.orchestrator.analysis.summary import best_of, is_untuned
-from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.core.messages import Assignment
 from flocktune.orchestrator.core.records import Candidate, TrainingRecord
 from flocktune.orchestrator.core.study import Study, derive_seed
@@ -15,6 +14,9 @@ from flocktune.trainer.errors import SearchError
 from flocktune.trainer.files.durable import PARTIAL_SUFFIX, write_durably
 from flocktune.trainer.files.locations import Location
 from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE, Failed, Outcome
+
+if TYPE_CHECKING:
+    from flocktune.orchestrator.config.schema import Config
 
 _CONFIRM_STREAM, _TEST_STREAM = 1, 2
 
@@ -33,7 +35,7 @@ class _Training(NamedTuple):
 class ConfirmAndTest(Finishing):
     """Derives what is left to do from the journal, so it resumes at any point and never repeats a training."""
 
-    def __init__(self, config: Config, recorder: Recorder, study: Study) -> None:
+    def __init__(self, config: "Config", recorder: Recorder, study: Study) -> None:
         super().__init__(config, recorder, study)
         self._trainings: dict[str, _Training] = {}
 

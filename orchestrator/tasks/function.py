@@ -13,11 +13,10 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flocktune.orchestrator.config.schema import Config, ObjectiveSettings
 from flocktune.orchestrator.core.messages import Assignment
 from flocktune.orchestrator.core.records import PreparedRecord
 from flocktune.orchestrator.tasks.base import WITHOUT_GPUS, Preparation, Runner, Task, WorkerContext, prepared_record
@@ -28,6 +27,9 @@ from flocktune.trainer.jobs import Failed, Outcome, Trained
 from flocktune.trainer.user_code.reference import Reference
 from flocktune.trainer.user_code.resolver import Resolver
 
+if TYPE_CHECKING:
+    from flocktune.orchestrator.config.schema import Config
+
 MAX_METRICS = 200
 _UNCHECKED_GPU = "GPU"  # held by code that doesn't use torch, so that only it knows whether the GPU works
 _IMPORTS_TORCH = re.compile(rb"^\s*(?:import|from) torch\b", re.M)
@@ -37,21 +39,21 @@ class FunctionTask(Task):
     input_name = "objective"
     runs_user_code = True
 
-    def __init__(self, config: Config, resolver: Resolver) -> None:
+    def __init__(self, config: "Config", resolver: Resolver) -> None:
         super().__init__(config, resolver)
         assert config.objective and config.space is not None
         self._objective, self._space = config.objective, config.space
         self._reference = Reference.parse(config.objective.function)
 
     @classmethod
-    def is_named_by(cls, config: Config) -> bool:
+    def is_named_by(cls, config: "Config") -> bool:
         return config.objective is not None
 
     def prepare(self, earlier: PreparedRecord | None, like: DatasetDescription | None) -> Preparation:
         objective = self._objective
-        _load(objective, self.resolver)
+        _load(objective.function, objective.directory, self.resolver)
         record = prepared_record(self._space, {"metric": objective.metric, "mode": objective.mode})
-        return Preparation(record, partial(FunctionRunner, objective))
+        return Preparation(record, partial(FunctionRunner, objective.function, objective.directory, objective.metric))
 
     def code_files(self) -> list[Path]:
         return [self._objective.directory / self._reference.source] if self._reference.is_file else []
@@ -80,12 +82,12 @@ class FunctionTask(Task):
 class FunctionRunner(Runner):
     capacity = 1
 
-    def __init__(self, objective: ObjectiveSettings, worker: WorkerContext) -> None:
-        self._function, self._metric = _load(objective, worker.resolver), objective.metric
+    def __init__(self, name: str, directory: Path, metric: str, worker: WorkerContext) -> None:
+        self._function, self._metric = _load(name, directory, worker.resolver), metric
         self._waiting: deque[Assignment] = deque()
         self.device = _UNCHECKED_GPU if worker.shape.gpus else CPU
         self._check_gpu(_file_imports_torch(self._function))
-        os.chdir(worker.resolver.path(objective.directory))
+        os.chdir(worker.resolver.path(directory))
 
     @property
     def held(self) -> int:
@@ -129,13 +131,13 @@ class FunctionRunner(Runner):
         return Trained(key, metrics, curve=[], seconds=0.0, confusion=[])
 
 
-def _load(objective: ObjectiveSettings, resolver: Resolver) -> Callable[..., Any]:
+def _load(name: str, directory: Path, resolver: Resolver) -> Callable[..., Any]:
     with naming("objective.function"):
-        function = resolver.function(objective.function, objective.directory)
+        function = resolver.function(name, directory)
         try:
             inspect.signature(function).bind({}, 0, **_seed_argument(function, 0))
         except TypeError as error:
-            raise ValueError(f"{objective.function} must take (params, fold): {error}") from None
+            raise ValueError(f"{name} must take (params, fold): {error}") from None
     return function
 
 

@@ -7,7 +7,6 @@ import torch
 
 from benchmarks.harness import flocktune, journal, summary_of, write_config
 from flocktune.cluster.workers import WorkerShape
-from flocktune.orchestrator.config.schema import ObjectiveSettings
 from flocktune.orchestrator.core.messages import Assignment
 from flocktune.orchestrator.tasks.base import WorkerContext
 from flocktune.orchestrator.tasks.function import FunctionRunner
@@ -38,10 +37,10 @@ def test_a_search_stops_before_any_training_and_its_remedy_works(tmp_path):
 def test_an_objective_that_uses_torch_is_held_to_the_same(tmp_path, monkeypatch):
     (tmp_path / "uses_gpu.py").write_text("import torch\n\ndef score(params, fold):\n    return 1.0\n")
     monkeypatch.chdir(tmp_path)
-    objective = ObjectiveSettings(function="uses_gpu.py:score", directory=tmp_path)
+    objective = "uses_gpu.py:score", tmp_path, "score"
     with pytest.raises(DeviceError, match="gpus_per_worker=0"):
-        FunctionRunner(objective, WorkerContext(WorkerShape(1, 1, 1), Resolver(), None))
-    runner = FunctionRunner(objective, WorkerContext(WorkerShape(1, 1, 0), Resolver(), None))
+        FunctionRunner(*objective, WorkerContext(WorkerShape(1, 1, 1), Resolver(), None))
+    runner = FunctionRunner(*objective, WorkerContext(WorkerShape(1, 1, 0), Resolver(), None))
     runner.add(Assignment("job", {}, 0, 0))
     assert (runner.advance()[0].metrics, runner.device) == ({"score": 1.0}, "CPU")
 

@@ -3,6 +3,8 @@
 import json
 import math
 import shutil
+import subprocess
+import sys
 from contextlib import chdir
 from pathlib import Path
 
@@ -152,3 +154,9 @@ def test_stopped_after_every_job_it_repeats_none_and_finds_the_same(config, tmp_
     assert keys == whole
     stopped, unbroken = (search_status(tmp_path / name) for name in ("stopped", "whole"))
     assert all(stopped[key] == unbroken[key] for key in ("state", "best", "test", "comparison"))
+
+
+def test_a_worker_loads_no_heavy_library_with_its_task():
+    heavy = "{'mlflow', 'pyarrow', 'pydantic', 'scipy', 'sklearn', 'torch'}"
+    script = f"import sys, flocktune.orchestrator.tasks; print(*{heavy} & sys.modules.keys())"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "\n"
