@@ -4,12 +4,11 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Literal, TypedDict, cast, final, get_args
 
-from flocktune.orchestrator.analysis.summary import Best, SearchSummary, Summary, search_status, summarize
+from flocktune.orchestrator.analysis.summary import Best, SearchSummary, Summary, search_status
 from flocktune.orchestrator.analysis.tables import Table, as_csv, difference, figure, synthetic_mark
 from flocktune.orchestrator.core.failure_causes import Cause
 from flocktune.orchestrator.core.records import EndState, Metrics
 from flocktune.orchestrator.storage.experiment_folder import Difference, ExperimentFolder, Plan, Row, holds_experiment
-from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.tracking_status import TrackingStatus, read_tracking_status
 from flocktune.trainer.files.durable import write_durably
 
@@ -90,8 +89,9 @@ def experiment_status(run_dir: str | Path) -> ExperimentSummary:
 def summarize_experiment(folder: ExperimentFolder, running: bool) -> ExperimentSummary:
     config, plan, ending = folder.read_config(), folder.read_plan() or Plan([], []), folder.read_ending()
     repeats = config["experiment"]["repeats"]
-    searches = [[_search(folder.search(row, repeat)) for repeat in range(repeats)] for row in plan.rows]
-    started = [each for row in searches for each in row if each]
+    folders = [[folder.search(row, repeat) for repeat in range(repeats)] for row in plan.rows]
+    searches = [[search_status(each.path) for each in row if each.header.exists()] for row in folders]
+    started = [each for row in searches for each in row]
     differences = ending.get("differences", {}) if ending else {}
     mlflow = read_tracking_status(folder.tracking_status)
     for behind in (each["mlflow"] for each in started if not each["mlflow"]["up_to_date"]):
@@ -120,12 +120,7 @@ def summarize_experiment(folder: ExperimentFolder, running: bool) -> ExperimentS
     }
 
 
-def _search(folder: RunFolder) -> SearchSummary | None:
-    return summarize(folder, folder.read()[0], folder.has_driver()) if folder.header.exists() else None
-
-
-def _row(row: Row, searches: list[SearchSummary | None], difference: dict[str, Difference] | None) -> ExperimentRow:
-    started = [each for each in searches if each]
+def _row(row: Row, started: list[SearchSummary], difference: dict[str, Difference] | None) -> ExperimentRow:
     tests = [each["test"] for each in started if each["state"] == "finished" and each["test"]]
     # A metric that one repeat lacks has no mean: it would be over other splits than its neighbours'.
     values = {

@@ -1,7 +1,7 @@
 """Paired 95% intervals for the difference between two models' scores on the same test rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from flocktune.orchestrator.storage.experiment_folder import Difference, Experim
 from flocktune.trainer.data.prepared import Dataset
 from flocktune.trainer.data.table import Rows
 from flocktune.trainer.errors import SearchError
-from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE
+from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE, truth_of_test_part
 from flocktune.trainer.metrics import score_probabilities
 
 METRICS = ("accuracy", "macro_f1")
@@ -20,12 +20,15 @@ _MOST_UNITS = 100  # each costs a scoring, so further speakers are dealt into th
 Probabilities = NDArray[np.floating]
 
 
-@dataclass(frozen=True)
-class ScoredRows:
+class ScoredRows(NamedTuple):
     """The rows of one repeat's test part."""
 
     labels: Rows
     speakers: Rows  # numbered alike in every repeat; row numbers where the table has no groups
+
+    @classmethod
+    def of(cls, truth: dict[str, Rows], rows: Rows) -> Self:
+        return cls(truth["labels"], truth.get("speakers", rows))
 
 
 class PairedComparison:
@@ -95,12 +98,7 @@ def differences_from_first(
     predictions = {row.name: _predictions(folder, row, datasets) for row in rows}
     if (reference := predictions.pop(rows[0].name)) is None:
         return {}
-    tested = [
-        ScoredRows(
-            each.labels[each.split.test], each.split.test if each.groups is None else each.groups[each.split.test]
-        )
-        for each in datasets
-    ]
+    tested = [ScoredRows.of(truth_of_test_part(each), each.split.test) for each in datasets]
     comparison = PairedComparison(tested, reference)
     return {name: comparison.differences(each) for name, each in predictions.items() if each is not None}
 

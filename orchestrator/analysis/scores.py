@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,12 +20,6 @@ _FEWEST_FOR_A_SURFACE = 10
 _LEADERS, _MOST_FINALISTS = 3, 10
 
 FoldScores = dict[Candidate, dict[int, float]]
-
-
-class Racing(NamedTuple):
-    lengths: Counter[int]  # how many evaluations got each number of folds
-    possible: int  # folds, had each got them all
-    saved: int
 
 
 def scored_evaluations(state: SearchState) -> list[Evaluation]:
@@ -73,11 +66,11 @@ class Scores:
             for candidate in (state.winner, *state.finalists[:_MOST_FINALISTS], state.defaults["evaluation"])
         }
 
-    def racing(self) -> Racing:
-        """A failure also cuts an evaluation short, but that is no saving."""
+    def racing(self) -> tuple[Counter[int], int, int]:
+        """How many evaluations got each number of folds, the folds possible, and those saved. A failure saves none."""
         lengths = Counter(len(each.scores) for each in self.evaluations if not each.pending)
         possible = lengths.total() * self.state.folds
-        return Racing(lengths, possible, possible - sum(lengths.elements()))
+        return lengths, possible, possible - sum(lengths.elements())
 
     def _offset_of(self, evaluation: Evaluation) -> float:
         folds = evaluation.scores

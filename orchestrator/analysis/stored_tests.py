@@ -107,8 +107,7 @@ class StoredTests:
             raise UnavailableError(
                 f"the test part has only {counted(count, unit)}, and it takes at least {FEWEST_SPEAKERS}"
             )
-        truth = self._truth()
-        rows = ScoredRows(truth["labels"], truth.get("speakers", np.arange(part["rows"])))
+        rows = ScoredRows.of(self._truth(), np.arange(part["rows"]))
         winner, defaults = ([self._file(each, n)["probabilities"] for n in repeats] for each in self.sides.values())
         return PairedComparison([rows] * len(repeats), defaults, self.accuracy_weight).differences(winner)
 

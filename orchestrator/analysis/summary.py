@@ -1,7 +1,6 @@
 """A search in one JSON object: what `--json` prints and the Python functions return."""
 
 from collections import Counter
-from pathlib import Path
 from typing import Literal, TypedDict, final
 
 from flocktune.orchestrator.core.failure_causes import Cause, commonest_causes
@@ -10,6 +9,7 @@ from flocktune.orchestrator.core.records import Candidate, Comparison, Defaults,
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.storage.tracking_status import TrackingStatus, read_tracking_status
+from flocktune.trainer.files.locations import Location
 
 REPORT_FILE = "report.html"
 
@@ -62,7 +62,7 @@ class SearchSummary(Summary):
     workers: WorkerUse | None
 
 
-def search_status(run_dir: str | Path) -> SearchSummary:
+def search_status(run_dir: str | Location) -> SearchSummary:
     """The summary of the search in a run folder, running or not."""
     folder = RunFolder(run_dir)
     running = folder.has_driver()

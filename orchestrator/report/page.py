@@ -58,7 +58,7 @@ def render_report(folder: RunFolder, state: SearchState) -> str:
             answer = answer_blocks(scores, tests, comparison)
             sections = [make(scores) for make in (swarm_section, progress_section, parameters_section, folds_section)]
             sections += [classes_section(tests)] if tests else []
-    sections += [_failures(state), Section("Notes", _notes(state))]
+    sections += [_failures(state), _notes(state)]
     finding, figures = verdict_sentences(state, comparison)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     page = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8")).render(
@@ -93,9 +93,6 @@ def _failures(state: SearchState) -> Section:
     return Section("Failures", [Table(title, ["Commonest causes", "Evaluations"], cells, notes)] if causes else [])
 
 
-def _notes(state: SearchState) -> list[Block]:
-    message = state.ending and state.ending.get("message")
-    return [
-        *([f"The search failed: {message}"] if message else []),
-        *(state.prepared["notes"] if state.prepared else []),
-    ]
+def _notes(state: SearchState) -> Section:
+    message, notes = state.ending and state.ending.get("message"), state.prepared["notes"] if state.prepared else []
+    return Section("Notes", [f"The search failed: {message}", *notes] if message else [*notes])

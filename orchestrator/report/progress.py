@@ -4,17 +4,7 @@ import numpy as np
 
 from flocktune.orchestrator.analysis.series import last_jobs
 from flocktune.orchestrator.report.axes import DrawnScores, thinned
-from flocktune.orchestrator.report.drawing import (
-    BLUE,
-    INK,
-    SKY,
-    STAR,
-    WIDE,
-    Chart,
-    Section,
-    as_svg,
-    panels,
-)
+from flocktune.orchestrator.report.drawing import BLUE, INK, SKY, STAR, WIDE, Chart, Section, as_svg, panels
 
 _TIME_UNITS = (("hours", 3600), ("minutes", 60))
 

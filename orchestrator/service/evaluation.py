@@ -66,7 +66,10 @@ def evaluate_winner(
         try:
             folder.lock()
             resources.callback(folder.unlock)
-            _save(folder, summary, f"{winner.state.id}-{fingerprint}", search)
+            stored = {"summary": summary, "search_run": search}
+            folder.write_header(f"{winner.state.id}-{fingerprint}", time.time(), stored)
+            write_durably(folder.markdown, evaluation_table(summary).markdown().encode())
+            write_durably(folder.csv, as_csv(summary["rows"], summary["synthetic_data"]).encode())
         except OSError as error:
             raise InputError(f"{folder.path}: {error.strerror}; name another folder with --out") from None
         if uri and mirror:
@@ -103,7 +106,7 @@ def _score_rows(
 ) -> list[EvaluationRow]:
     from flocktune.trainer.explain import probabilities  # so that bad input is refused before torch loads
 
-    model = winner.load_model()
+    model = winner.model
     features = tuple(modality.take(labelled.rows) for modality in model.read(table))
     intact = probabilities(model, features)
     everyone = np.arange(len(labelled.rows))
@@ -125,9 +128,3 @@ def _score_rows(
     if labelled.seen is not None and labelled.seen.any():
         groups = {"unseen speakers": everyone[~labelled.seen], "training speakers": everyone[labelled.seen], **groups}
     return rows + [scored(name, intact, members) for name, members in groups.items() if len(members)]
-
-
-def _save(folder: EvaluationFolder, summary: EvaluationSummary, id: str, search_run: str | None) -> None:
-    folder.write_header(id, time.time(), {"summary": summary, "search_run": search_run})
-    write_durably(folder.markdown, evaluation_table(summary).markdown().encode())
-    write_durably(folder.csv, as_csv(summary["rows"], summary["synthetic_data"]).encode())

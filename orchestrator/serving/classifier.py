@@ -4,21 +4,18 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from flocktune.orchestrator.serving.clips import clips_from_files
-from flocktune.orchestrator.serving.inputs import ClipReader, Inputs, TableReader
+from flocktune.orchestrator.serving.inputs import ClipReader, Inputs, read_table
 from flocktune.orchestrator.serving.predictions import Predictions
 from flocktune.orchestrator.serving.winner import Winner
 from flocktune.orchestrator.storage.table_files import check_destination, write_table
 from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.locations import Location, local_path, location
 from flocktune.trainer.model_description import read_description
-
-if TYPE_CHECKING:
-    from flocktune.trainer.saved_model import SavedModel
 
 _TABLE_SUFFIXES = (".parquet", ".parq", ".pq")
 _SHEET_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx")
@@ -73,14 +70,13 @@ class Classifier:
             if (suffix := Path(place.name).suffix.lower()) in _TABLE_SUFFIXES:
                 if len(places) > 1 or text is not None:
                     raise InputError(f"{place}: a table is predicted alone, without other files or --text")
-                return TableReader(self._winner, local_path(place), wanted).read(self._model)
+                return read_table(self._winner, local_path(place), wanted)
             if suffix in _SHEET_SUFFIXES:
                 raise InputError(f"{place}: a feature table must be Parquet; `flocktune extract` makes one")
             if not isinstance(place, Path):
                 raise InputError(f"{place}: only a .parquet table is read from S3; download a clip first")
         clips = clips_from_files([Path(str(place)) for place in places], text)
-        self._clip_reader.check(clips, wanted)
-        return self._clip_reader.read(clips, wanted, self._model.shapes)
+        return self._clip_reader.read(clips, wanted)
 
     def _predictions(self, inputs: Inputs, without: Collection[str], explained: bool) -> Predictions:
         from flocktune.trainer import explain  # so that bad input is refused before torch loads
@@ -95,11 +91,11 @@ class Classifier:
         if explained and len(set(self.modalities) - set(without)) > explain.MOST_SHAPLEY_MODALITIES:
             explained = False
             notes.append(f"Contributions are computed for at most {explain.MOST_SHAPLEY_MODALITIES} modalities.")
-        shares = explain.contributions(self._model, inputs.features) if explained else None
+        shares = explain.contributions(self._winner.model, inputs.features) if explained else None
         return Predictions(
             classes=self.classes,
             ids=inputs.ids,
-            probabilities=shares.probabilities if shares else self._model.probabilities(inputs.features),
+            probabilities=shares.probabilities if shares else self._winner.model.probabilities(inputs.features),
             baseline=shares.baseline if shares else None,
             contributions={name: shares.by_modality[name] for name in self.modalities} if shares else {},
             missing=missing,
@@ -107,10 +103,6 @@ class Classifier:
             notes=notes,
             synthetic_data=inputs.synthetic or self._winner.synthetic,
         )
-
-    @cached_property
-    def _model(self) -> "SavedModel":
-        return self._winner.load_model()
 
     @cached_property
     def _clip_reader(self) -> ClipReader:

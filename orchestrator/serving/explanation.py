@@ -9,7 +9,7 @@ import numpy as np
 
 from flocktune.orchestrator.analysis.evaluation_summary import TableFacts
 from flocktune.orchestrator.analysis.tables import Table, figure, synthetic_mark
-from flocktune.orchestrator.serving.predictions import Prediction
+from flocktune.orchestrator.serving.predictions import Prediction, contribution_table
 from flocktune.orchestrator.serving.winner import Winner
 from flocktune.trainer import explain
 from flocktune.trainer.data.table import FeatureTable
@@ -52,8 +52,7 @@ def explain_winner(
     winner = Winner(run_dir)
     try:
         table = local_path(table)
-        model = winner.load_model()
-        features = model.read(table)
+        model, features = winner.model, winner.model.read(table)
         if rows:
             return {"predictions": [_prediction(model, features, row) for row in rows]}
         labelled = winner.labelled_rows(table, label, group)
@@ -88,13 +87,9 @@ def explanation_tables(summary: TableExplanation | RowExplanations) -> list[Tabl
         title = f"Permutation importance{synthetic_mark(summary['synthetic_data'])}"
         return [Table(title, ["Shuffled", "Fall in accuracy"], cells, summary["notes"])]
     return [
-        Table(
+        contribution_table(
             f"Row {each['row']}: {each['class']}, with probability {each['probabilities'][each['class']]:.3f}",
-            ["", "Contribution"],
-            [
-                ["no modality", figure(each["baseline"])],
-                *([name, f"{share:+.3f}"] for name, share in each["contributions"].items()),
-            ],
+            each,
             [f"--json also gives its {len(each['attention'])} attention maps."] if each["attention"] else [],
         )
         for each in summary["predictions"]

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -15,12 +14,9 @@ from flocktune.trainer.corpora.faults import Fault, Features
 from flocktune.trainer.data.columns import open_parquet, plain, read_batches, shorten
 from flocktune.trainer.data.model_inputs import modality_of
 from flocktune.trainer.data.recipe import MediaStep
-from flocktune.trainer.data.table import SYNTHETIC_KEY, FeatureTable, ModalityShape
+from flocktune.trainer.data.table import SYNTHETIC_KEY, FeatureTable
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction import Replay
-
-if TYPE_CHECKING:
-    from flocktune.trainer.saved_model import SavedModel
 
 _HOW_TO_GIVE = {
     "face": "a video",
@@ -40,36 +36,27 @@ class Inputs:
     synthetic: bool = False
 
 
-class TableReader:
-    """Making one checks the table, and loads no model."""
-
-    def __init__(self, winner: Winner, table: Path, wanted: Sequence[str]) -> None:
-        self._table, self._wanted = table, wanted
-        with open_parquet(table) as file:
-            schema = file.schema_arrow
-            columns = {plain(each.name): each for each in schema}
-            if absent := [name for name in wanted if plain(name) not in columns]:
-                raise DataError(
-                    f"{table}: no column {absent[0]!r}, which the winner uses; its columns are "
-                    f"{shorten(schema.names)}. {_or_without(absent[0], wanted)}".strip()
-                )
-            self._ids: list[str | None] = [None] * file.metadata.num_rows
-            if (ids := columns.get("id")) and not pa.types.is_nested(ids.type):
-                cells = (cell for batch in read_batches(table, file, ids.name, 65_536) for cell in batch.to_pylist())
-                self._ids = [None if cell is None else str(cell) for cell in cells]
-        self._synthetic = SYNTHETIC_KEY in (schema.metadata or {})
-        self._notes = winner.extraction_differences(table)
-
-    def read(self, model: "SavedModel") -> Inputs:
-        without = [shape.name for shape in model.shapes if shape.name not in self._wanted]
-        features = model.read(self._table, without)
-        lengths = np.array([modality.lengths() for modality in features])
-        if not lengths.any():
-            raise DataError(f"{self._table}: no row has a value of {' or '.join(self._wanted)}")
-        notes = list(self._notes)
-        if blank := (~lengths.any(axis=0)).sum():
-            notes.append(f"{blank} rows have no modality at all; the winner can only guess their class.")
-        return Inputs(features, self._ids, notes=notes, synthetic=self._synthetic)
+def read_table(winner: Winner, table: Path, wanted: Sequence[str]) -> Inputs:
+    with open_parquet(table) as file:
+        schema = file.schema_arrow
+        columns = {plain(each.name): each for each in schema}
+        if absent := [name for name in wanted if plain(name) not in columns]:
+            raise DataError(
+                f"{table}: no column {absent[0]!r}, which the winner uses; its columns are "
+                f"{shorten(schema.names)}. {_or_without(absent[0], wanted)}".strip()
+            )
+        ids: list[str | None] = [None] * file.metadata.num_rows
+        if (column := columns.get("id")) and not pa.types.is_nested(column.type):
+            cells = (cell for batch in read_batches(table, file, column.name, 65_536) for cell in batch.to_pylist())
+            ids = [None if cell is None else str(cell) for cell in cells]
+    notes = winner.extraction_differences(table)
+    features = winner.model.read(table, [shape.name for shape in winner.model.shapes if shape.name not in wanted])
+    lengths = np.array([modality.lengths() for modality in features])
+    if not lengths.any():
+        raise DataError(f"{table}: no row has a value of {' or '.join(wanted)}")
+    if blank := (~lengths.any(axis=0)).sum():
+        notes.append(f"{blank} rows have no modality at all; the winner can only guess their class.")
+    return Inputs(features, ids, notes=notes, synthetic=SYNTHETIC_KEY in (schema.metadata or {}))
 
 
 class ClipReader:
@@ -81,10 +68,10 @@ class ClipReader:
                 f"{winner.folder.path}: its table was not made by `flocktune extract`, so nothing says how a file "
                 "becomes its features. Compute them as you did for that table, and give a .parquet table of them"
             )
-        self._recipe = recipe
+        self._winner, self._recipe = winner, recipe
         self._columns = {plain(column): column for column in recipe.media_steps}
 
-    def check(self, clips: Sequence[Clip], wanted: Sequence[str]) -> None:
+    def _check(self, clips: Sequence[Clip], wanted: Sequence[str]) -> None:
         for name in wanted:
             if plain(name) not in self._columns:
                 raise DataError(
@@ -99,9 +86,10 @@ class ClipReader:
                         f"{_or_without(name, wanted)}".strip()
                     )
 
-    def read(self, clips: Sequence[Clip], wanted: Sequence[str], shapes: Sequence[ModalityShape]) -> Inputs:
+    def read(self, clips: Sequence[Clip], wanted: Sequence[str]) -> Inputs:
         """A video without a face still has its sound. A file that gives nothing at all is likely the wrong one."""
-        inputs = Inputs((), [])
+        self._check(clips, wanted)
+        inputs, shapes = Inputs((), []), self._winner.model.shapes
         rows: list[dict[str, Features]] = []
         for clip in clips:
             features, faults = self._extract(clip, wanted)

@@ -1,5 +1,6 @@
 """The winner's answers: as arrays, records, a table in a file, and text."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import TypedDict
 
@@ -77,18 +78,11 @@ class Predictions:
     def _in_detail(self, record: PredictionRecord, synthetic: str) -> list[Table]:
         ranked = sorted(record["probabilities"].items(), key=lambda each: -each[1])
         title, cells = f"{_name(record)}: {record[CLASS]}{synthetic}", [[name, figure(each)] for name, each in ranked]
+        heads = ["", "Probability"]
         if self.baseline is None:
-            return [Table(title, ["", "Probability"], cells, self.notes)]
-        shares = [[name, _share(record, name)] for name in self.contributions]
-        return [
-            Table(title, ["", "Probability"], cells),
-            Table(
-                f"What makes up the probability of {record[CLASS]}",
-                ["", "Contribution"],
-                [["no modality", figure(record["baseline"])], *shares],
-                self.notes,
-            ),
-        ]
+            return [Table(title, heads, cells, self.notes)]
+        explained = f"What makes up the probability of {record[CLASS]}"
+        return [Table(title, heads, cells), contribution_table(explained, record, self.notes, record["missing"])]
 
     def _in_rows(self, records: list[PredictionRecord], synthetic: str) -> Table:
         cells = [
@@ -96,7 +90,7 @@ class Predictions:
                 _name(record),
                 record[CLASS],
                 *map(figure, record["probabilities"].values()),
-                *(_share(record, name) for name in self.contributions),
+                *_shares(record, record["missing"]).values(),
             ]
             for record in records
         ]
@@ -108,9 +102,14 @@ class Predictions:
         return np.take_along_axis(shares, self.probabilities.argmax(axis=1, keepdims=True), axis=1)[:, 0]
 
 
+def contribution_table(title: str, prediction: Prediction, notes: list[str], missing: Container[str] = ()) -> Table:
+    cells = [["no modality", figure(prediction["baseline"])], *map(list, _shares(prediction, missing).items())]
+    return Table(title, ["", "Contribution"], cells, notes)
+
+
 def _name(record: PredictionRecord) -> str:
     return record["id"] or f"row {record['row']}"
 
 
-def _share(record: PredictionRecord, modality: str) -> str:
-    return "missing" if modality in record["missing"] else f"{record['contributions'][modality]:+.3f}"
+def _shares(prediction: Prediction, missing: Container[str]) -> dict[str, str]:
+    return {key: "missing" if key in missing else f"{each:+.3f}" for key, each in prediction["contributions"].items()}

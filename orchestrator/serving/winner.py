@@ -3,6 +3,7 @@
 from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -57,9 +58,12 @@ class Winner:
         self._data, self._dataset = self.config.data, self.state.dataset
         self.synthetic = self._dataset["synthetic"]
         self.table = location(self._data.table)
+        self._group = self._dataset["reading"]["group"] or "speaker"
 
-    def load_model(self) -> "SavedModel":
-        from flocktune.trainer.saved_model import SavedModel  # so that bad input is refused before torch loads
+    @cached_property
+    def model(self) -> "SavedModel":
+        """This loads torch, so check the input first."""
+        from flocktune.trainer.saved_model import SavedModel
 
         return SavedModel.load(self.model_dir, resolver=resolver_of(self.folder))
 
@@ -75,7 +79,7 @@ class Winner:
         with open_parquet(table) as file:
             labels = read_categories(table, file, label or self._data.label)
             names = set(map(plain, file.schema_arrow.names))
-            usual = next((name for name in (self._group(), "speaker") if plain(name) in names), None)
+            usual = next((name for name in (self._group, "speaker") if plain(name) in names), None)
             speakers = read_speakers(table, file, column) if (column := group or usual) else None
             synthetic = SYNTHETIC_KEY in (file.schema_arrow.metadata or {})
         codes = self._match_classes(labels)[labels.codes]
@@ -105,13 +109,12 @@ class Winner:
 
     def extraction_differences(self, table: Path) -> list[str]:
         """Features of one width from another encoder, layer or pooling would pass for a harder corpus."""
-        recipes = []
-        if given := read_recipe(table):
-            with suppress(DataError):
-                recipes = [own, given] if (own := self.recipe()) else []
-        if not recipes:
+        own, given = None, read_recipe(table)
+        with suppress(DataError):
+            own = given and self.recipe()
+        if not (own and given):
             return []
-        used = set(map(plain, self._dataset["modalities"]))
+        recipes, used = (own, given), set(map(plain, self._dataset["modalities"]))
         before, after = (
             flatten({name: _options(step, recipe) for name, step in recipe.steps.items() if plain(name) in used})
             for recipe in recipes
@@ -123,9 +126,6 @@ class Winner:
             f"Only one of the two tables names the features of {name!r}, so they are matched by position."
             for name in sorted(ours ^ theirs)
         ]
-
-    def _group(self) -> str:
-        return self._dataset["reading"]["group"] or "speaker"
 
     def _match_classes(self, labels: Categories) -> Rows:
         """For each of the table's classes, the winner's of the same name, else of the same emotion, else -1."""
@@ -162,7 +162,7 @@ class Winner:
         if not dataset.is_as(self._dataset):
             raise DataError(f"{dataset.path} has changed since the search")
         with open_parquet(dataset.path) as file:
-            speakers = read_speakers(dataset.path, file, self._group())
+            speakers = read_speakers(dataset.path, file, self._group)
         return [speakers.people[code] for code in np.unique(np.delete(speakers.codes, dataset.split.test))]
 
 

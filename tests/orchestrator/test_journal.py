@@ -112,7 +112,7 @@ def test_the_last_winner_serves_while_its_search_is_extended(stored):
     journal.commit()
     journal.close()
     assert search_status(stored)["state"] == "interrupted"
-    assert len(Winner(stored).load_model().classes) == 6
+    assert len(Winner(stored).model.classes) == 6
 
 
 @pytest.mark.parametrize("near", ["winner", ".."])
