@@ -11,18 +11,12 @@ import click
 from click.core import ParameterSource
 
 from flocktune.cluster.environment import stand_in_home
-from flocktune.orchestrator.cli import (
-    cluster_commands,
-    experiment_commands,
-    media_commands,
-    result_commands,
-    setup_commands,
-)
+from flocktune.orchestrator.cli import cluster_commands, media_commands, result_commands, setup_commands
 from flocktune.orchestrator.cli.options import PATH, address_option, json_option, resume_option, set_option
 from flocktune.orchestrator.core.redaction import redact, redact_uris
 from flocktune.trainer.errors import FlocktuneError, InputError, SearchError
 
-_MODULES = (cluster_commands, experiment_commands, media_commands, result_commands, setup_commands)
+_MODULES = (cluster_commands, media_commands, result_commands, setup_commands)
 
 
 _OVERVIEW = {

@@ -6,7 +6,8 @@ from flocktune.orchestrator.analysis.verdict import looks_warning
 from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.core.records import Comparison
 from flocktune.orchestrator.report.axes import DrawnScores
-from flocktune.orchestrator.report.drawing import BLUE, GREY, Block, Chart, Row, as_svg, named_rows
+from flocktune.orchestrator.report.blocks import Block, Chart, Row
+from flocktune.orchestrator.report.drawing import BLUE, GREY, as_svg, named_rows
 
 _NAMES = {"score": "J", "accuracy": "accuracy", "macro_f1": "macro F1"}
 _BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 1}  # so that the line at 0 strikes no figure out

@@ -9,8 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import MaxNLocator
 
-from flocktune.orchestrator.analysis.scores import Scores
-from flocktune.orchestrator.analysis.surface import without_penalties
+from flocktune.orchestrator.analysis.scores import Scores, without_penalties
 from flocktune.orchestrator.analysis.tables import shown
 from flocktune.orchestrator.analysis.verdict import score_name
 from flocktune.orchestrator.core.history import Evaluation

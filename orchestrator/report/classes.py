@@ -8,22 +8,8 @@ from numpy.typing import NDArray
 from flocktune.orchestrator.analysis.stored_tests import Roc, StoredTests, UnavailableError
 from flocktune.orchestrator.analysis.tables import Table, figure
 from flocktune.orchestrator.report.axes import thinned
-from flocktune.orchestrator.report.drawing import (
-    BLUE,
-    GREY,
-    HALF,
-    INK,
-    PALETTE,
-    Block,
-    Chart,
-    Row,
-    Section,
-    ShadedTable,
-    as_svg,
-    label,
-    named_rows,
-    panels,
-)
+from flocktune.orchestrator.report.blocks import Block, Chart, Row, Section, ShadedTable
+from flocktune.orchestrator.report.drawing import BLUE, GREY, HALF, INK, PALETTE, as_svg, label, named_rows, panels
 
 _MOST_CLASSES, _MOST_MODALITIES, _MOST_CORNERS = 30, 20, 300
 

@@ -1,10 +1,9 @@
-"""The blocks of the page, and matplotlib set up to give small SVGs whose text is text."""
+"""Matplotlib, set up to give small SVGs whose text is text."""
 
 import io
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any
 
 import matplotlib.style
@@ -12,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from flocktune.orchestrator.analysis.tables import Table, one_line
+from flocktune.orchestrator.analysis.tables import one_line
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 BLUE, SKY, ORANGE, GREY, INK = "#0072b2", "#56b4e9", "#d55e00", "#9aa5b1", "#1f2933"
@@ -41,34 +40,6 @@ _STYLE = {
     "legend.frameon": False,
     "legend.fontsize": 9,
 }
-
-
-@dataclass(frozen=True)
-class Chart:
-    title: str
-    svg: str  # the one thing that the template doesn't escape
-    caption: str = ""
-
-
-@dataclass(frozen=True)
-class ShadedTable(Table):
-    shades: list[list[float]] = field(default_factory=list)  # from 0 to 1, for each cell after the first column
-
-
-@dataclass(frozen=True)
-class Row:
-    """Side by side, where the window is wide enough."""
-
-    blocks: list["Block"]
-
-
-Block = str | Chart | Table | Row
-
-
-@dataclass(frozen=True)
-class Section:
-    title: str
-    blocks: list[Block]
 
 
 @contextmanager

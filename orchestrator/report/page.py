@@ -15,12 +15,11 @@ from flocktune.orchestrator.analysis.verdict import verdict_sentences
 from flocktune.orchestrator.core.failure_causes import commonest_causes
 from flocktune.orchestrator.report.answer import answer_blocks
 from flocktune.orchestrator.report.axes import DrawnScores
+from flocktune.orchestrator.report.blocks import Block, Section
 from flocktune.orchestrator.report.classes import classes_section
-from flocktune.orchestrator.report.drawing import Block, Section, report_style
-from flocktune.orchestrator.report.folds import folds_section
-from flocktune.orchestrator.report.parameters import parameters_section
-from flocktune.orchestrator.report.progress import progress_section
-from flocktune.orchestrator.report.swarm import swarm_section
+from flocktune.orchestrator.report.drawing import report_style
+from flocktune.orchestrator.report.parameters import parameters_section, swarm_section
+from flocktune.orchestrator.report.progress import folds_section, progress_section
 from flocktune.orchestrator.storage.experiment_folder import first_search_in
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState

@@ -20,7 +20,7 @@ from flocktune.orchestrator.analysis.experiment_summary import METRICS
 from flocktune.orchestrator.analysis.intervals import PairedComparison, Probabilities, ScoredRows
 from flocktune.orchestrator.analysis.tables import as_csv
 from flocktune.orchestrator.core.redaction import redact_uris
-from flocktune.orchestrator.serving.subgroups import subgroups
+from flocktune.orchestrator.serving.groups import subgroups
 from flocktune.orchestrator.serving.winner import LabelledRows, Winner
 from flocktune.orchestrator.storage.experiment_folder import EvaluationFolder
 from flocktune.orchestrator.storage.tracking_status import read_tracking_status

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from flocktune.orchestrator.serving.clips import clips_from_files
-from flocktune.orchestrator.serving.inputs import ClipReader, Inputs, read_table
+from flocktune.orchestrator.serving.inputs import ClipReader, Inputs, clips_from_files, read_table
 from flocktune.orchestrator.serving.predictions import Predictions
 from flocktune.orchestrator.serving.winner import Winner
 from flocktune.orchestrator.storage.table_files import check_destination, write_table

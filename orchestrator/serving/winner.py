@@ -14,7 +14,7 @@ from flocktune.orchestrator.analysis.evaluation_summary import Overlap, TableFac
 from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.core.records import Json
-from flocktune.orchestrator.serving.speakers import Person, Speakers, read_speakers
+from flocktune.orchestrator.serving.groups import Person, Speakers, read_speakers
 from flocktune.orchestrator.storage.experiment_folder import first_search_in
 from flocktune.orchestrator.storage.older_formats import recipe_in_table
 from flocktune.orchestrator.storage.run_folder import RunFolder

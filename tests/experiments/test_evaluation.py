@@ -13,7 +13,7 @@ from mlflow import MlflowClient
 from safetensors.numpy import load_file
 
 from flocktune.orchestrator import evaluate_winner, explain_winner, search_status
-from flocktune.orchestrator.serving.subgroups import subgroups
+from flocktune.orchestrator.serving.groups import subgroups
 from flocktune.orchestrator.serving.winner import Winner
 from flocktune.trainer.data.recipe import METADATA_KEY
 from flocktune.trainer.extraction import build_recipe

@@ -12,13 +12,14 @@ from click.testing import CliRunner
 
 from flocktune.orchestrator.analysis.advice import bound_hints
 from flocktune.orchestrator.analysis.scores import Scores
+from flocktune.orchestrator.analysis.summary import summarize
 from flocktune.orchestrator.analysis.verdict import verdict
 from flocktune.orchestrator.cli.main import main
 from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.report.axes import DrawnScores
 from flocktune.orchestrator.report.export import export_folds
 from flocktune.orchestrator.report.page import render_report
-from flocktune.orchestrator.report.swarm import ternary_places
+from flocktune.orchestrator.report.parameters import ternary_places
 from flocktune.orchestrator.storage.experiment_folder import ExperimentFolder, Plan, Row
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.search_spaces import Choice, Integer, LogUniform, Simplex, Space, Uniform
@@ -183,6 +184,28 @@ def test_the_command_loads_no_torch_ray_or_mlflow_and_ignores_a_users_matplotlib
     result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert result.stdout == f"{tmp_path / 'run/report.html'}\n"
     assert ">Folds trained</text>" in (tmp_path / "run/report.html").read_text()
+
+
+def test_status_loads_no_heavy_library(pytestconfig):
+    code = (
+        "import sys; from flocktune.orchestrator.cli.main import main\n"
+        "for name in ('search', 'ablation'): main(['status', name], standalone_mode=False)\n"
+        "sys.exit(' '.join({'numpy', 'scipy', 'pyarrow', 'torch', 'ray', 'mlflow'} & set(sys.modules)) or None)"
+    )
+    released = pytestconfig.rootpath / "tests/fixtures/release-0.2.0"
+    result = subprocess.run([sys.executable, "-c", code], cwd=released, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "Winner" in result.stdout
+
+
+def test_the_page_and_the_summary_count_a_reopened_evaluation_alike(tmp_path):
+    folder, state = search(
+        tmp_path, CUBE, lambda params, fold: math.nan, stop=lambda state: state.history.ended, max_evaluations=4
+    )
+    state.apply({"kind": "reopen", "evaluations": [0], "time": state.updated})
+    assert summarize(folder, state, running=False)["evaluations"] == 3
+    assert "It has made 3 evaluations." in verdict(folder, state)
+    assert " · 3 evaluations · " in render_report(folder, state)
 
 
 def test_the_command_refuses_what_is_no_search(tmp_path):

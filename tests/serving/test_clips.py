@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from flocktune.orchestrator.serving.classifier import predict
-from flocktune.orchestrator.serving.clips import clips_from_files
+from flocktune.orchestrator.serving.inputs import clips_from_files
 from flocktune.trainer.data.recipe import METADATA_KEY
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction import build_recipe
