@@ -16,7 +16,7 @@ from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.core.records import Json
 from flocktune.orchestrator.serving.groups import Person, Speakers, read_speakers
 from flocktune.orchestrator.storage.experiment_folder import first_search_in
-from flocktune.orchestrator.storage.older_formats import recipe_in_table
+from flocktune.orchestrator.storage.older_formats import recipe_of
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.shipped import resolver_of
 from flocktune.trainer.corpora.labels import emotion_name
@@ -69,10 +69,7 @@ class Winner:
 
     def recipe(self) -> Recipe | None:
         """How the search's table was extracted; None if not by flocktune."""
-        if "recipe" not in self._dataset:
-            return recipe_in_table(self.table, self._dataset, resolver_of(self.folder))
-        stored = self._dataset["recipe"]
-        return None if stored is None else Recipe.from_json(stored, self.folder.path)
+        return recipe_of(self._dataset, self.folder.path, self.table, resolver_of(self.folder))
 
     def labelled_rows(self, table: Path, label: str | None, group: str | None) -> LabelledRows:
         """`label` and `group` name the table's columns, where they aren't called as in the search's table."""

@@ -27,10 +27,12 @@ def upgraded(record: PreparedRecord, config: StoredConfig) -> PreparedRecord:
     return record
 
 
-def recipe_in_table(table: Location, dataset: DatasetDescription, resolver: "Resolver") -> "Recipe | None":
-    """The first release left the recipe out of the journal."""
-    from flocktune.trainer.data.recipe import read_recipe  # `status` starts without pyarrow
+def recipe_of(dataset: DatasetDescription, run_dir: Location, table: Location, resolver: "Resolver") -> "Recipe | None":
+    """From the journal, or for the first release, which didn't record it, from the search's table."""
+    from flocktune.trainer.data.recipe import Recipe, read_recipe  # `status` starts without pyarrow
 
+    if "recipe" in dataset:
+        return None if dataset["recipe"] is None else Recipe.from_json(dataset["recipe"], run_dir)
     try:
         if file_fingerprint(path := resolver.path(table)) != dataset["fingerprint"]:
             raise DataError(f"{table} has changed since the search")

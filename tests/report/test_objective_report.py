@@ -15,6 +15,7 @@ from flocktune.orchestrator.analysis.scores import Scores
 from flocktune.orchestrator.analysis.summary import summarize
 from flocktune.orchestrator.analysis.verdict import verdict
 from flocktune.orchestrator.cli.main import main
+from flocktune.orchestrator.cli.results import format_summary
 from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.report.axes import DrawnScores
 from flocktune.orchestrator.report.export import export_folds
@@ -206,6 +207,16 @@ def test_the_page_and_the_summary_count_a_reopened_evaluation_alike(tmp_path):
     assert summarize(folder, state, running=False)["evaluations"] == 3
     assert "It has made 3 evaluations." in verdict(folder, state)
     assert " · 3 evaluations · " in render_report(folder, state)
+
+
+def test_untuned_defaults_need_no_test_part(tmp_path):
+    folder, state = search(tmp_path, CUBE, noise, max_evaluations=1)
+    state.prepared["defaults"] = {"params": state.history.evaluations[0].params, "evaluation": 0}
+    page, text = render_report(folder, state), format_summary(summarize(folder, state, running=False), as_json=False)
+    assert "Evaluation 0 (winner, defaults)" in page
+    assert "Winner: evaluation 0 (the untuned defaults)" in text
+    assert "no test part behind it" in page
+    assert "test J" not in text
 
 
 def test_the_command_refuses_what_is_no_search(tmp_path):
