@@ -3,7 +3,6 @@
 from functools import cached_property
 
 from flocktune.orchestrator.analysis.stored_tests import Arrays, StoredTests, UnavailableError
-from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.core.records import Candidate, Comparison
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.shipped import resolver_of
@@ -40,6 +39,8 @@ class CompletedTests(StoredTests):
 
     @cached_property
     def _table(self) -> Dataset:
+        from flocktune.orchestrator.config.schema import Config  # workers load this module, and no pydantic
+
         config, need = Config.from_stored(self.state.config), "this search stored no test labels, and"
         assert config.data
         try:
