@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: setup demo test lint setup-mlflow-2 setup-media test-media
+.PHONY: setup demo test lint setup-mlflow-2 setup-espnet setup-media test-media
 
 setup: .venv/installed
 
@@ -25,6 +25,13 @@ setup-mlflow-2: .mlflow-2/installed
 .mlflow-2/installed: .venv/installed
 	$(BIN)/pip install --quiet --upgrade --no-deps --no-compile --target .mlflow-2 \
 		mlflow==2.22.5 sqlalchemy==2.0.59 protobuf==6.33.6 importlib_metadata==8.9.0 zipp==4.1.2
+	touch $@
+
+# For the comparison with ESPnet's blocks, likewise.
+setup-espnet: .espnet/installed
+
+.espnet/installed: .venv/installed
+	$(BIN)/pip install --quiet --upgrade --no-deps --no-compile --target .espnet espnet==202511 typeguard==4.8.0
 	touch $@
 
 # The media extra needs torchvision and several GB, so it has an environment of its own.
