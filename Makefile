@@ -17,7 +17,7 @@ demo: setup
 	$(BIN)/flocktune search examples/demo.yaml --run-dir $(DEMO)
 
 test: setup
-	$(BIN)/pytest --numprocesses 3 --durations 10 --dist loadfile --no-loadscope-reorder --ignore tests/media
+	$(BIN)/pytest --numprocesses 4 --durations 10 --dist loadgroup --no-loadscope-reorder --ignore tests/media
 
 # For the test against an older server. It takes its other dependencies from .venv.
 setup-mlflow-2: .mlflow-2/installed
@@ -44,7 +44,7 @@ setup-media: .venv-media/installed
 	touch $@
 
 test-media: setup-media
-	.venv-media/bin/pytest --numprocesses 2 --dist loadfile tests/media
+	.venv-media/bin/pytest --numprocesses 2 --dist loadfile --no-forks tests/media
 	TRITON_INTERPRET=1 .venv-media/bin/pytest --confcutdir tests/trainer tests/trainer/test_kernels.py
 
 # mypy can't follow package-dir, so it sees the four folders through a link named flocktune.

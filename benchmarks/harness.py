@@ -30,7 +30,24 @@ def summary_of(*arguments, status=0, **options):
     return json.loads(result.stdout)
 
 
+def afresh(**variables):
+    """An environment in which every process starts as a user's does, and not from the tests' fork server."""
+    return os.environ | {"FORK_SERVER": ""} | variables
+
+
+def _fork_of(pid):
+    """The process for which this one stands in, if any: see tests/forks."""
+    with suppress(KeyError, OSError, psutil.NoSuchProcess):
+        return psutil.Process(int(Path(os.environ["FORK_SERVER"], str(pid)).readlink().name))
+
+
 class _Process(subprocess.Popen):
+    def send_signal(self, number):
+        if self.poll() is None and (fork := _fork_of(self.pid)):
+            kill([fork], number)
+        else:
+            super().send_signal(number)
+
     def __exit__(self, kind, *details):
         if kind:
             self.kill()  # or a failed check would wait for the whole search
@@ -54,18 +71,22 @@ def journal(run_dir, *kinds):
 
 def wait_until(condition, seconds=180):
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
+    while True:
+        asked = time.monotonic()
+        if value := condition():
+            return value
         if time.monotonic() > deadline:
             raise TimeoutError(f"still waiting after {seconds} s")
-        time.sleep(0.05)
-    return value
+        time.sleep(0.05 + min(time.monotonic() - asked, 1))  # a costly look leaves time for what it waits for
 
 
 def descendants(process):
     try:
-        return psutil.Process(process.pid).children(recursive=True)
+        children = psutil.Process(process.pid).children(recursive=True)
     except psutil.NoSuchProcess:
         return []
+    forks = filter(None, (_fork_of(each.pid) for each in (process, *children)))
+    return children + [each for fork in forks for each in (fork, *descendants(fork))]
 
 
 def alive(processes):
@@ -122,7 +143,7 @@ class MlflowServer:
 
     def stop(self):
         if self.process:
-            os.killpg(self.process.pid, signal.SIGKILL)
+            kill([*descendants(self.process), self.process])
             self.process.wait()
             self.process = None
             wait_until(self._port_is_free)  # the server's own child holds it a moment longer

@@ -20,8 +20,8 @@ PLACES = {"run_dir", "model_dir", "report", "files"}
 
 
 @pytest.fixture
-def stored(tmp_path):
-    return shutil.copytree(RELEASE, tmp_path / "stored")
+def stored(runs):
+    return shutil.copytree(RELEASE, runs / "stored")
 
 
 def assert_holds(found, expected):
@@ -37,7 +37,7 @@ def assert_holds(found, expected):
 
 
 def moved(stored):
-    return "--set", f"tracking.uri=sqlite:///{stored}/mlflow.db"
+    return "--set", f"tracking.uri=sqlite:///{stored.parent}/mlflow.db"
 
 
 @pytest.mark.parametrize("name", ["search", "interrupted"])

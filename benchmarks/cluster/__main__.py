@@ -26,6 +26,7 @@ def demonstrate(story, folder, *arguments):
     # None of the caller's own credentials, endpoints or proxies.
     environment = {"PATH": os.environ["PATH"], "HOME": str(folder), "TMPDIR": str(folder)} | NO_TELEMETRY
     environment["MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR"] = "false"
+    environment["HOSTS_FORK_SERVER"] = os.environ.get("FORK_SERVER", "")
     return subprocess.run(command, cwd=ROOT, env=environment, umask=0o022).returncode
 
 

@@ -15,9 +15,12 @@ from benchmarks.harness import alive, descendants, kill, launch, wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
 HOME, USER_ID = "/home/flocktune", 1000
+# With more threads, a race at the start of SeaweedFS 4.18 often leaves it spinning: its issue 9045.
+CALM_SEAWEED = {"GOMAXPROCS": "1"}
 _SUBNET = "10.77.0"
 _PACKAGES = ("cluster", "orchestrator", "search_spaces", "trainer")
 _SERVICES = "docker/services"
+_FORK_SERVER = os.environ.get("HOSTS_FORK_SERVER")  # only in the tests; see tests/forks
 _ETC = {
     "passwd": f"root:x:0:0::/root:/bin/sh\nflocktune:x:{USER_ID}:{USER_ID}::{HOME}:/bin/sh\n",
     "group": f"root:x:0:\nflocktune:x:{USER_ID}:\n",
@@ -80,8 +83,10 @@ class Network:
 
 
 class Host:
-    def __init__(self, network, name, volumes=()):
+    def __init__(self, network, name, volumes=(), afresh=False):
+        """If `afresh`, its processes start as a user's do even in the tests."""
         self.name, self.process = name, None
+        self._forks = {"FORK_SERVER": "/opt/forks", "PYTHONPATH": "/opt/python"} if _FORK_SERVER and not afresh else {}
         self._etc, self._image = network.folder / "etc", network.folder / "image"
         self.namespace, self.address = network.plug(name)
         self.disk, self.log = network.folder / "disks" / self.namespace, network.folder / f"{self.namespace}.log"
@@ -95,10 +100,11 @@ class Host:
 
     def start(self, command, environment):
         with self.log.open("a") as log:
-            self.process = launch(*self._inside(command), env=_environment(environment), stdout=log, stderr=log)
+            environment = _environment(self._forks | environment)
+            self.process = launch(*self._inside(command), env=environment, stdout=log, stderr=log)
 
     def run(self, command, environment=None, **options):
-        command, environment = self._inside(command), _environment(environment or {})
+        command, environment = self._inside(command), _environment(self._forks | (environment or {}))
         return subprocess.run(command, env=environment, capture_output=True, text=True, **options)
 
     def kill(self):
@@ -120,6 +126,8 @@ class Host:
         shared = {path: path for path in system} | {ROOT / name: self._image / name for name in _PACKAGES}
         shared |= {f"/etc/{name}": self._etc / name for name in _ETC}
         shared |= {"/opt/flocktune": self._image / _SERVICES, "/opt/bin/weed": shutil.which("weed")}
+        if self._forks:
+            shared |= {"/opt/forks/socket": f"{_FORK_SERVER}/socket", "/opt/python": ROOT / "tests/forks"}
         options = ["--unshare-pid", "--unshare-ipc", "--unshare-uts", "--hostname", self.name, "--die-with-parent"]
         options += ["--proc", "/proc", "--dev", "/dev", "--perms", "1777", "--tmpfs", "/dev/shm"]
         for path in self._writable:
@@ -133,4 +141,4 @@ class Host:
 def _environment(own):
     path = f"{Path(sys.executable).parent}:/opt/bin:{postgres_programs()}:/usr/sbin:/usr/bin:/sbin:/bin"
     # At Ray's usual low priority, workers would starve beside the other hosts' processes.
-    return {"PATH": path, "HOME": HOME, "LANG": "C.UTF-8", "RAY_worker_niceness": "0"} | own
+    return {"PATH": path, "HOME": HOME, "LANG": "C.UTF-8", "RAY_worker_niceness": "0"} | CALM_SEAWEED | own

@@ -37,10 +37,10 @@ class Stack:
     def hosts(self):
         return list(self._commands)
 
-    def start(self, service, *arguments, name=None):
+    def start(self, service, *arguments, name=None, afresh=False):
         """On a new host, with an empty disk and a new address."""
         volumes = [each["target"] for each in self._services[service].get("volumes", ()) if each["type"] == "volume"]
-        host = Host(self.network, name or service, volumes)
+        host = Host(self.network, name or service, volumes, afresh)
         self._commands[host] = [*self._services[service]["command"], *arguments], self._services[service]["environment"]
         self.restart(host)
         for port in self._services[service].get("ports", ()):

@@ -71,9 +71,11 @@ def wait_for_work(system, driver, since):
 def interrupt_driver(driver, interruption):
     """Whether it ended within its grace."""
     processes, in_time = descendants(driver), True
-    with suppress(ProcessLookupError):
-        # Ctrl-C goes to the whole process group.
-        (os.killpg if interruption.signal == signal.SIGINT else os.kill)(driver.pid, interruption.signal)
+    if interruption.signal == signal.SIGINT:
+        with suppress(ProcessLookupError):
+            os.killpg(driver.pid, signal.SIGINT)  # Ctrl-C goes to the whole process group
+    else:
+        driver.send_signal(interruption.signal)
     if interruption.target == "machine":
         kill(processes)
     try:

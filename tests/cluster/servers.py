@@ -11,10 +11,12 @@ from pathlib import Path
 
 import requests
 
+from benchmarks.cluster.hosts import CALM_SEAWEED
 from benchmarks.harness import alive, answers, descendants, free_port, kill, launch, wait_until
 
 RAY = str(Path(sys.executable).with_name("ray"))
 HEAD = "127.0.0.2"  # Ray would replace 127.0.0.1 with the machine's outward address
+INHERITED = ("FORK_SERVER", "PYTHONPATH", "RAY_prestart_worker_first_driver")
 
 
 def end(process):
@@ -61,6 +63,7 @@ class RayCluster:
             "RAY_AUTH_TOKEN": self.token,
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_worker_niceness": "0",
+            **{name: os.environ[name] for name in INHERITED if name in os.environ},
             **self.environment,
         }
         ports = ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=" + str(free_port())]
@@ -101,7 +104,8 @@ class S3Server:
         options = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.electionTimeout=1s"]
         options += ["-master.volumeSizeLimitMB=64", "-volume.max=100", "-s3", "-s3.iam=false", "-s3.port.iceberg=0"]
         files = [f"-dir={self.folder}", f"-s3.config={self.folder}/keys.json"]
-        self.process = launch("weed", "server", *ports, *options, *files, cwd=self.folder, stdout=subprocess.DEVNULL)
+        command = ["weed", "server", *ports, *options, *files]
+        self.process = launch(*command, cwd=self.folder, env=os.environ | CALM_SEAWEED, stdout=subprocess.DEVNULL)
         wait_until(lambda: answers(f"{self.environment['AWS_ENDPOINT_URL']}/healthz"))
 
     def stop(self):

@@ -60,6 +60,7 @@ with connect(None):
 """
 
 
+@pytest.mark.usefixtures("runs")
 def test_a_search_joins_a_cluster_uses_its_gpus_and_needs_its_token(tmp_path):
     config = objective_project(tmp_path, "placement", workers=None, strategy="random", folds=1, max_evaluations=50)
     token = os.environ | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "a" * 64}
@@ -78,6 +79,7 @@ def test_a_search_joins_a_cluster_uses_its_gpus_and_needs_its_token(tmp_path):
         assert head.communicate("")[0].split()[-1] == "1", "the cluster did not outlive the searches"
 
 
+@pytest.mark.usefixtures("runs")
 def test_a_cluster_that_is_not_there(tmp_path):
     address = f"cluster.address=127.0.0.1:{free_port()}"
     result = flocktune("search", objective_project(tmp_path), "--set", address, "--run-dir", tmp_path / "run")

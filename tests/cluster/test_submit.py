@@ -1,6 +1,7 @@
 """Submitting to a real Ray cluster whose nodes come and go. The tests share one head, and run in this order."""
 
 import json
+import shutil
 import time
 from collections import Counter
 
@@ -65,7 +66,7 @@ def places(cluster, log, since=0):
     return {(call["node"], call["gpu"]) for call in read_lines(cluster.folder / log) if call["time"] > since}
 
 
-def test_submit_follow_the_nodes_stop_and_resubmit(cluster, project):
+def test_submit_follow_the_nodes_stop_and_resubmit(cluster, project, empty_store):
     tracking = {"uri": f"http://ann:hunter2@127.0.0.1:{free_port()}"}
     config = own_objective(cluster, project, "first", tracking=tracking)
     submitted = summary_of("submit", config, env=cluster.client)
@@ -87,6 +88,7 @@ def test_submit_follow_the_nodes_stop_and_resubmit(cluster, project):
     assert journal(run, "ending")[-1]["state"] == "interrupted"
 
     evaluations = len(journal(run, "move")) + 6
+    shutil.copy(empty_store, f"{run}.db")
     changes = ["--set", f"search.max_evaluations={evaluations}", "--set", f"tracking.uri=sqlite:///{run}.db"]
     second = summary_of("submit", submitted["run_dir"], *changes, env=cluster.client)["job"]
     log = flocktune("logs", "--follow", second, env=cluster.client).stdout

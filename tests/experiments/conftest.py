@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 from types import SimpleNamespace
 
@@ -27,10 +28,12 @@ def table(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def story(tmp_path_factory, table):
+def story(tmp_path_factory, table, empty_store):
     """One ablation through the command line, on real Ray and MLflow: stopped in its second row, then resumed."""
     folder = tmp_path_factory.mktemp("project")
     run = folder / "runs/ablation"
+    run.parent.mkdir()
+    shutil.copy(empty_store, run.parent)
     config = write_config(
         folder,
         data={"table": str(table)},
@@ -42,8 +45,8 @@ def story(tmp_path_factory, table):
     )
     with launch(FLOCKTUNE, "ablate", config, "--run-dir", run, "--json") as driver:
         wait_until(lambda: journal(run / "rows/without-visual-0", "prepared"))
-        running, processes = experiment_status(run), descendants(driver)
         driver.send_signal(signal.SIGSTOP)  # so that it is still at this row when the second driver has given up
+        running, processes = experiment_status(run), descendants(driver)
         second_driver = flocktune("resume", run)
         driver.send_signal(signal.SIGTERM)
         driver.send_signal(signal.SIGCONT)

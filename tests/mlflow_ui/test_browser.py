@@ -34,8 +34,9 @@ def ui(tmp_path_factory, empty_store):
         yield SimpleNamespace(context=context, real=real, large=large)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def page(ui):
+    """One tab, since the UI's scripts take seconds to load."""
     with ui.context.new_page() as page:
         yield page
 

@@ -1,7 +1,8 @@
 import json
-import os
 import subprocess
 from urllib.request import urlopen
+
+from benchmarks.harness import afresh
 
 _CAPS = ["timeout", "200", "prlimit", f"--data={512 << 20}", "--cpu=20"]
 # Pools of threads and of memory reserve their room up front, by the machine's size.
@@ -9,7 +10,7 @@ _SMALL_POOLS = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "ARROW_DEFA
 
 
 def run_capped(*command):
-    return subprocess.run([*_CAPS, *command], env=os.environ | _SMALL_POOLS, capture_output=True, text=True)
+    return subprocess.run([*_CAPS, *command], env=afresh(**_SMALL_POOLS), capture_output=True, text=True)
 
 
 def schema_named_in(config):

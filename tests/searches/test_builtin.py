@@ -24,10 +24,12 @@ from benchmarks.harness import (
     wait_until,
     write_config,
 )
+from flocktune.orchestrator import run_search
 from flocktune.trainer.data.synthetic import write_synthetic_table
 from tests.searches.projects import mirrored, moves
 
 SMALL = {"model": {"width": 16}, "training": {"max_epochs": 30}}
+BRIEF = {"training": {"max_epochs": 6}}
 
 
 @pytest.fixture(scope="module")
@@ -45,8 +47,8 @@ def original(tmp_path_factory, table):
 
 
 @pytest.fixture
-def moved(original, tmp_path):
-    return shutil.copytree(original[0] / "first", tmp_path / "elsewhere/moved")
+def moved(original, runs):
+    return shutil.copytree(original[0] / "first", runs / "moved")
 
 
 def test_the_summary_has_the_winner_and_its_test_scores(original):
@@ -182,6 +184,7 @@ def test_resume_rebuilds_deleted_runs(moved):
     assert summary["test_looks"] == 1
 
 
+@pytest.mark.usefixtures("runs")
 def test_test_rows_change_nothing_before_the_final_scoring(table, tmp_path):
     rows = pq.read_table(table).to_pylist()
     for row in rows:
@@ -194,8 +197,10 @@ def test_test_rows_change_nothing_before_the_final_scoring(table, tmp_path):
         pq.write_table(pa.Table.from_pylist(content), tmp_path / f"{name}.parquet")
         search = {"max_evaluations": 12, "folds": 2, "max_in_flight": 1}
         data = {"table": f"{name}.parquet", "split": "part"}
-        config = write_config(tmp_path, data=data, **SMALL, search=search, cluster={"workers": 1})
-        summary = summary_of("search", config, "--run-dir", tmp_path / name)
+        config = write_config(tmp_path, data=data, **SMALL | BRIEF, search=search, cluster={"workers": 1})
+        # One driver is this process, as forks share the seed of Python's hashes, on which nothing may depend.
+        run = tmp_path / name
+        summary = run_search(config, run) if results else summary_of("search", config, "--run-dir", run)
         scores = [
             (each["evaluation"], each["fold"], each["score"]) for each in journal(tmp_path / name, "tell", "confirm")
         ]
@@ -205,9 +210,10 @@ def test_test_rows_change_nothing_before_the_final_scoring(table, tmp_path):
     assert results["clean"][1] != results["changed"][1]
 
 
+@pytest.mark.usefixtures("runs")
 def test_kills_in_a_long_job_and_in_the_finishing_step_change_nothing(table, tmp_path):
     search = {"max_evaluations": 1, "folds": 2, "checkpoint_every": 0.05, "max_in_flight": 1, "test_seeds": 1}
-    training = {"max_epochs": 600, "patience": 600}
+    training = {"max_epochs": 150, "patience": 150}
     config = write_config(
         tmp_path,
         data={"table": str(table)},

@@ -18,6 +18,7 @@ from tests.corpora.helpers import person, touch, write_poses
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that can't use a GPU")
 
 
+@pytest.mark.usefixtures("runs")
 def test_a_search_stops_before_any_training_and_its_remedy_works(tmp_path):
     write_synthetic_table(tmp_path / "t.parquet", 360)
     search = {"folds": 1, "max_evaluations": 1, "test_seeds": 1}

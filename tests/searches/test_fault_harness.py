@@ -1,12 +1,16 @@
 """The short form of `python -m benchmarks.faults`."""
 
+import shutil
+
 from benchmarks.faults.__main__ import interrupt_and_audit
 from benchmarks.faults.cuts import cut_everywhere
 from benchmarks.faults.systems import Flocktune
 
 
-def test_each_signal_to_driver_and_worker_with_an_mlflow_outage(tmp_path):
-    counts = interrupt_and_audit(Flocktune(tmp_path / "search"), count=7, seed=1)
+def test_each_signal_to_driver_and_worker_with_an_mlflow_outage(tmp_path, empty_store):
+    system = Flocktune(tmp_path / "search")
+    shutil.copy(empty_store, system.folder / "server.db")
+    counts = interrupt_and_audit(system, count=7, seed=1)
     assert counts["folds that reached a driver"] > 20
     for harm in ("folds lost", "folds repeated", "duplicate runs", "stuck runs", "evaluations without a run"):
         assert counts[harm] == 0, harm

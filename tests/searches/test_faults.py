@@ -2,11 +2,16 @@
 
 import os
 import re
+import shutil
 import socket
 from collections import Counter
 
+import pytest
+
 from benchmarks.harness import FLOCKTUNE, MlflowServer, flocktune, journal, launch, mlflow_runs, summary_of, wait_until
 from tests.searches.projects import calls, mirrored, objective_project
+
+pytestmark = pytest.mark.usefixtures("runs")
 
 FAILURES = {
     "raises": "RuntimeError: no route to postgres://***@db/x with ***",
@@ -74,13 +79,14 @@ def test_a_search_whose_first_evaluations_all_fail_stops_with_the_cause(tmp_path
         assert (run.info.status, run.data.tags.get("flocktune.error")) == ("FINISHED", None)
 
 
-def test_a_finished_search_names_its_commonest_failure_and_a_resume_tries_the_mended_code(tmp_path):
+def test_a_finished_search_names_its_commonest_failure_and_a_resume_tries_the_mended_code(tmp_path, empty_store):
     space = {"fault": {"choice": ["exits", "odd", "penalty"]}}
     config, run = objective_project(tmp_path, "faulty", space, workers=1, folds=1), tmp_path / "run"
     result = flocktune("search", config, "--run-dir", run)
     assert result.returncode == 0
     assert re.search(r"commonest cause of failure, in 1 evaluation:\nTraceback.*\nSystemExit: 3\n", result.stdout, re.S)
     assert f"Trained on: CPU ({socket.gethostname()})" in result.stdout
+    shutil.copy(empty_store, tmp_path / "other.db")
     refilled = summary_of("resume", run, "--set", f"tracking.uri=sqlite:///{tmp_path}/other.db")
     assert (refilled["mlflow"]["up_to_date"], len(calls(tmp_path))) == (True, 6)
 
@@ -98,6 +104,7 @@ def test_a_finished_search_names_its_commonest_failure_and_a_resume_tries_the_me
 def test_mlflow_catches_up_after_an_outage_and_its_password_is_never_stored(tmp_path):
     config = objective_project(tmp_path, strategy="random", folds=1, max_evaluations=100_000)
     server, run = MlflowServer(tmp_path), tmp_path / "run"
+    (tmp_path / "mlflow.db").rename(tmp_path / "server.db")
     uri = server.uri.replace("://", "://ann:hunter2@")
     environment = os.environ | {"JOB_SECONDS": "0.5", "MLFLOW_TRACKING_URI": uri}
 

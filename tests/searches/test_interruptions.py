@@ -8,11 +8,13 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from benchmarks.harness import FLOCKTUNE, alive, descendants, flocktune, journal, launch, summary_of, wait_until
+from benchmarks.harness import FLOCKTUNE, afresh, alive, descendants, flocktune, journal, launch, summary_of, wait_until
 from flocktune.orchestrator import Budget, Study, SwarmSettings
 from flocktune.search_spaces.space import space_from_spec
 from tests.searches.objectives import value
 from tests.searches.projects import SPACE, calls, mirrored, moves, objective_project
+
+pytestmark = pytest.mark.usefixtures("runs")
 
 
 def unbroken(strategy, particles, evaluations):
@@ -36,10 +38,12 @@ def assert_same_search(run, summary, study):
 
 def test_a_classic_swarm_survives_each_signal_and_ends_as_an_unbroken_one(tmp_path):
     config = objective_project(tmp_path, strategy="classic", particles=6, folds=3, max_evaluations=36)
-    run, slow = tmp_path / "run", os.environ | {"JOB_SECONDS": "0.15"}
+    run = tmp_path / "run"
     command = ["search", config, "--run-dir", run]
     for number, status in ((signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)):
         target = len(journal(run, "tell")) + 5
+        # Afresh, Ray's agents outlive a driver that is killed, unless flocktune ends them.
+        slow = (afresh() if number == signal.SIGKILL else os.environ) | {"JOB_SECONDS": "0.15"}
         with launch(FLOCKTUNE, *command, "--json", env=slow) as driver:
             wait_until(lambda target=target: len(journal(run, "tell")) >= target)
             if number == signal.SIGINT:
@@ -72,7 +76,7 @@ def test_a_classic_swarm_survives_each_signal_and_ends_as_an_unbroken_one(tmp_pa
 def test_the_guided_swarm_with_one_job_in_flight_ends_as_an_unbroken_one(tmp_path):
     config = objective_project(tmp_path, workers=1, folds=3, max_evaluations=45)
     run = tmp_path / "run"
-    with launch(FLOCKTUNE, "search", config, "--run-dir", run) as driver:
+    with launch(FLOCKTUNE, "search", config, "--run-dir", run, env=afresh()) as driver:
         wait_until((run / "run.json").exists)
         driver.kill()  # in start-up, before the journal has a record
     with launch(FLOCKTUNE, "resume", run) as driver:

@@ -7,6 +7,7 @@ from flocktune.orchestrator import run_search, search_status
 from tests.searches.projects import objective_project
 
 
+@pytest.mark.usefixtures("runs")
 def test_an_error_in_the_progress_callback_stops_the_search_before_its_folder_is_free(tmp_path, capfd):
     def fail_once_under_way(progress):
         if progress.folds:

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import sysconfig
@@ -22,7 +21,17 @@ from mlflow.models import Model
 from safetensors.numpy import load_file
 from sklearn.metrics import accuracy_score, f1_score, log_loss
 
-from benchmarks.harness import MlflowServer, answers, free_port, launch, summary_of, wait_until, write_config
+from benchmarks.harness import (
+    MlflowServer,
+    answers,
+    descendants,
+    free_port,
+    kill,
+    launch,
+    summary_of,
+    wait_until,
+    write_config,
+)
 from flocktune.orchestrator.serving.model_folder import write_model_folder
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.tracking.logged_model import log_winner
@@ -203,7 +212,7 @@ def test_logged_through_a_server_it_is_registered_and_served(search, server):
             whole, narrow = post(rows), post([rows[0] | {"visual": [0.5]}])
             misspelt = post([{name.replace("text", "txt"): cell for name, cell in rows[0].items()}])
         finally:
-            os.killpg(serving.pid, signal.SIGKILL)
+            kill([*descendants(serving), serving])
     found = pd.DataFrame(json.loads(whole.text)["predictions"]).drop(columns="class")
     np.testing.assert_allclose(found, search.tested["probabilities"], atol=1e-6)
     assert (narrow.status_code, "trained on vectors of 6 values" in narrow.text) == (400, True)

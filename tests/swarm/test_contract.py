@@ -77,7 +77,7 @@ drive(study, flaky, 4)
 assert not {{"ray", "mlflow", "torch"}} & set(sys.modules)
 print(json.dumps(records))
 """
-    environment = {**os.environ, "PYTHONHASHSEED": "7", "OPENBLAS_NUM_THREADS": "1"}
+    environment = {**os.environ, "PYTHONHASHSEED": "7", "OPENBLAS_NUM_THREADS": "2"}
     output = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[2], env=environment)
     for seed, same in [(0, True), (1, False)]:
         study, records = recorded(strategy=strategy, folds=2, seed=seed, swarm=SMALL, budget=Budget(25))

@@ -14,7 +14,7 @@ from flocktune.trainer.data import convert
 from flocktune.trainer.data.dataset import prepare_dataset
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.settings import DataSettings
-from tests.trainer.helpers import dataset_from, make_job, table_columns
+from tests.trainer.helpers import dataset_from, make_job, table_columns, train
 
 
 def with_value(column, row, value):
@@ -184,12 +184,14 @@ def test_the_driver_loads_no_torch(vectors):
     assert "torch" not in modules_loaded_by(code, DataSettings(vectors.path))
 
 
-def test_a_worker_loads_nothing_slow_besides_torch(ragged):
+def test_a_worker_trains_as_this_process_does_and_loads_nothing_slow_besides_torch(ragged):
     code = """from flocktune.trainer.cohort.trainer import CohortTrainer
 trainer = CohortTrainer(given[0], device="cpu")
 trainer.add(given[1])
-assert trainer.advance()[0].files"""
-    loaded = modules_loaded_by(code, (ragged, make_job(fold=None, max_epochs=1)))
+[result] = trainer.advance()
+assert result.files and result.metrics["loss"] == given[2]"""
+    job = make_job(fold=None, max_epochs=1)
+    loaded = modules_loaded_by(code, (ragged, job, train(ragged, [job])[job.key].metrics["loss"]))
     assert not loaded & {"sklearn", "pyarrow", "sympy", "torch._dynamo"}
 
 
