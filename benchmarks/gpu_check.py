@@ -1,4 +1,4 @@
-"""Checks CUDA results against the CPU's, and takes every GPU figure. Meant to take under eight minutes on an H100.
+"""Checks CUDA results against the CPU's, and times stacks against plain processes. About four minutes on an H100.
 
     python -m benchmarks.gpu_check [--out FILE]
     python -m benchmarks.gpu_check --device cpu     # a tiny run, to check the script itself

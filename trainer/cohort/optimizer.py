@@ -31,7 +31,7 @@ def _update_of(member: TrainingSettings) -> Callable[..., None]:
 
 
 class ModuleOptimizer:
-    """Not torch.optim, which imports torch._dynamo (1.4 s and 68 MiB a worker) and slows a small MLP's step by 27%."""
+    """torch.optim would import torch._dynamo (1.4 s and 68 MiB a worker), and add a quarter to a small MLP's step."""
 
     def __init__(self, parameters: Iterable[Tensor], settings: TrainingSettings) -> None:
         self._update = _update_of(settings)
