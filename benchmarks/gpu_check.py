@@ -3,8 +3,8 @@
     python -m benchmarks.gpu_check [--out FILE]
     python -m benchmarks.gpu_check --device cpu     # a tiny run, to check the script itself
 
-Needs the trainer package, torch, NumPy and pyarrow, and 7 GB of temporary disk. All tables are synthetic. Prints a
-JSON line for each finding, and exits 1 if the device and the CPU disagree.
+Needs the trainer package, torch, NumPy, pyarrow and safetensors, and 7 GB of temporary disk. All tables are synthetic.
+Prints a JSON line for each finding, and exits 1 if the device and the CPU disagree.
 """
 
 import argparse

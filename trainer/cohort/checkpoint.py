@@ -7,6 +7,8 @@ import logging
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
 from torch import Tensor
 
 from flocktune.trainer.cohort.member import Member
@@ -18,8 +20,6 @@ logger = logging.getLogger(__name__)
 
 
 def save_member(member: Member, state: dict[str, Tensor], data_identity: str) -> bytes:
-    from safetensors.numpy import save  # here and below, so that training alone doesn't need safetensors
-
     assert member.best_log_probabilities is not None
     arrays = {
         f"{part}.{name}": tensor.contiguous().cpu().numpy()
@@ -40,8 +40,6 @@ def restore_member(member: Member, data_identity: str) -> dict[str, Tensor] | No
     """Gives `member` the progress in its job's checkpoint and returns its row of the stack; None if it starts anew."""
     if member.job.checkpoint is None:
         return None
-    from safetensors import SafetensorError
-    from safetensors.numpy import load
 
     try:
         arrays = load(member.job.checkpoint)
