@@ -1,6 +1,7 @@
 """Times MLflow's UI in Chromium on a search of 3,000 evaluations with synthetic scores, and the mirror that fills it.
 
 python -m benchmarks.mlflow_ui [--evaluations N] [--screenshots FOLDER]
+python -m benchmarks.mlflow_ui --writers    # only writes 300, to the SQLite file and through MLflow's client
 """
 
 import argparse
@@ -13,20 +14,23 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
 from playwright.sync_api import sync_playwright
 
 from benchmarks.harness import FLOCKTUNE, answers, free_port, launch, wait_until, write_config
 from flocktune.orchestrator.analysis.summary import search_status
 from flocktune.orchestrator.config.loading import load_config
+from flocktune.orchestrator.config.uris import sqlite_uri
 from flocktune.orchestrator.service.preparation import build_study, prepare
 from flocktune.orchestrator.storage.recorder import Recorder
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.tasks import task_for
-from flocktune.orchestrator.tracking.links import SEARCHES_VIEW, run_page, view_page
+from flocktune.orchestrator.tracking import sqlite_writer
 from flocktune.orchestrator.tracking.location import default_uri
-from flocktune.orchestrator.tracking.projection import Projection
+from flocktune.orchestrator.tracking.mirror import SearchMirror
 from flocktune.orchestrator.tracking.store import open_client
+from flocktune.orchestrator.tracking.ui import SEARCHES_VIEW, run_page, view_page
 from flocktune.orchestrator.tracking.views import evaluations_view
 
 SPACE = {"weights": {"simplex": ["a", "b", "c"]}, "rate": {"loguniform": [1e-5, 1e-1]}}
@@ -106,18 +110,41 @@ def views_of(folder):
     }
 
 
+def compare_writers(runs, evaluations=300):
+    folder = synthetic_search(runs / "search", evaluations, 5, other_metrics=OTHER_METRICS)
+    for name, revisions in {"sqlite_writer": sqlite_writer.TESTED_REVISIONS, "client": ()}.items():
+        open_client(uri := sqlite_uri(store := runs / f"{name}.db"))
+        mirror = SearchMirror(uri, folder)
+        for record in folder.read()[1]:
+            mirror.apply(record)
+        commits, started = commits_of(store), time.process_time()
+        with patch.object(sqlite_writer, "TESTED_REVISIONS", revisions):
+            mirror.write_runs(final=False)
+        cpu, commits = time.process_time() - started, commits_of(store) - commits
+        print(f"{name}: {1000 * cpu / evaluations:.1f} ms of CPU and {commits / evaluations:.2f} commits an evaluation")
+
+
+def commits_of(store):
+    """The change counter in SQLite's file header."""
+    return int.from_bytes(store.read_bytes()[24:28])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--evaluations", type=int, default=3000)
     parser.add_argument("--screenshots", type=Path)
+    parser.add_argument("--writers", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as runs:
+        if options.writers:
+            compare_writers(Path(runs))
+            return
         sizes = {"small": 100, "large": options.evaluations}
         for name, size in sizes.items():
             folder = synthetic_search(Path(runs, name), size, 5, other_metrics=OTHER_METRICS)
             open_client(uri := default_uri(folder))
             started = time.perf_counter()
-            Projection(uri, folder).sync(final=True)
+            SearchMirror(uri, folder).sync(final=True)
             print(f"{time.perf_counter() - started:5.1f} s  mirroring {size} evaluations of 5 folds, with the report")
         with served(runs) as address, chromium(address) as context:
             print("Until each view shows its content, the median of 3 loads in a new tab:")

@@ -151,9 +151,8 @@ def ui(folder: Path, port: int) -> None:
     from flocktune.orchestrator.config.uris import is_database
     from flocktune.orchestrator.storage.experiment_folder import first_search_in
     from flocktune.orchestrator.storage.run_folder import RunFolder
-    from flocktune.orchestrator.tracking.links import opening_links
     from flocktune.orchestrator.tracking.location import store_of
-    from flocktune.orchestrator.tracking.ui import ready_store, server_environment
+    from flocktune.orchestrator.tracking.ui import opening_links, ready_store, server_environment
 
     uri = store_of(first_search_in(folder) or folder)
     if not is_database(uri):

@@ -17,7 +17,7 @@ from flocktune.orchestrator.config.uris import sqlite_path
 from flocktune.orchestrator.core.redaction import redact, without_blanked_user
 from flocktune.orchestrator.storage.locks import lock_at
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.orchestrator.tracking.advice import REMEDIES, cause_of, readable
+from flocktune.orchestrator.tracking.advice import REMEDIES, error_kind, readable
 from flocktune.orchestrator.tracking.location import NO_TELEMETRY, tracking_uri
 from flocktune.trainer.files.node_cache import cache_root
 
@@ -169,7 +169,7 @@ def _can_log(needs: Needs, drives: bool) -> str | Finding:
         found = check_write_access(without_blanked_user(uri), folder.path, needs.experiment)
     except Exception as error:
         detail = readable(error)
-        return Finding("mlflow", "failed", detail, REMEDIES.get(cause_of(detail), _REMEDIES["mlflow"]))
+        return Finding("mlflow", "failed", detail, REMEDIES.get(error_kind(detail), _REMEDIES["mlflow"]))
     if store and not isinstance(folder.path, Path):
         detail = f"no server is named, so runs go to {store}, which is lost with this node (`resume` refills a store)"
         return Finding("mlflow", "warning", detail, _REMEDIES["mlflow"])

@@ -24,8 +24,8 @@ from flocktune.orchestrator.serving.groups import subgroups
 from flocktune.orchestrator.serving.winner import LabelledRows, Winner
 from flocktune.orchestrator.storage.experiment_folder import EvaluationFolder
 from flocktune.orchestrator.storage.tracking_status import read_tracking_status
+from flocktune.orchestrator.tracking.follower import MirrorProcess, announce_mirror
 from flocktune.orchestrator.tracking.location import tracking_uri
-from flocktune.orchestrator.tracking.process import MirrorProcess, announce_mirror
 from flocktune.trainer.data.table import Rows
 from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.durable import write_durably

@@ -16,7 +16,7 @@ from flocktune.orchestrator.core.redaction import redact
 from flocktune.orchestrator.service.progress import Progress
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.shipped import keep_shipped, resolver_of
-from flocktune.orchestrator.tracking.process import MirrorProcess, announce_mirror
+from flocktune.orchestrator.tracking.follower import MirrorProcess, announce_mirror
 from flocktune.trainer.errors import FlocktuneError, InputError, PlacementError, SearchError
 from flocktune.trainer.files.s3 import OUTAGE_SECONDS, wait_out_outages
 from flocktune.trainer.user_code.resolver import Resolver

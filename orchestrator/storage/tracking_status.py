@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from typing import Any, TypedDict
+from typing import TypedDict, Unpack
 
 from flocktune.orchestrator.core.redaction import redact_uris
 from flocktune.orchestrator.storage.run_folder import RunFolder
@@ -10,7 +10,9 @@ from flocktune.trainer.files.durable import write_durably
 from flocktune.trainer.files.locations import Location
 
 
-class TrackingStatus(TypedDict):
+class TrackingStatus(TypedDict, total=False):
+    """A status that was read has every key. A change has those that it sets."""
+
     tracking_uri: str | None  # without its credentials
     default_store: bool
     experiment_id: str | None
@@ -21,7 +23,7 @@ class TrackingStatus(TypedDict):
     error: str | None
 
 
-_UNKNOWN: TrackingStatus = {
+UNKNOWN_STATUS: TrackingStatus = {
     "tracking_uri": None,
     "default_store": True,
     "experiment_id": None,
@@ -37,8 +39,8 @@ def read_tracking_status(path: Location) -> TrackingStatus:
     try:
         stored: TrackingStatus = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):
-        return _UNKNOWN.copy()  # only a cache: the next mirror writes it again
-    return _UNKNOWN | stored
+        return UNKNOWN_STATUS.copy()  # only a cache: the next mirror writes it again
+    return UNKNOWN_STATUS | stored
 
 
 def is_mirrored(folder: RunFolder, tracking_uri: str) -> bool:
@@ -46,7 +48,7 @@ def is_mirrored(folder: RunFolder, tracking_uri: str) -> bool:
     return status["up_to_date"] and status["tracking_uri"] == redact_uris(tracking_uri)
 
 
-def write_tracking_status(path: Location, **changes: Any) -> None:
+def write_tracking_status(path: Location, **changes: Unpack[TrackingStatus]) -> None:
     with suppress(OSError):  # a full disk, or an outage of S3, is the journal's to report
         before = read_tracking_status(path)
         if (status := before | changes) != before:

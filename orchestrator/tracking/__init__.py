@@ -1,1 +1,1 @@
-"""MLflow as a projection of the journal."""
+"""MLflow as a copy of what the folders hold. Start at mirror.py."""

@@ -14,8 +14,8 @@ _MARKUP = re.compile(r"<(script|style)\b.*?(?:</\1>|$)|<[^>]*(?:>|$)", re.I | re
 _STATEMENT = re.compile(r"\[SQL: .*|\(Background on this error.*", re.S)  # which SQLAlchemy appends
 
 
-class Cause(Enum):
-    """Each with the words that show it. MLflow's error codes don't: an outage and a bug share INTERNAL_ERROR."""
+class ErrorKind(Enum):
+    """Each is matched by its message. MLflow's error codes say too little: an outage and a bug share INTERNAL_ERROR."""
 
     STORE = r"was left as it is"
     HOST = r"Invalid Host header"
@@ -35,11 +35,12 @@ class Cause(Enum):
 
 
 REMEDIES = {
-    Cause.HOST: "Add this host name to the server's MLFLOW_SERVER_ALLOWED_HOSTS.",
-    Cause.CREDENTIALS: "Give valid credentials: in the URI, in MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, "
-    "or in MLFLOW_TRACKING_TOKEN. Databricks takes DATABRICKS_HOST and DATABRICKS_TOKEN, or a profile.",
-    Cause.RIGHTS: "Have the store's owner let this user write, or name another store in tracking.uri.",
-    Cause.ADDRESS: "MLflow's API doesn't answer at this address. Check it, and any sign-in page in front of it.",
+    ErrorKind.HOST: "Add this host name to the server's MLFLOW_SERVER_ALLOWED_HOSTS.",
+    ErrorKind.CREDENTIALS: "Give valid credentials: in the URI, in MLFLOW_TRACKING_USERNAME and "
+    "MLFLOW_TRACKING_PASSWORD, or in MLFLOW_TRACKING_TOKEN. Databricks takes DATABRICKS_HOST and DATABRICKS_TOKEN, "
+    "or a profile.",
+    ErrorKind.RIGHTS: "Have the store's owner let this user write, or name another store in tracking.uri.",
+    ErrorKind.ADDRESS: "MLflow's API doesn't answer at this address. Check it, and any sign-in page in front of it.",
 }
 
 
@@ -55,8 +56,8 @@ def _gist(page: str) -> str:
     return words + "'" * page.endswith("'")  # MLflow quotes the page
 
 
-def cause_of(error: str) -> Cause:
-    return next(cause for cause in Cause if re.search(cause.value, error, re.I))
+def error_kind(error: str) -> ErrorKind:
+    return next(kind for kind in ErrorKind if re.search(kind.value, error, re.I))
 
 
 def mlflow_advice(status: TrackingStatus, state: str, resume: str) -> list[str]:
@@ -64,13 +65,13 @@ def mlflow_advice(status: TrackingStatus, state: str, resume: str) -> list[str]:
     if not status["error"]:
         is_behind = state == "finished" and not status["up_to_date"]
         return ["MLflow is behind: it was too slow", f"Fill it: {resume}"] if is_behind else []
-    cause = cause_of(error := readable(status["error"]))
-    lines = [f"MLflow is behind: {error}", *([REMEDIES[cause]] if cause in REMEDIES else [])]
+    kind = error_kind(error := readable(status["error"]))
+    lines = [f"MLflow is behind: {error}", *([REMEDIES[kind]] if kind in REMEDIES else [])]
     if "***" in (status["tracking_uri"] or ""):
         lines.append("The URI's credentials aren't stored: on a resume, give it whole in MLFLOW_TRACKING_URI.")
-    if cause is Cause.OUTAGE:
+    if kind is ErrorKind.OUTAGE:
         step = "It catches up when MLflow is back." if state == "running" else f"When it is back, fill it: {resume}"
-    elif cause in (Cause.STORE, Cause.ADDRESS, Cause.REQUEST):  # the same attempt would fail again
+    elif kind in (ErrorKind.STORE, ErrorKind.ADDRESS, ErrorKind.REQUEST):  # the same attempt would fail again
         step = f"To fill another store{' after the search' * (state == 'running')}: {resume} --set tracking.uri=URI"
     else:
         step = f"Once that is mended{' and the search has ended' * (state == 'running')}, fill it: {resume}"

@@ -17,7 +17,8 @@ from flocktune.orchestrator.serving.model_folder import write_model_folder
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.shipped import resolver_of
 from flocktune.orchestrator.storage.state import SearchState
-from flocktune.orchestrator.tracking.contents import EVALUATION_TAG, SEARCH_TAG, as_texts
+from flocktune.orchestrator.tracking.contents import results_step
+from flocktune.orchestrator.tracking.runs import EVALUATION_TAG, SEARCH_TAG, as_texts, milliseconds
 from flocktune.trainer.jobs import MODEL_WEIGHTS_FILE
 from flocktune.trainer.model_description import read_description
 
@@ -30,7 +31,7 @@ _MOST_IN_HISTORY = 10  # so that it fits into a tag
 def log_winner(client: MlflowClient, run_id: str, folder: RunFolder, state: SearchState) -> str:
     """For a finished search of the built-in trainer. Returns the model's URI.
 
-    A model is known by its weights, so a second call finds the first one's, and completes it if that was cut off.
+    The model is tagged with a digest of its weights, so a second call finds it, and completes it if need be.
     """
     digest = hashlib.sha256((folder.model(state.winner) / MODEL_WEIGHTS_FILE).read_bytes()).hexdigest()
     run = client.get_run(run_id)
@@ -44,10 +45,9 @@ def log_winner(client: MlflowClient, run_id: str, folder: RunFolder, state: Sear
         model = Model(MODEL_NAME, run_id, model_uuid=logged.model_id, model_id=logged.model_id)
         with _packed(folder, state, model) as path:
             client.log_model_artifacts(logged.model_id, path)
-        look = max(0, state.test_looks - 1)
         if not (run.outputs and logged.model_id in [each.model_id for each in run.outputs.model_outputs]):
-            client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, look)])
-        client.log_batch(run_id, _test_metrics(state, logged.model_id, look), synchronous=True)
+            client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, results_step(state))])
+        client.log_batch(run_id, _test_metrics(state, logged.model_id), synchronous=True)
         client.finalize_logged_model(logged.model_id, "READY")
     return f"models:/{logged.model_id}"
 
@@ -62,7 +62,7 @@ def _log_as_artifact(client: MlflowClient, run: Run, folder: RunFolder, state: S
     if name not in [each["artifact_path"] for each in history]:
         with _packed(folder, state, model := Model(name, run_id)) as path:
             client.log_artifacts(run_id, path, name)
-        # Written last, so it vouches for the files.
+        # Written last, so a model that the history lists has all its files.
         history = [*history, model.get_tags_dict()][-_MOST_IN_HISTORY:]
         client.set_tag(run_id, _HISTORY_TAG, json.dumps(history), synchronous=True)
     return f"runs:/{run_id}/{name}"
@@ -88,9 +88,9 @@ def _find_or_create(client: MlflowClient, experiment: str, run_id: str, state: S
     return client.create_logged_model(experiment, MODEL_NAME, run_id, tags, params, "classifier")
 
 
-def _test_metrics(state: SearchState, model_id: str, look: int) -> list[Metric]:
+def _test_metrics(state: SearchState, model_id: str) -> list[Metric]:
     """With the time and step that they have on the search's run, where MLflow therefore adds no second point."""
     assert state.ending
-    time = round(state.ending["time"] * 1000)
+    time, step = milliseconds(state.ending["time"]), results_step(state)
     metrics = state.tests[state.winner]["metrics"]
-    return [Metric(f"test_{name}", value, time, look, model_id=model_id) for name, value in metrics.items()]
+    return [Metric(f"test_{name}", value, time, step, model_id=model_id) for name, value in metrics.items()]

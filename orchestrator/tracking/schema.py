@@ -3,7 +3,7 @@
 MLflow migrates an older database as it opens it, after which its owner's MLflow can't read it. So this looks first.
 """
 
-import ast
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,14 +16,14 @@ from pathlib import Path
 from sqlalchemy import Connection, NullPool, create_engine, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, DatabaseError
 
-from flocktune.orchestrator.config.uris import sqlite_path
+from flocktune.orchestrator.config.uris import default_store, sqlite_path
 from flocktune.orchestrator.core.redaction import redact_uris, without_blanked_user
-from flocktune.orchestrator.tracking.location import is_default_store
 from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.locations import Location
 
 _FIRST_TABLES = {"experiments", "runs", "params", "tags", "metrics"}  # which every MLflow has had
 _VERSION_TABLE = "alembic_version"
+_ASSIGNMENT = re.compile(r"^(revision|down_revision)\b.*?= (\([^)]*|.*)", re.M)  # in a migration's script
 _SECONDS = 5
 _TIMEOUT_OPTIONS = {"postgresql": "connect_timeout", "mysql": "connect_timeout"}
 # Only flocktune, writing to the file itself, gives a run this tag and this place for its artifacts.
@@ -51,7 +51,7 @@ def usable_schema(uri: str, runs: Location | None) -> Schema:
         raise _refusal(uri, f"it is a folder. Name a file, as in sqlite:///{path}/mlflow.db")
     try:
         with connect(uri) as database:
-            return _judge(database, uri, is_default=runs is not None and is_default_store(uri, runs))
+            return _classify(database, uri, is_default=runs is not None and _is_default_store(uri, runs))
     except DatabaseError as error:
         if getattr(error.orig, "sqlite_errorcode", None) in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
             raise _refusal(uri, f"{error.orig}. Restore it, or {_USE_ANOTHER}") from None
@@ -82,7 +82,13 @@ def connect(uri: str) -> Iterator[Connection]:
         yield database
 
 
-def _judge(database: Connection, uri: str, is_default: bool) -> Schema:
+def _is_default_store(uri: str, runs: Location) -> bool:
+    """Of the run folder `runs`, of those in it, or of the experiment or search that it lies in."""
+    places = [runs.resolve(), *runs.resolve().parents] if isinstance(runs, Path) else [runs]
+    return uri in map(default_store, places)
+
+
+def _classify(database: Connection, uri: str, is_default: bool) -> Schema:
     tables = set(inspect(database).get_table_names())
     revision = database.scalar(text(f"SELECT * FROM {_VERSION_TABLE}")) if _VERSION_TABLE in tables else None
     tables.discard(_VERSION_TABLE)
@@ -121,12 +127,7 @@ def _revisions() -> tuple[set[str], str]:
     assert package and package.origin
     named: dict[str, set[str]] = {"revision": set(), "down_revision": set()}
     for script in Path(package.origin).parent.glob("store/db_migrations/versions/*.py"):
-        for statement in ast.parse(script.read_bytes()).body:
-            match statement:
-                case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value) if (
-                    name in named and value
-                ):
-                    found = ast.literal_eval(value) or ()
-                    named[name].update([found] if isinstance(found, str) else found)
+        for name, value in _ASSIGNMENT.findall(script.read_text("utf-8")):
+            named[name].update(re.findall(r"[\"'](\w+)[\"']", value))
     [latest] = named["revision"] - named["down_revision"]
     return named["down_revision"], latest

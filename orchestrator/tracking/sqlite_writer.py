@@ -1,6 +1,6 @@
 """Writes many runs to an SQLite store in one transaction, where MLflow's client takes five for each run.
 
-It leaves the rows that the client would, and is used only on a store whose tables have the columns named here.
+It leaves the rows that the client would. Through the client, MLflow falls behind a fast search: see docs/figures.md.
 """
 
 import sqlite3
@@ -8,25 +8,19 @@ import uuid
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Self
 
 from mlflow.utils.uri import append_to_uri_path
 
-from flocktune.orchestrator.config.uris import sqlite_path
-from flocktune.orchestrator.tracking.contents import ERROR_TAG, REVISION_TAG, RunContents, StoredRun, milliseconds
+from flocktune.orchestrator.tracking.runs import ERROR_TAG, REVISION_TAG, RunContents, StoredRun, milliseconds
 from flocktune.trainer.errors import SearchError
 
+# The alembic revisions of MLflow's schema on which the tests have compared those rows. Any other gets the client.
+TESTED_REVISIONS = ("a8f7c2d654e9",)  # MLflow 3.19
+
 _METRIC_COLUMNS = "run_uuid, key, value, timestamp, step, is_nan"
-_COLUMNS = {
-    "runs": "run_uuid, name, experiment_id, artifact_uri, start_time, status, end_time, deleted_time, "
-    "lifecycle_stage, user_id, source_type, source_name, source_version, entry_point_name",
-    "params": "run_uuid, key, value",
-    "tags": "run_uuid, key, value",
-    "metrics": _METRIC_COLUMNS,
-    "latest_metrics": _METRIC_COLUMNS,
-}
-_CREATE = f"""INSERT INTO runs ({_COLUMNS["runs"]})
-    VALUES (?, ?, ?, ?, ?, 'RUNNING', NULL, NULL, 'active', 'unknown', 'UNKNOWN', '', '', '')"""
+_CREATE = """INSERT INTO runs (run_uuid, name, experiment_id, artifact_uri, start_time,
+    status, lifecycle_stage, user_id, source_type, source_name, source_version, entry_point_name)
+    VALUES (?, ?, ?, ?, ?, 'RUNNING', 'active', 'unknown', 'UNKNOWN', '', '', '')"""
 _END = "UPDATE runs SET status = ?, end_time = ? WHERE run_uuid = ? AND lifecycle_stage = 'active'"
 _ADD_PARAM = "INSERT INTO params (run_uuid, key, value) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
 _SET_TAG = """INSERT INTO tags (run_uuid, key, value) VALUES (?, ?, ?)
@@ -41,31 +35,22 @@ _ARTIFACTS = "SELECT artifact_location FROM experiments WHERE experiment_id = ? 
 _BUSY_SECONDS = 20.0  # as MLflow's own
 
 
-class SqliteWriter:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+def has_tested_schema(path: Path) -> bool:
+    with closing(_connect(path)) as store:
+        return store.execute("SELECT version_num FROM alembic_version").fetchone()[0] in TESTED_REVISIONS
 
-    @classmethod
-    def if_possible(cls, uri: str) -> Self | None:
-        if (path := sqlite_path(uri)) is None:
-            return None
-        writer = cls(path)
-        with closing(writer._connect()) as store:
-            for table, columns in _COLUMNS.items():
-                if {row[1] for row in store.execute(f"PRAGMA table_info({table})")} != set(columns.split(", ")):
-                    return None
-        return writer
 
-    def write(self, experiment: str, changes: Sequence[tuple[StoredRun | None, RunContents]]) -> list[StoredRun]:
-        """All of these ended runs, or none. One that isn't stored yet is created."""
-        with closing(self._connect()) as store, store:
-            store.execute("BEGIN IMMEDIATE")
-            if (row := store.execute(_ARTIFACTS, [experiment]).fetchone()) is None:
-                raise SearchError(f"experiment {experiment} has been deleted")
-            return [_update(store, stored or _create(store, experiment, row[0], run), run) for stored, run in changes]
+def write_runs(path: Path, experiment: str, changes: Sequence[tuple[StoredRun | None, RunContents]]) -> list[StoredRun]:
+    """All of these runs, which have ended, or none. One that isn't stored yet is created."""
+    with closing(_connect(path)) as store, store:
+        store.execute("BEGIN IMMEDIATE")
+        if (row := store.execute(_ARTIFACTS, [experiment]).fetchone()) is None:
+            raise SearchError(f"experiment {experiment} has been deleted")
+        return [_update(store, stored or _create(store, experiment, row[0], run), run) for stored, run in changes]
 
-    def _connect(self) -> sqlite3.Connection:
-        return sqlite3.connect(f"{self._path.as_uri()}?mode=rw", _BUSY_SECONDS, uri=True)
+
+def _connect(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.as_uri()}?mode=rw", _BUSY_SECONDS, uri=True)
 
 
 def _create(store: sqlite3.Connection, experiment: str, artifacts: str, run: RunContents) -> StoredRun:

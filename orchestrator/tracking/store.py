@@ -1,6 +1,5 @@
 """Opens an MLflow store and finds a search's experiment in it."""
 
-import itertools
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -20,7 +19,7 @@ _DATABRICKS_SECONDS = 30  # its SDK would retry for five minutes
 
 
 def open_client(uri: str, runs: Location | None = None) -> MlflowClient:
-    """The one way to a client. It upgrades no database but the default store of the run folder `runs`."""
+    """Use this for every client. It upgrades no database but the default store of the run folder `runs`."""
     if is_database(uri) and usable_schema(uri, runs) is not Schema.CURRENT and (path := sqlite_path(uri)):
         path.parent.mkdir(parents=True, exist_ok=True)
         # Searches that start together would race in MLflow's migrations.
@@ -47,11 +46,11 @@ def look_up_experiment(client: MlflowClient, uri: str, name: str) -> tuple[str, 
     if is_databricks(uri) and not name.startswith("/"):
         # There an experiment is a file of the workspace, in a folder that must exist.
         name = f"/Users/{_databricks_user(uri)}/{name.replace('/', '-')}"
-    for candidate in itertools.chain([name], (f"{name} ({number})" for number in itertools.count(2))):
-        experiment = client.get_experiment_by_name(candidate)
-        if experiment is None or experiment.lifecycle_stage == "active":
-            return candidate, experiment
-    raise AssertionError("unreachable")
+    candidate, number = name, 1
+    while (experiment := client.get_experiment_by_name(candidate)) and experiment.lifecycle_stage != "active":
+        number += 1
+        candidate = f"{name} ({number})"
+    return candidate, experiment
 
 
 def artifacts_beside(store: Path) -> Path:

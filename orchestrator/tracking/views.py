@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -14,13 +13,11 @@ from flocktune.orchestrator.tracking.contents import (
     FINALIST_TAG,
     KIND_TAG,
     LOG_PREFIX,
-    SEARCH_TAG,
-    as_key,
-    milliseconds,
-    minimizes,
+   
     on_log_scale,
 )
-from flocktune.orchestrator.tracking.links import SEARCHES_VIEW
+from flocktune.orchestrator.tracking.runs import SEARCH_TAG, as_key, milliseconds
+from flocktune.orchestrator.tracking.ui import SEARCHES_VIEW
 from flocktune.search_spaces.space import space_from_spec
 
 _TAG_PREFIX = "mlflow.sharedViewState."
@@ -73,7 +70,7 @@ def _evaluations(state: SearchState) -> Json:
     parallel = {"type": "PARALLEL", "selectedParams": axes, "showAllRuns": True}
     charts = [parallel | {"selectedMetrics": [*logarithms, last]} for last in (score, "running_score")]
     only = f"tags.`{SEARCH_TAG}` = '{state.id}' and tags.`{KIND_TAG}` = 'evaluation'"
-    return _view(only, f"metrics.`{score}`", minimizes(state), columns, charts, "Parameters", across=1)
+    return _view(only, f"metrics.`{score}`", state.objective["mode"] == "min", columns, charts, "Parameters", across=1)
 
 
 def _finalists(state: SearchState) -> Json:
@@ -89,7 +86,7 @@ def _finalists(state: SearchState) -> Json:
 
 
 def _searched(state: SearchState) -> list[str]:
-    """With a name for each weight of a simplex."""
+    """The parameters' names, with one for each weight of a simplex."""
     assert state.prepared
     space = space_from_spec(state.prepared["space"])
     example = space.decode(space.project(np.zeros(space.dimensions)))
@@ -111,7 +108,7 @@ def _line(key: str) -> Json:
 
 
 def _view(
-    only: str, order: str, ascending: bool, columns: list[str], charts: list[Any], title: str, across: int = 2
+    only: str, order: str, ascending: bool, columns: list[str], charts: list[Json], title: str, across: int = 2
 ) -> Json:
     return {
         "searchFilter": only,

@@ -12,9 +12,9 @@ from flocktune.orchestrator.analysis.summary import search_status
 from flocktune.orchestrator.remote.node_checks import Needs, _can_log, _try
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.tracking_status import write_tracking_status
-from flocktune.orchestrator.tracking.follower import keep_in_step
+from flocktune.orchestrator.tracking.follower import follow
 from flocktune.orchestrator.tracking.location import default_uri
-from flocktune.orchestrator.tracking.projection import Projection
+from flocktune.orchestrator.tracking.mirror import SearchMirror
 from tests.searches.projects import mirrored
 
 
@@ -24,14 +24,14 @@ def builtin_search(run_dir):
 
 
 def project(folder):
-    """What `resume` does on a finished search. Returns what is amiss."""
+    """What `resume` does on a finished search. Returns why an attachment is missing."""
     write_tracking_status(folder.tracking_status, tracking_uri=default_uri(folder))
-    return Projection(default_uri(folder), folder).sync(final=True)
+    return SearchMirror(default_uri(folder), folder).sync(final=True)
 
 
 def close(folder, uri):
     (closing := threading.Event()).set()
-    keep_in_step(Projection(uri, folder).sync, folder, closing)
+    follow(SearchMirror(uri, folder), closing)
     return search_status(folder.path)["mlflow"]
 
 

@@ -11,9 +11,9 @@ from flocktune.orchestrator.analysis.summary import search_status
 from flocktune.orchestrator.analysis.verdict import verdict
 from flocktune.orchestrator.report import page
 from flocktune.orchestrator.storage.recorder import Recorder
-from flocktune.orchestrator.tracking.links import opening_links
 from flocktune.orchestrator.tracking.location import default_uri
-from flocktune.orchestrator.tracking.projection import Projection
+from flocktune.orchestrator.tracking.mirror import SearchMirror
+from flocktune.orchestrator.tracking.ui import opening_links
 from tests.mlflow_ui.stores import builtin_search, close, project, runs_of
 
 DESCRIPTION = "mlflow.note.content"
@@ -59,13 +59,13 @@ def test_an_extension_replaces_the_report_and_keeps_what_users_wrote(folder, ren
     client.set_experiment_tag(parent.info.experiment_id, view, "theirs")
 
     recorder = Recorder(folder, folder.read()[0])
-    projection = Projection(default_uri(folder), folder)
+    mirror = SearchMirror(default_uri(folder), folder)
 
     def record(*records):
         for each in records:
             recorder.append({key: value for key, value in each.items() if key not in ("n", "time")})
         recorder.commit()
-        assert projection.sync(final=False) is None
+        assert mirror.sync(final=False) is None
         return client.get_run(parent.info.run_id).data.tags[DESCRIPTION].split("\n\n")
 
     running = record(journal(folder.path, "driver")[0])

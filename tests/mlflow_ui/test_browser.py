@@ -13,8 +13,8 @@ from benchmarks.mlflow_ui import CHROMIUM, chromium, served, synthetic_search
 from flocktune.orchestrator.analysis.summary import search_status
 from flocktune.orchestrator.analysis.tables import Table
 from flocktune.orchestrator.analysis.verdict import verdict
-from flocktune.orchestrator.tracking.description import for_mlflow
-from flocktune.orchestrator.tracking.links import run_page
+from flocktune.orchestrator.tracking.runs import as_description
+from flocktune.orchestrator.tracking.ui import run_page
 from tests.mlflow_ui.stores import builtin_search, project, runs_of
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
@@ -143,7 +143,7 @@ def test_names_stay_text_in_descriptions(ui, page):
 
     client, _, children = runs_of(ui.real)
     table = Table("An experiment", ["", "Accuracy"], [[MARKUP, "0.500"]])
-    client.set_tag(children[1].info.run_id, "mlflow.note.content", for_mlflow(table.markdown()))
+    client.set_tag(children[1].info.run_id, "mlflow.note.content", as_description(table.markdown()))
     page.goto(run_page("1", children[1].info.run_id))
     cells = page.locator("table").filter(has_text="0.500").first.locator("td")
     expect(cells).to_have_text([MARKUP, "0.500"])

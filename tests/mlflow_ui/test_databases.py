@@ -18,7 +18,7 @@ from flocktune.orchestrator.config.uris import sqlite_uri
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.tracking import schema
 from flocktune.orchestrator.tracking.location import default_uri, usable_tracking_uri
-from flocktune.orchestrator.tracking.projection import Projection
+from flocktune.orchestrator.tracking.mirror import SearchMirror
 from flocktune.orchestrator.tracking.schema import Schema, _revisions, usable_schema
 from flocktune.orchestrator.tracking.store import open_client
 from flocktune.orchestrator.tracking.ui import server_environment
@@ -69,7 +69,7 @@ def postgres():
 def refusals(uri, folder, monkeypatch):
     """What each way to a store says."""
     said = []
-    for attempt in (lambda: usable_tracking_uri(uri, folder), lambda: Projection(uri, folder).sync(final=True)):
+    for attempt in (lambda: usable_tracking_uri(uri, folder), lambda: SearchMirror(uri, folder).sync(final=True)):
         with pytest.raises(InputError) as refusal:
             attempt()
         said.append(str(refusal.value))

@@ -11,29 +11,27 @@ from statistics import fmean
 import pytest
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
+from mlflow.store.db.utils import _get_latest_schema_revision
 
 from benchmarks.harness import journal
 from benchmarks.mlflow_ui import synthetic_search
 from flocktune.orchestrator.analysis.series import is_kept
 from flocktune.orchestrator.config.uris import sqlite_uri
-from flocktune.orchestrator.storage.state import SearchState
+from flocktune.orchestrator.tracking import sqlite_writer
 from flocktune.orchestrator.tracking.location import default_uri
-from flocktune.orchestrator.tracking.mirror import Mirror
-from flocktune.orchestrator.tracking.sqlite_writer import SqliteWriter
+from flocktune.orchestrator.tracking.mirror import SearchMirror
 from flocktune.trainer.errors import SearchError
 from tests.mlflow_ui.stores import builtin_search, history, project, runs_of
 
 
 def mirror_live(folder, uri, every):
     """As while the search ran, so that runs are written again as their folds and roles arrive."""
-    state = SearchState(**folder.read_header())
-    mirror = Mirror(uri, state, folder, lambda: None)
+    mirror = SearchMirror(uri, folder)
     for record in journal(folder.path):
-        state.apply(record)
-        mirror.notice(record)
-        if record["n"] % every == 0:
-            mirror.sync(final=False)
-    mirror.sync(final=True)
+        mirror.apply(record)
+        if record["n"] % every == 0 and record["kind"] != "driver":
+            mirror.write_runs(final=False)
+    mirror.write_runs(final=True)
 
 
 def rows_of(store):
@@ -48,16 +46,21 @@ def rows_of(store):
     return sorted(text.replace(store.parent.as_uri(), "").splitlines())
 
 
+def test_the_installed_mlflows_schema_is_one_that_the_sqlite_writer_was_tested_on():
+    """If this fails, add the revision, and keep it if the next test passes."""
+    assert _get_latest_schema_revision() in sqlite_writer.TESTED_REVISIONS
+
+
 def test_writing_sqlite_directly_leaves_the_rows_that_mlflows_client_would(runs, monkeypatch):
     folder, direct, by_client = builtin_search(runs / "first"), runs / "mlflow.db", runs / "by-client.db"
     shutil.copy(direct, by_client)
-    assert SqliteWriter.if_possible(sqlite_uri(direct))
-    with closing(sqlite3.connect(shutil.copy(direct, runs / "later.db"))) as later:
-        later.execute("ALTER TABLE tags ADD COLUMN origin")
-    assert SqliteWriter.if_possible(sqlite_uri(runs / "later.db")) is None
+    assert sqlite_writer.has_tested_schema(direct)
+    with closing(sqlite3.connect(shutil.copy(direct, runs / "later.db"))) as later, later:
+        later.execute("UPDATE alembic_version SET version_num = 'ffffffffffff'")
+    assert not sqlite_writer.has_tested_schema(runs / "later.db")
 
     mirror_live(folder, sqlite_uri(direct), every=2)
-    monkeypatch.setattr(SqliteWriter, "if_possible", lambda uri: None)
+    monkeypatch.setattr(sqlite_writer, "TESTED_REVISIONS", ())
     mirror_live(folder, sqlite_uri(by_client), every=2)
     assert rows_of(direct) == rows_of(by_client)
     assert sum('"runs"' in row for row in rows_of(direct) if row.startswith("INSERT")) == 13
@@ -67,12 +70,10 @@ def test_a_run_deleted_during_the_search_is_made_again(runs):
     folder = builtin_search(runs / "first")
     project(folder)
     client, _, children = runs_of(folder)
-    state = folder.read()[0]
-    mirror = Mirror(default_uri(folder), state, folder, lambda: None)
+    mirror = SearchMirror(default_uri(folder), folder)
     mirror.sync(final=False)
     client.delete_run(children[7].info.run_id)
-    state.apply(record := {"kind": "finalists", "evaluations": [7, 0], "time": state.updated})
-    mirror.notice(record)
+    mirror.apply({"kind": "finalists", "evaluations": [7, 0], "time": folder.read()[0].updated})
     with pytest.raises(SearchError, match="deleted"):
         mirror.sync(final=False)
     mirror.sync(final=True)
@@ -106,18 +107,17 @@ def test_best_so_far_and_spread_follow_the_journal(runs, mode):
 @pytest.mark.parametrize("directly", [True, False])
 def test_a_failed_evaluation_that_is_tried_again_loses_its_error(runs, monkeypatch, directly):
     if not directly:
-        monkeypatch.setattr(SqliteWriter, "if_possible", lambda uri: None)
+        monkeypatch.setattr(sqlite_writer, "TESTED_REVISIONS", ())
     folder = synthetic_search(runs / "own", 2, 1)
-    records, state = journal(folder.path), SearchState(**folder.read_header())
-    mirror, client = Mirror(default_uri(folder), state, folder, lambda: None), MlflowClient(default_uri(folder))
+    records, applied = journal(folder.path), []
+    mirror, client = SearchMirror(default_uri(folder), folder), MlflowClient(default_uri(folder))
     told, driver = journal(folder.path, "tell")[0], journal(folder.path, "driver")[0]
 
     def after(*records):
         for record in records:
-            state.apply(record := record | {"time": state.updated + 1})
-            mirror.notice(record)
-        mirror.sync(final=False)
-        [run] = client.search_runs([mirror.search_run.experiment], "tags.`flocktune.evaluation` = '0'")
+            applied.append(record | {"time": told["time"] + len(applied)})
+            mirror.apply(applied[-1])
+        [run] = client.search_runs([mirror.write_runs(final=False).experiment_id], "tags.`flocktune.evaluation` = '0'")
         return run.info.status, run.data.tags.get("flocktune.error"), run.data.metrics.get("score")
 
     failure = {"kind": "fail", "evaluation": 0, "fold": 0, "error": "KeyError"}
@@ -125,11 +125,16 @@ def test_a_failed_evaluation_that_is_tried_again_loses_its_error(runs, monkeypat
     assert after(*searched) == ("FAILED", "KeyError", None)
     assert after(driver, {"kind": "reopen", "evaluations": [0]}) == ("RUNNING", None, None)
     assert after({"kind": "ending", "state": "interrupted"}) == ("KILLED", None, None)
-    mirror = Mirror(default_uri(folder), state, folder, lambda: None)
+    mirror = SearchMirror(default_uri(folder), folder)
+    for record in applied:
+        mirror.apply(record)
     assert after(driver) == ("RUNNING", None, None)
     assert after(told | {"score": 9.0, "metrics": {"score": 9.0}}) == ("FINISHED", None, 9.0)
     other = journal(folder.path, "tell")[1]["score"]
-    assert history(client, client.get_run(mirror.search_run.id), "best_so_far") == [(2, other), (2, 9.0)]
+    assert history(client, client.get_run(mirror.write_runs(final=False).run_id()), "best_so_far") == [
+        (2, other),
+        (2, 9.0),
+    ]
 
 
 def test_a_long_curve_has_few_points():
@@ -168,7 +173,7 @@ def test_a_store_of_the_released_version_is_brought_up_to_date(runs, monkeypatch
         client.set_terminated(id, end_time=stored["end"])
         old.append(client.get_run(id))
     if not directly:
-        monkeypatch.setattr(SqliteWriter, "if_possible", lambda uri: None)
+        monkeypatch.setattr(sqlite_writer, "TESTED_REVISIONS", ())
 
     assert project(folder) is None
     _, parent, children = runs_of(folder)
