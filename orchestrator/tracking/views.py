@@ -8,14 +8,7 @@ import numpy as np
 from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.core.records import Json
 from flocktune.orchestrator.storage.state import SearchState
-from flocktune.orchestrator.tracking.contents import (
-    CURVE_PREFIX,
-    FINALIST_TAG,
-    KIND_TAG,
-    LOG_PREFIX,
-   
-    on_log_scale,
-)
+from flocktune.orchestrator.tracking.contents import CURVE_PREFIX, FINALIST_TAG, KIND_TAG, LOG_PREFIX, on_log_scale
 from flocktune.orchestrator.tracking.runs import SEARCH_TAG, as_key, milliseconds
 from flocktune.orchestrator.tracking.ui import SEARCHES_VIEW
 from flocktune.search_spaces.space import space_from_spec
