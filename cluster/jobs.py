@@ -5,14 +5,18 @@ Ray's own client has no timeouts, lets RAY_ADDRESS overrule the address that it 
 
 import itertools
 import os
+import ssl
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 import requests
+from websockets.exceptions import ConnectionClosedOK, WebSocketException
+from websockets.sync.client import connect
 
 from flocktune.cluster.ray_internals import package_name, setup_hook
 from flocktune.trainer.errors import JobsError
@@ -59,21 +63,19 @@ class JobsApi:
 
     def follow(self, id: str) -> Iterator[str]:
         """The log so far, and then what is added, in whole lines, until the job ends."""
-        from flocktune.cluster.websocket import ConnectionLost, messages  # aiohttp is slow to import
-
         url, taken, unfinished = f"{self.address}/api/jobs/{quote(id, safe='')}/logs/tail", 0, ""
         for attempt in itertools.count():
             had_ended, received, lost = self.job(id)["status"] in ENDED, 0, None
             try:
-                for text in messages(url, _authorization(), _TIMEOUTS, while_quiet=lambda: self.job(id)):
+                for text in _messages(url, while_quiet=lambda: self.job(id)):
                     # Ray starts at the top on each connection.
                     unfinished += text[max(0, taken - received) :]
                     taken = max(taken, received := received + len(text))
                     lines, newline, unfinished = unfinished.rpartition("\n")
                     if newline:
                         yield lines + newline
-            except ConnectionLost as error:
-                lost = error
+            except (WebSocketException, OSError) as error:
+                lost = type(error).__name__
             if not lost and self.job(id)["status"] in ENDED:
                 break
             if lost and not received and (had_ended or (attempt >= _RECONNECTIONS and not taken)):
@@ -114,6 +116,29 @@ class JobsApi:
 def put_scripts_on_path() -> None:
     """Ray runs this before it starts a job's shell, which would not find `flocktune` in an inactive environment."""
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
+
+
+def _messages(url: str, while_quiet: Callable[[], object]) -> Iterator[str]:
+    """Of a WebSocket, until the server closes it. The proxy and the certificates are those that `requests` uses."""
+    settings = requests.Session().merge_environment_settings(url, {}, None, None, None)
+    trusted = Path(settings["verify"] if isinstance(settings["verify"], str) else requests.utils.DEFAULT_CA_BUNDLE_PATH)
+    certificates: dict[str, Any] = {"capath" if trusted.is_dir() else "cafile": trusted}
+    socket = connect(
+        f"ws{url[len('http') :]}",
+        additional_headers=_authorization(),
+        proxy=requests.utils.select_proxy(url, settings["proxies"]),
+        ssl=ssl.create_default_context(**certificates) if urlsplit(url).scheme == "https" else None,
+        open_timeout=sum(_TIMEOUTS),
+        ping_interval=None,  # Ray reads nothing from this socket, so it answers no ping
+        max_size=None,
+        compression=None,  # with it, Ray's stream stalls
+    )
+    with socket as opened, suppress(ConnectionClosedOK):
+        while True:
+            try:
+                yield str(opened.recv(_TIMEOUTS[1]))
+            except TimeoutError:
+                while_quiet()
 
 
 def _sign(request: requests.PreparedRequest) -> requests.PreparedRequest:

@@ -1,5 +1,6 @@
 """What an experiment's folder keeps of its config, and what a resume may change in it."""
 
+from flocktune.orchestrator.tasks import task_for
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ def new_config(kind: str, path: Path, overrides: Mapping[str, Any]) -> tuple[Exp
     """The folder's config, and `tracking.uri` with the credentials that the folder must not hold."""
     values = merge_values(read_values(path), overrides, path.absolute().parent)
     config = build_config(values, {}, str(path), Path.cwd())
-    if config.data is None:
+    if task_for(config).table() is None:
         raise InputError(f"{path}: objective: {kind} varies the built-in trainer's model, so it needs data.table")
     if "test_seeds" not in config.search.model_fields_set:  # an experiment's table reads only the first seed
         config = config.model_copy(update={"search": config.search.model_copy(update={"test_seeds": 1})})
