@@ -1,6 +1,5 @@
 """What an experiment's folder keeps of its config, and what a resume may change in it."""
 
-from flocktune.orchestrator.tasks import task_for
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from flocktune.orchestrator.config.loading import build_config, merge_values, re
 from flocktune.orchestrator.config.schema import Config, ExperimentSettings
 from flocktune.orchestrator.core.records import Json
 from flocktune.orchestrator.storage.experiment_folder import ExperimentConfig, ExperimentFolder
+from flocktune.orchestrator.tasks import task_for
 from flocktune.trainer.errors import InputError
 
 

@@ -21,7 +21,7 @@ _CLUSTER = "needs a cluster and S3; tests/cluster and tests/deployment start the
 NOT_RUN = {
     "README": {r"^make demo": _SAME_AS_README, r"^make test": _MAKE, r"^flocktune ui": _UI},
     "CONTRIBUTING": {r"^make (setup|lint|test)": _MAKE},
-    "architecture": {r"^Study <->": "a diagram"},
+    "architecture": {r"^core/study.py <->": "a diagram"},
     "cluster": {r"^export |^flocktune (doctor|submit|logs) |Cluster\(": _CLUSTER},
     "data": {r"^flocktune search search.yaml": _SAME_AS_README},
     "deploying": {
