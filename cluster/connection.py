@@ -1,5 +1,6 @@
 """Starts a private Ray on this machine, or joins a cluster."""
 
+import gc
 import logging
 import os
 import secrets
@@ -62,7 +63,7 @@ def _joined(address: str | None) -> Iterator[None]:
     try:
         yield
     finally:
-        ray.shutdown()
+        _shut_down()
 
 
 @contextmanager
@@ -107,7 +108,18 @@ def _private_ray(workers: int | None) -> Iterator[None]:
             )
             yield
         finally:
-            ray.shutdown(wait_for_processes=True)
+            _shut_down()
+
+
+def _shut_down() -> None:
+    """Ray ends the process if another thread frees an object reference meanwhile, and Tune leaves some in cycles."""
+    import ray
+
+    with ExitStack() as restore:
+        if gc.isenabled():
+            gc.disable()
+            restore.callback(gc.enable)
+        ray.shutdown(wait_for_processes=True)
 
 
 @contextmanager

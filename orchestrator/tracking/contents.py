@@ -6,7 +6,7 @@ from functools import lru_cache
 from statistics import mean
 
 from flocktune.orchestrator.analysis.series import best_so_far, is_kept, swarm_spread
-from flocktune.orchestrator.analysis.summary import best_of, defaults_of
+from flocktune.orchestrator.analysis.summary import best_of, defaults_of, evaluations_made
 from flocktune.orchestrator.config.keys import RESUMABLE_KEYS, flatten
 from flocktune.orchestrator.core.failure_causes import commonest_causes
 from flocktune.orchestrator.core.history import Evaluation
@@ -163,13 +163,14 @@ def _add_curves(run: RunContents, state: SearchState, candidate: Candidate, pref
 
 def _add_results(run: RunContents, state: SearchState, time: float) -> None:
     folds = state.history.folds_ended
-    run.add_metrics("", {"evaluations": len(state.history.evaluations), "folds_trained": folds}, time, folds)
+    run.add_metrics("", {"evaluations": len(evaluations_made(state)), "folds_trained": folds}, time, folds)
     if not state.finished:
         return
     step = results_step(state)
     run.add_metrics("best_", {"score": best_of(state)["score"]}, time, step)
-    if defaults := defaults_of(state):
+    if state.dataset:
         run.add_metrics("test_", state.tests[state.winner]["metrics"], time, step)
+    if defaults := defaults_of(state):
         run.add_metrics("defaults_", {"score": defaults["score"]}, time, step)
         run.add_metrics("defaults_test_", defaults["test"] or {}, time, step)
 

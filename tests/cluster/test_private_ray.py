@@ -113,3 +113,33 @@ for _ in range(2):
 """
     first, second = map(int, subprocess.check_output([sys.executable, "-c", script]).split())
     assert second <= first
+
+
+COLLECTS_WHILE_RAY_STOPS = """
+import threading, time
+import ray
+from flocktune.cluster.connection import connect
+
+references = []
+
+def work():
+    with connect(None, 1):
+        references.extend(ray.put(number) for number in range(3000))
+        ready.set()
+
+ready = threading.Event()
+(driver := threading.Thread(target=work)).start()
+ready.wait()
+while ray.is_initialized():
+    time.sleep(0.0002)
+while references:  # as Tune leaves them: in cycles, for the garbage collector of whichever thread runs it next
+    cycle = [references.pop(), [[] for _ in range(300)]]
+    cycle.append(cycle)
+    time.sleep(0.0002)
+driver.join()
+"""
+
+
+def test_garbage_that_another_thread_collects_while_ray_stops_does_not_end_the_process():
+    result = subprocess.run([sys.executable, "-c", COLLECTS_WHILE_RAY_STOPS], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
