@@ -24,6 +24,7 @@ _QUIET = {
 _PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
 _DEFAULTS = {
     "RAY_worker_niceness": "0",  # at Ray's 15, any other work on the machine starves the workers
+    "RAY_prestart_worker_first_driver": "0",  # Tune's actors can't use those processes
     "RAY_gcs_server_port_wait_time_s": "60",  # a busy machine can take longer than Ray's 30
 }
 _START_ATTEMPTS = 3  # Ray's other limits on its start are fixed

@@ -5,25 +5,38 @@ import json
 import logging
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 _JOB_SETTINGS = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 
-@contextmanager
-def private_head() -> Iterator[None]:
+def private_head() -> AbstractContextManager[None]:
     """A Ray that starts inside this block listens on loopback, and has no dashboard and no autoscaler's monitor."""
     from ray._private import ray_constants
     from ray._private.node import Node
 
-    replacements = [
+    return _replacing(
         (ray_constants, "ENABLE_RAY_CLUSTER", False),  # read from the environment when Ray was imported
         # Even with no dashboard and no usage statistics, this process asks cloud metadata servers where it runs.
         (Node, "start_api_server", lambda *_, **__: None),
         (Node, "start_monitor", lambda *_, **__: None),
-    ]
+    )
+
+
+def search_tuner() -> AbstractContextManager[None]:
+    """A Tuner inside this block sends its workers no credentials, and doesn't warn of a step that takes seconds."""
+    from ray.tune.execution import class_cache
+    from ray.tune.utils.util import warn_if_slow
+
+    # Tune would put the driver's AWS keys on the command line that starts each worker, where any user can read them.
+    harmless = {name for name in class_cache.ENV_VARS_TO_PROPAGATE if not name.startswith("AWS_")}
+    return _replacing((class_cache, "ENV_VARS_TO_PROPAGATE", harmless), (warn_if_slow, "DEFAULT_THRESHOLD", 60))
+
+
+@contextmanager
+def _replacing(*replacements: tuple[object, str, object]) -> Iterator[None]:
     with ExitStack() as restore:
         for owner, name, replacement in replacements:
             restore.callback(setattr, owner, name, getattr(owner, name))

@@ -128,11 +128,9 @@ class LostNodes(Story):
 
     def look_for_secrets(self):
         self.stack.flocktune("jobs")
-        # Known to fail: Tune passes the driver's AWS keys to each worker's launcher, which lives for a moment.
-        lines = [line for line in self.command_lines + checks.command_lines() if "/setup_worker.py " not in line]
         places = {
             "a command's output": enumerate(self.stack.outputs),
-            "a command line": enumerate(lines),
+            "a command line": enumerate(self.command_lines + checks.command_lines()),
             "an S3 object": self.observer.every_object().items(),
             "an MLflow run": ((run.info.run_name, run.to_proto()) for run in self.observer.every_run()),
             "a log or a disk": [*self.old_head_files, *checks.files_of([self.stack.client, *self.stack.hosts])],

@@ -32,7 +32,7 @@ class Workload:
     epochs_per_second: float  # of all members together
 
 
-# The first is a user's own objective of a minute. The others are an H100's figures in docs/figures.md.
+# The first is a user's own objective of a minute. The others are a little under an H100's rates in docs/figures.md.
 WORKLOADS = {"own": Workload(1, 0.2), "sequences": Workload(51, 17.8), "vectors": Workload(109, 48.8)}
 
 

@@ -14,7 +14,7 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from flocktune.cluster.environment import environment
-from flocktune.cluster.ray_internals import forget_finished_trials, trial_error
+from flocktune.cluster.ray_internals import forget_finished_trials, search_tuner, trial_error
 from flocktune.cluster.workers import MAX_WORKERS, WorkerShape
 from flocktune.orchestrator.execution.dispatcher import Dispatcher
 from flocktune.orchestrator.execution.worker import Worker
@@ -30,7 +30,6 @@ _ENVIRONMENT = {
     "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),  # the journal does what Tune's snapshots would
     # More than the workers, so that those still starting never hold up one that is between trials.
     "TUNE_MAX_PENDING_TRIALS_PG": str(MAX_WORKERS + 1),
-    "TUNE_WARN_THRESHOLD_S": "60",  # filling a large stack takes the driver seconds, and that is no fault
     "TUNE_RESULT_BUFFER_LENGTH": "1",
 }
 
@@ -157,7 +156,7 @@ def _fit(
 ) -> None:
     trainable = tune.with_parameters(Worker, make_runner=make_runner)
     scratch = tempfile.TemporaryDirectory(dir=ray.get_runtime_context().get_temp_dir(), ignore_cleanup_errors=True)
-    with environment(_ENVIRONMENT), scratch:
+    with environment(_ENVIRONMENT), search_tuner(), scratch:
         tune.Tuner(
             tune.with_resources(trainable, tune.PlacementGroupFactory([shape.resources])),
             tune_config=tune.TuneConfig(

@@ -128,3 +128,17 @@ def test_package_name(tmp_path):
     (archive := tmp_path / "files.zip").write_bytes(b"any")
     names = [get_uri_for_package(archive), f"gcs://{ray_internals.package_name(b'any')}"]
     assert len({re.sub(r"[0-9a-f]{16,}", "HASH", name) for name in names}) == 1
+
+
+def test_search_tuner(private_ray, monkeypatch, tmp_path):
+    from ray.tune.utils.util import warn_if_slow
+
+    def trainable(config):
+        return {"sent": " ".join(ray.get_runtime_context().runtime_env["env_vars"])}
+
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "made-up")
+    with ray_internals.search_tuner():
+        assert warn_if_slow("step").threshold == 60
+        [result] = tune.Tuner(trainable, run_config=tune.RunConfig(storage_path=str(tmp_path), verbose=0)).fit()
+    assert "PL_DISABLE_FORK" in result.metrics["sent"]
+    assert "AWS" not in result.metrics["sent"]
