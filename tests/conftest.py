@@ -17,6 +17,7 @@ os.environ.update(RAY_prestart_worker_first_driver="0")  # Tune starts workers o
 for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "PYTHONDONTWRITEBYTECODE"):
     os.environ.pop(name, None)
 sys.dont_write_bytecode = False  # or each process that a test starts would compile flocktune anew
+gc.set_threshold(50_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -34,7 +35,7 @@ def pytest_configure(config):
         listener.listen()
         command = [sys.executable, "-P", forks / "server.py", str(listener.fileno()), folder]
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
-        server = subprocess.Popen(command, pass_fds=[listener.fileno()], **streams)
+        server = subprocess.Popen(command, pass_fds=[listener.fileno()], start_new_session=True, **streams)
     config.add_cleanup(server.communicate)  # it ends with its standard input
     os.environ.update(FORK_SERVER=folder, PYTHONPATH=str(forks))
 

@@ -29,10 +29,11 @@ import flocktune.orchestrator
 
 # Besides those that the orchestrator's modules import at their top.
 LIBRARIES = """
-boto3 fastapi matplotlib.backends.backend_svg pydantic.v1 sklearn.linear_model sklearn.model_selection uvicorn
+boto3 fastapi flask matplotlib.backends.backend_svg pydantic.v1 sklearn.linear_model sklearn.model_selection uvicorn
 sqlalchemy.dialects.sqlite mlflow.store.model_registry.sqlalchemy_store mlflow.store.tracking.sqlalchemy_store
 ray._private.runtime_env.agent.runtime_env_agent ray._private.thirdparty.pynvml ray.dashboard.agent ray.scripts.scripts
 ray.dashboard.modules.reporter.reporter_agent ray.dashboard.modules.job.job_agent
+ray.dashboard.modules.aggregator.aggregator_agent ray.dashboard.modules.log.log_manager
 """
 _READ_AT_IMPORT = {
     "RAY_enable_pipe_based_agent_to_parent_health_check": "1",  # or Ray's agents end: the raylet isn't their parent
@@ -41,7 +42,7 @@ _READ_AT_IMPORT = {
     "REPORTER_UPDATE_INTERVAL_MS": "3600000",
 }
 _HIGH_DESCRIPTOR = 500
-_LIBC, _PR_SET_DUMPABLE = ctypes.CDLL(None), 4
+_LIBC, _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE = ctypes.CDLL(None), 1, 4
 
 
 class Torch:
@@ -77,13 +78,15 @@ def preload():
     for finalizer in weakref.finalize._registry:
         finalizer.atexit = False  # torch's would unregister its operators in every fork
     gc.freeze()
+    gc.set_threshold(50_000)
     gc.enable()
 
 
 def enter(namespace, pid):
     """Tests that run as root give some processes mounts, a network or a whole host of their own."""
-    with Path(f"/proc/{pid}/ns/{namespace}").open() as file:
-        _LIBC.setns(file.fileno(), 0)
+    with (theirs := Path(f"/proc/{pid}/ns/{namespace}")).open() as file:
+        if _LIBC.setns(file.fileno(), 0) and not theirs.samefile(f"/proc/self/ns/{namespace}"):
+            raise PermissionError(theirs)
 
 
 def fork_beside(pid):
@@ -122,6 +125,7 @@ def serve(listener, folder):
             if (pid := fork_beside(stand_in)) == 0:
                 os.setsid()
                 end_with(connection)
+                signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # in case it is gone already
                 connection.send(b"%d" % os.getpid())
                 for ended, (_, other, _) in forks.items():
                     os.close(ended)
@@ -145,6 +149,7 @@ def take_the_place_of(pid, user, request, descriptors):
         os.setgid(user[1])
         os.setuid(uid)
         _LIBC.prctl(_PR_SET_DUMPABLE, 1)  # or its entry in /proc would stay root's
+    _LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # no fork outlives the tests
     os.chdir(request["folder"])
 
     aside = [fcntl.fcntl(each, fcntl.F_DUPFD, _HIGH_DESCRIPTOR) for each in descriptors]
@@ -199,7 +204,8 @@ def main(listener, folder):
         os._exit(status)
 
     end_with(sys.stdin)
-    select.select([listener], [], [])  # many a run of a few tests needs no fork
+    if sys.stdin in select.select([listener, sys.stdin], [], [])[0]:
+        return  # these tests needed no fork
     preload()
     stand_in, user, request, descriptors = serve(listener, folder)
     take_the_place_of(stand_in, user, request, descriptors)

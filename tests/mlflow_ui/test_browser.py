@@ -21,6 +21,10 @@ pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
 expect.set_options(timeout=90_000)
 
 MARKUP = "<img src=x> *a* [b](c) `d` &lt; www.e.org http://f.org @g :smile: | \\"
+# Without a GPU, the UI's spinners keep a core busy.
+STILL = """const sheet = new CSSStyleSheet();
+sheet.replaceSync('*, ::before, ::after {animation: none !important; transition: none !important}');
+document.adoptedStyleSheets = [sheet];"""
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +42,7 @@ def ui(tmp_path_factory, empty_store):
 def page(ui):
     """One tab, since the UI's scripts take seconds to load."""
     with ui.context.new_page() as page:
+        page.add_init_script(STILL)
         yield page
 
 

@@ -222,7 +222,7 @@ def test_kills_in_a_long_job_and_in_the_finishing_step_change_nothing(table, tmp
         search=search,
         cluster={"workers": 1},
     )
-    unbroken = summary_of("search", config, "--run-dir", tmp_path / "unbroken")
+    unbroken = summary_of("search", config, "--run-dir", tmp_path / "unbroken", "--set=search.checkpoint_every=600")
     run = tmp_path / "broken"
     commands = (["search", config, "--run-dir", run], ["resume", run])
     for command, pattern in zip(commands, ("search-*.safetensors", "finish-0-1.safetensors"), strict=True):

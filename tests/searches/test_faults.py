@@ -102,7 +102,7 @@ def test_a_finished_search_names_its_commonest_failure_and_a_resume_tries_the_me
 
 
 def test_mlflow_catches_up_after_an_outage_and_its_password_is_never_stored(tmp_path):
-    config = objective_project(tmp_path, strategy="random", folds=1, max_evaluations=100_000)
+    config = objective_project(tmp_path, workers=1, strategy="random", folds=1, max_evaluations=100_000)
     server, run = MlflowServer(tmp_path), tmp_path / "run"
     (tmp_path / "mlflow.db").rename(tmp_path / "server.db")
     uri = server.uri.replace("://", "://ann:hunter2@")
