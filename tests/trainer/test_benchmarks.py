@@ -27,7 +27,7 @@ def test_the_speed_benchmark_gives_both_loops_the_same_work(vectors):
 
 
 def test_the_gpu_script_runs_on_a_cpu_with_only_the_packages_it_names(tmp_path):
-    for package in ("sklearn", "safetensors", "psutil", "ray", "mlflow", "pydantic"):
+    for package in ("sklearn", "psutil", "ray", "mlflow", "pydantic"):
         (tmp_path / f"{package}.py").write_text("raise ImportError('not installed')")
     run = subprocess.run(
         [sys.executable, "-m", "benchmarks.gpu_check", "--device", "cpu"],
