@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,11 @@ import pytest
 
 from benchmarks.harness import journal, summary_of
 from flocktune.orchestrator import experiment_status, export_folds, predict, search_status, write_report
+from flocktune.orchestrator.service import supervisor
+from flocktune.orchestrator.service.experiment_driver import ExperimentDriver
+from flocktune.orchestrator.service.search_driver import SearchDriver
+from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.storage.shipped import keep_shipped
 from flocktune.trainer.corpora import read_manifest
 from flocktune.trainer.extraction import read_recipe
 
@@ -99,3 +105,14 @@ def test_a_finished_search_or_experiment_is_extended(stored, name, budget, evalu
     summary = summary_of("resume", stored / name, *changes, *moved(stored))
     assert (summary["state"], summary["evaluations"]) == ("finished", evaluations)
     assert summary["mlflow"]["up_to_date"]
+
+
+def test_a_row_with_work_left_in_a_finished_experiment_reads_the_submitted_table(stored, monkeypatch):
+    monkeypatch.setattr(supervisor, "MirrorProcess", Mock())
+    monkeypatch.setattr(SearchDriver, "work", Mock())
+    experiment, row = stored / "ablation", stored / "ablation/rows/full-0"
+    keep_shipped(RunFolder(experiment), {Path("/srv/example/features.parquet"): stored / "features.parquet"})
+    store = {"tracking.uri": f"sqlite:///{stored.parent}/mlflow.db"}
+    supervisor.Supervisor(SearchDriver.resume(row, {"search.max_evaluations": 9, **store})).run(Mock())
+    supervisor.Supervisor(ExperimentDriver.resume(experiment, store)).run(Mock())
+    assert [each["works"] for each in journal(row, "driver")[-2:]] == [True, True]

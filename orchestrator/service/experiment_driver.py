@@ -45,6 +45,7 @@ class ExperimentDriver(Driver[ExperimentSummary]):
         self._ending = None if self.has_work else ending
         self._datasets: list[Dataset] = []  # each repeat's split
         self._latest_progress: Progress | None = None
+        self._resolver: Resolver | None = None  # None where the inputs weren't checked: each search makes its own
 
     @classmethod
     def start(
@@ -69,11 +70,11 @@ class ExperimentDriver(Driver[ExperimentSummary]):
             return cls(folder, str(run_dir), config, usable_tracking_uri(configured_uri, folder), is_new=False)
 
     def check(self, resolver: Resolver, even_without_work: bool) -> None:
-        self._resolver = resolver
         folders = (self.folder.search(row, repeat) for row, repeat in self._searches())
-        if not self.has_work and any(self._is_mended(folder, folder.read()[0]) for folder in folders):
+        if not self.has_work and any(self._is_mended(each, each.read()[0], resolver) for each in folders):
             self.has_work, self._ending = True, None
         if self.has_work or even_without_work:
+            self._resolver = resolver
             self._plan, self._datasets = check_rows(self.folder, self._config, self.source, resolver)
 
     def begin(self) -> None:
@@ -135,14 +136,14 @@ class ExperimentDriver(Driver[ExperimentSummary]):
         if self.has_work and folder.header.exists():
             state = folder.read()[0]
             is_done = state.finished and Config.from_stored(state.config).stored()["search"] == stored["search"]
-            if is_done and is_mirrored(folder, uri) and not self._is_mended(folder, state):
+            if is_done and is_mirrored(folder, uri) and not self._is_mended(folder, state, self._resolver):
                 return None
         like = self._datasets[0].describe() if self._datasets else None
         with folder.taken(stored, may_resume=True):
             return SearchDriver(folder, f"{self.source}: row {row.name!r}", lambda _: config, uri, like=like)
 
-    def _is_mended(self, folder: RunFolder, state: SearchState) -> bool:
-        task = task_for(Config.from_stored(state.config), self._resolver)
+    def _is_mended(self, folder: RunFolder, state: SearchState, resolver: Resolver | None) -> bool:
+        task = task_for(Config.from_stored(state.config), resolver)
         return may_have_been_mended(task, folder, state, self.tracking_uri)
 
 
