@@ -42,12 +42,8 @@ class WorkerRequest:
 
     def size(self, nodes: list[Resources], shared: bool = False) -> WorkerShape:
         """By default a worker for each GPU, or without GPUs, for each core. Others may use a `shared` cluster too."""
-        cpus, gpus, each = (
-            _total(nodes, "CPU"),
-            min(_total(nodes, "GPU"), self.max_gpus or math.inf),
-            self.gpus_per_worker,
-        )
-        if each is None:
+        cpus, gpus = _total(nodes, "CPU"), min(_total(nodes, "GPU"), self.max_gpus or math.inf)
+        if (each := self.gpus_per_worker) is None:
             each = _share_of_a_gpu(self.workers or 1, gpus) if gpus else 0
         if each > (most := max(node.get("GPU", 0) for node in nodes)):
             raise PlacementError(f"gpus_per_worker is {each:g}, but no node has more than {most:g} GPUs")

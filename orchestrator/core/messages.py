@@ -31,7 +31,7 @@ JobEvent = Outcome | Checkpoint | StepReport
 
 
 class _Envelope:
-    """Tune copies a trial's config and results, and keeps them for good; these it shares, so they can be emptied."""
+    """Tune keeps a deep copy of every trial's config and results. These aren't copied, so emptying frees them."""
 
     def __deepcopy__(self, memo: object) -> Self:
         return self

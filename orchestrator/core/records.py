@@ -36,7 +36,7 @@ class MoveRecord(_Record):
     kind: Literal["move"]
     move: ParticleMove
     fold: int
-    memo: NotRequired[Json]  # the strategy's notes ride on the job that they led to, so no cut can part the two
+    memo: NotRequired[Json]  # the strategy's state; in this record, so that a crash keeps both or neither
 
 
 class AskRecord(_Record):

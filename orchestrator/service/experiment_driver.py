@@ -16,7 +16,7 @@ from flocktune.orchestrator.core.records import EndState
 from flocktune.orchestrator.service.experiment_configs import changed_config, new_config, require_resumable
 from flocktune.orchestrator.service.experiment_rows import check_rows
 from flocktune.orchestrator.service.progress import Progress
-from flocktune.orchestrator.service.search_driver import SearchDriver, may_have_been_mended
+from flocktune.orchestrator.service.search_driver import SearchDriver, should_retry_failures
 from flocktune.orchestrator.service.supervisor import Control, Driver, Supervisor
 from flocktune.orchestrator.storage.experiment_folder import (
     ExperimentConfig,
@@ -71,7 +71,7 @@ class ExperimentDriver(Driver[ExperimentSummary]):
 
     def check(self, resolver: Resolver, even_without_work: bool) -> None:
         folders = (self.folder.search(row, repeat) for row, repeat in self._searches())
-        if not self.has_work and any(self._is_mended(each, each.read()[0], resolver) for each in folders):
+        if not self.has_work and any(self._should_retry(each, each.read()[0], resolver) for each in folders):
             self.has_work, self._ending = True, None
         if self.has_work or even_without_work:
             self._resolver = resolver
@@ -136,15 +136,15 @@ class ExperimentDriver(Driver[ExperimentSummary]):
         if self.has_work and folder.header.exists():
             state = folder.read()[0]
             is_done = state.finished and Config.from_stored(state.config).stored()["search"] == stored["search"]
-            if is_done and is_mirrored(folder, uri) and not self._is_mended(folder, state, self._resolver):
+            if is_done and is_mirrored(folder, uri) and not self._should_retry(folder, state, self._resolver):
                 return None
         like = self._datasets[0].describe() if self._datasets else None
         with folder.taken(stored, may_resume=True):
             return SearchDriver(folder, f"{self.source}: row {row.name!r}", lambda _: config, uri, like=like)
 
-    def _is_mended(self, folder: RunFolder, state: SearchState, resolver: Resolver | None) -> bool:
+    def _should_retry(self, folder: RunFolder, state: SearchState, resolver: Resolver | None) -> bool:
         task = task_for(Config.from_stored(state.config), resolver)
-        return may_have_been_mended(task, folder, state, self.tracking_uri)
+        return should_retry_failures(task, folder, state, self.tracking_uri)
 
 
 def _same_work(before: ExperimentConfig, after: ExperimentConfig) -> bool:

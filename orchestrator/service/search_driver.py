@@ -80,7 +80,7 @@ class SearchDriver(Driver[SearchSummary]):
 
     def check(self, resolver: Resolver, even_without_work: bool) -> None:
         self._task = task_for(self._config, resolver)
-        self.has_work = self.has_work or may_have_been_mended(self._task, self.folder, self._state, self.tracking_uri)
+        self.has_work = self.has_work or should_retry_failures(self._task, self.folder, self._state, self.tracking_uri)
         if self.has_work or even_without_work:
             self._preparation = prepare(self._task, self.source, self._state.prepared, self._like)
 
@@ -98,12 +98,8 @@ class SearchDriver(Driver[SearchSummary]):
         self._recorder = recorder
 
     def work(self, control: Control, resources: ExitStack) -> None:
-        preparation, recorder, cluster, search = (
-            self._preparation,
-            self._recorder,
-            self._config.cluster,
-            self._config.search,
-        )
+        preparation, recorder = self._preparation, self._recorder
+        cluster, search = self._config.cluster, self._config.search
         if not (self.has_work and preparation and recorder):
             return
         study = build_study(self._config, preparation.record, self._records, recorder.append, self._clock)
@@ -168,8 +164,8 @@ class SearchDriver(Driver[SearchSummary]):
         return self._state.seconds + time.time() - self._state.updated
 
 
-def may_have_been_mended(task: Task, folder: RunFolder, state: SearchState, tracking_uri: str) -> bool:
-    """Whether a finished search should try the failures of a user's own code again."""
+def should_retry_failures(task: Task, folder: RunFolder, state: SearchState, tracking_uri: str) -> bool:
+    """Those of a finished search, if they ran the user's own code, which may have been fixed since."""
     if not (state.history.failed and task.runs_user_code):
         return False
     files = [task.resolver.path(each) for each in task.code_files()]

@@ -42,7 +42,7 @@ class Scale:
 
 
 def misfit(values: Array) -> Array:
-    """Variance added to poor values, so that the model spends itself on the good region and not on cliffs."""
+    """Variance added to poor values, so that the model fits the good region and not the outliers."""
     return (MISFIT * np.minimum(values, 0)) ** 2
 
 
@@ -86,7 +86,7 @@ def most_noise(scores: Array, numbers: Indices, folds: Indices) -> float:
 
 
 def _rough_offsets(scores: Array, folds: Indices, count: int) -> Array:
-    """How much higher each fold's good scores are, held back while it has few."""
+    """How much higher each fold's good scores are, shrunk towards 0 while it has few."""
     offsets, overall = np.zeros(count), np.quantile(scores, 0.7)
     for fold in np.unique(folds):
         own = scores[folds == fold]

@@ -56,7 +56,7 @@ def distances(first: Array, second: Array) -> Array:
 
 
 def prior_mean(inputs: Array) -> Array:
-    """A shallow dome: ranges are chosen to bracket the good values, and a flat prior sends a search to the corners."""
+    """Concave: ranges are chosen to bracket the good values, and a flat prior sends a search to the corners."""
     return np.array(-DOME * ((2 * inputs - 1) ** 2 - 1 / 3).sum(axis=1) / np.sqrt(inputs.shape[1]))
 
 

@@ -113,7 +113,7 @@ class GuidedSwarm(Strategy):
             velocity = self.first_velocity(position := self.first_position())
         feasibility = self._feasibility.current()
         if number % SCOUT_EVERY == 0:
-            # Only an evaluated point can be recommended, so a particle visits the summit, unless one is there now.
+            # Only an evaluated point can be recommended, so a particle goes to the predicted optimum if none is there.
             start = seen.positions[np.where(seen.failed, -np.inf, model.means).argmax()]
             summit = scout(model, feasibility, self.problem.space, start, rng)
             if summit is not None and self.untried.mask(summit[None])[0]:

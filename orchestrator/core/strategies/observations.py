@@ -22,7 +22,7 @@ class Embedding:
 
     def __call__(self, positions: Array) -> Array:
         inputs = self._space.snap(positions)[:, self.columns]
-        # Both levels are equally far from the middle, so the prior's dome favours no option.
+        # Both levels are equally far from the middle, so the prior mean favours no option.
         return np.where(self._space.unordered[self.columns], 0.25 + 0.5 * (inputs == self._options), inputs)
 
 

@@ -14,12 +14,12 @@ from flocktune.search_spaces.parameters import Array
 DRAWS = 96
 TURBULENCE = (0.02, 0.15)  # the least and the most that is added to a velocity, so that the swarm never collapses
 NEW_OPTION = 0.2  # how often a choice is drawn afresh rather than taken from a best
-SCOUT_GAIN = 0.3  # in deviations of that gain
+SCOUT_GAIN = 0.3  # the least predicted gain at which `scout` moves, in posterior deviations of that gain
 FOCUS = 0.8  # how much further behind a candidate counts on the roughest surface than on the smoothest
-DISTRUST = 0.4  # the model's error at a candidate, as a share of how far behind it is
+DISTRUST = 0.4  # further noise at a candidate, as a share of its predicted gap to the best
 LIKELY = 0.9  # a draw counts if its chance of success is this share of the best draw's
-SCOUT_CHANCE = 0.7  # the chance of success below which a scout's way is barred
-BARRIER = 10.0  # how steeply, in standardized scores for each unit of that chance's logarithm
+SCOUT_CHANCE = 0.7  # the probability of success below which `scout` is penalized
+BARRIER = 10.0  # that penalty, in standardized scores for each unit of log probability
 
 
 @dataclass(frozen=True)
@@ -56,11 +56,11 @@ def likely_to_succeed(feasibility: Feasibility, positions: Array) -> Indices:
 def acquisition(model: Surrogate, candidates: Array, best: Array) -> Array:
     """How much a fold at each candidate would tell about which of them beat the best.
 
-    Under noise this beats expected improvement, which keeps measuring the summit when it is the slopes that place it.
+    Under noise this beats expected improvement, which resamples the optimum, though the points around it locate it.
     """
     prediction = model.predict(np.vstack([best, candidates]))
     spreads, left_out = prediction.spreads[1:], prediction.left_out[1:] + 1e-12
-    # The rougher the surface, the less a distant fold says about the summit.
+    # The rougher the surface, the less a distant fold says about the optimum.
     gaps = (prediction.means[1:] - prediction.means[0]) * (1 + FOCUS * (1 - model.kernel.smoothness))
     leads = spreads - prediction.spreads[0]
     deviations = np.sqrt(np.einsum("ij,ij->i", leads, leads) + left_out)
@@ -74,7 +74,7 @@ def acquisition(model: Surrogate, candidates: Array, best: Array) -> Array:
 def scout(
     model: Surrogate, feasibility: Feasibility, space: Space, start: Array, rng: np.random.Generator
 ) -> Array | None:
-    """The model's summit uphill of `start`, unless it is too little higher to be worth an evaluation."""
+    """A local maximum of the posterior mean, by hill climbing from `start`. None if it gains too little."""
     floor = min(np.log(SCOUT_CHANCE), feasibility.log_chances(start[None])[0])
 
     def height_at(positions: Array) -> Array:

@@ -41,7 +41,7 @@ def _milestones(growth: float) -> list[int]:
 
 @dataclass(frozen=True)
 class Prediction:
-    """What the surface will be known to be once the jobs in flight have ended, a row for each position."""
+    """The posterior, a row for each position. Its covariance is conditioned on the jobs in flight too."""
 
     means: Array
     spreads: Array  # the product of two rows is their covariance
@@ -99,7 +99,7 @@ class Surrogate:
         sums, counts = (np.bincount(numbers, weights, len(self.means)) for weights in (residuals, None))
         noise, shifts = most_noise(scores, numbers, folds) / self._scale.unit, np.zeros(len(self.means))
         if noise <= self.kernel.noise / 2:
-            # Folds agree far better than the fitted noise allows, which is then detail, as in a table of options.
+            # Folds agree far better than the fitted noise allows, so that noise is signal too fine for the kernel.
             shifts = sums / (counts + noise**2 / (self.kernel.noise**2 - noise**2) + 1e-12)
         # Limited translation: no evaluation is pulled further below its own mean than the luckiest of them could lie.
         counts = np.maximum(counts, 1)
