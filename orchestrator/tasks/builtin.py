@@ -64,16 +64,16 @@ class BuiltinTask(Task):
         return bool(self._own_models())
 
     def code_files(self) -> list[Path]:
-        return [Path(each.source) for each in map(Reference.parse, self._own_models()) if each.is_file]
+        own = self._own_models(*(row.model.get("name") for row in self.config.experiment.models))
+        return [Path(each.source) for each in map(Reference.parse, own) if each.is_file]
 
     def table(self) -> Location:
         assert self.config.data
         return location(self.config.data.table)
 
-    def _own_models(self) -> list[str]:
-        config = self.config
-        names = [config.model and config.model.name, *(row.model.get("name") for row in config.experiment.models)]
-        return [name for name in (*names, *models_in(config.space)) if isinstance(name, str) and is_own_model(name)]
+    def _own_models(self, *further: object) -> list[str]:
+        names = [self.config.model and self.config.model.name, *further, *models_in(self.config.space)]
+        return [name for name in names if isinstance(name, str) and is_own_model(name)]
 
     def _require_same_data(self, before: DatasetDescription, now: DatasetDescription) -> None:
         for key in ("fingerprint", "split_fingerprint"):

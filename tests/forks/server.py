@@ -42,7 +42,7 @@ _READ_AT_IMPORT = {
     "REPORTER_UPDATE_INTERVAL_MS": "3600000",
 }
 _HIGH_DESCRIPTOR = 500
-_LIBC, _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE = ctypes.CDLL(None), 1, 4
+_LIBC, _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _CLONE_FS = ctypes.CDLL(None), 1, 4, 0x200
 
 
 class Torch:
@@ -141,6 +141,7 @@ def serve(listener, folder):
 
 
 def take_the_place_of(pid, user, request, descriptors):
+    _LIBC.unshare(_CLONE_FS)  # from any thread that a library has started, or the kernel refuses other mounts
     for namespace in ("ipc", "net", "uts", "mnt"):
         enter(namespace, pid)
     resource.setrlimit(resource.RLIMIT_NOFILE, request["open files"])
