@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-from flocktune.trainer.corpora.features.arrays import NpzFile
+from flocktune.trainer.corpora.features.arrays import NpyFolder, NpzFile
 from flocktune.trainer.corpora.features.base import FeatureSource, Selection
-from flocktune.trainer.corpora.features.columns import SheetColumns
+from flocktune.trainer.corpora.features.columns import SheetColumns, SheetFolder
 from flocktune.trainer.corpora.features.csd import CsdFeatures
-from flocktune.trainer.corpora.features.folders import NpyFolder, SheetFolder
 from flocktune.trainer.corpora.media import walk
 from flocktune.trainer.errors import DataError
 

@@ -1,4 +1,4 @@
-"""Features in an .npz, which is never unpickled."""
+"""Features in an .npz or a folder of .npy files, which are never unpickled."""
 
 import zipfile
 import zlib
@@ -11,7 +11,7 @@ from numpy.lib.npyio import NpzFile as Archive
 from numpy.typing import NDArray
 
 from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.features.base import FeatureSource, Ids, Selection
+from flocktune.trainer.corpora.features.base import FeatureSource, FolderSource, Ids, Selection
 from flocktune.trainer.data.columns import shorten
 from flocktune.trainer.data.padding import length_columns
 from flocktune.trainer.errors import DataError
@@ -91,3 +91,11 @@ class NpzFile(FeatureSource):
 
     def close(self) -> None:
         self._archive.close()
+
+
+class NpyFolder(FolderSource):
+    def find(self, clip: Clip) -> NDArray[Any] | None:
+        try:
+            return np.asarray(np.lib.format.open_memmap(file, "r")) if (file := self._file(clip)) else None
+        except DAMAGE as error:
+            raise ValueError(str(error)) from error

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
@@ -71,3 +72,14 @@ class FeatureSource(ABC):
 
     def close(self) -> None:  # noqa: B027
         """For a source that holds a file open."""
+
+
+class FolderSource(FeatureSource):
+    """A folder with a file for each clip, at any depth, named by its id."""
+
+    def __init__(self, path: Path, files: Sequence[Path]) -> None:
+        self._files = {file.relative_to(path).with_suffix("").as_posix(): file for file in files}
+        self.ids = Ids(self._files, are_paths=True)
+
+    def _file(self, clip: Clip) -> Path | None:
+        return self._files[name] if (name := self.ids.match(clip.id)) else None
