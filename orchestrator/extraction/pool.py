@@ -14,7 +14,7 @@ import ray
 from flocktune.cluster.nodes import live_nodes
 from flocktune.cluster.placement import Placement
 from flocktune.cluster.workers import WorkerRequest, WorkerShape
-from flocktune.trainer.corpora.faults import Extracted, Fault
+from flocktune.trainer.corpora.clip import Extracted, Fault
 from flocktune.trainer.data.recipe import Recipe
 from flocktune.trainer.devices import CPU, require_gpu
 from flocktune.trainer.errors import DataError, DeviceError, PlacementError

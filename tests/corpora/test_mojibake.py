@@ -1,7 +1,7 @@
 import pytest
 
 from flocktune.trainer.corpora import read_manifest
-from flocktune.trainer.corpora.encoding import repair_text
+from flocktune.trainer.corpora.files import repair_text
 from flocktune.trainer.data.recipe import TextStep
 from flocktune.trainer.extraction import clip_from_files
 from flocktune.trainer.extraction.preprocessing import prepare_text

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from flocktune.trainer.corpora import Clip
-from flocktune.trainer.corpora.faults import Fault, FaultError
+from flocktune.trainer.corpora.clip import Fault, FaultError
 from flocktune.trainer.data.recipe import PoseStep
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction import Recipe, Replay, build_recipe, clip_from_files, read_recipe

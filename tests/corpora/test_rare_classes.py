@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from flocktune.trainer.corpora import prepare_manifest, read_manifest
-from flocktune.trainer.corpora.splitting import splitting_notes
+from flocktune.trainer.corpora.prepare import splitting_notes
 from flocktune.trainer.data.dataset import prepare_dataset
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction import build_recipe, pipeline

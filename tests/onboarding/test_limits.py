@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks.harness import FLOCKTUNE
 from flocktune.trainer.corpora import Clip
-from flocktune.trainer.corpora.faults import FaultError
+from flocktune.trainer.corpora.clip import FaultError
 from flocktune.trainer.extraction.pose import pose_files
 from tests.onboarding.helpers import run_capped
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.media import walk
+from flocktune.trainer.corpora.files import walk
 from flocktune.trainer.errors import DataError
 
 _FRAME_FILE = re.compile(r"(.*?)_?(\d+)_keypoints\.json")

@@ -1,6 +1,6 @@
-"""From one or several corpora to one manifest."""
+"""From one or several corpora to one manifest, with notes on what a search could not split."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,9 +11,14 @@ from flocktune.trainer.corpora.manifest import SUFFIXES, is_our_manifest, write_
 from flocktune.trainer.corpora.pose_files import attach_poses
 from flocktune.trainer.corpora.readers import READERS, corpus_name
 from flocktune.trainer.corpora.readers.base import VOTES, Dropped, ReadOptions
-from flocktune.trainer.corpora.splitting import FEWEST_CLIPS, splitting_notes, unsplittable_classes
+from flocktune.trainer.data.columns import shorten
+from flocktune.trainer.data.splits import fewest_to_split
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.output import check_output
+from flocktune.trainer.settings import DEFAULT_FOLDS
+
+FEWEST_CLIPS = fewest_to_split(2)  # no number of folds needs fewer
+_NEEDED = fewest_to_split(DEFAULT_FOLDS)  # clips of a class, or speakers, for the default folds
 
 
 @dataclass
@@ -24,10 +29,10 @@ class PreparedCorpus:
     root: Path
     clips: list[Clip] = field(default_factory=list)
     dropped: Counter[Dropped] = field(default_factory=Counter)
-    notes: list[str] = field(default_factory=list)  # on the whole manifest, so only the last reading has any
+    notes: list[str] = field(default_factory=list)  # on the whole manifest, so only the last corpus has any
 
     def describe(self) -> str:
-        speakers = len({clip.speaker for clip in self.clips} - {None})
+        speakers = _speakers(self.clips)
         having = {name: sum(bool(getattr(clip, name)) for clip in self.clips) for name in (*FILE_FIELDS, "text")}
         lines = [
             f"{self.corpus}: kept {len(self.clips)} clips, dropped {self.dropped.total()}; speakers: {speakers}",
@@ -59,92 +64,129 @@ def prepare_manifest(
     A class that is too rare for any search is dropped, unless `keep_rare`.
     """
     out = Path(out).expanduser()
-    readings = [PreparedCorpus(corpus_name(name), Path(root).expanduser().absolute()) for name, root in sources]
-    _check_request(readings, out, labels, votes, columns)
-    for reading in readings:
-        _read(reading, ReadOptions(votes, columns), labels)
+    corpora = [PreparedCorpus(corpus_name(name), Path(root).expanduser().absolute()) for name, root in sources]
+    _check_request(corpora, out, labels, votes, columns)
+    for prepared in corpora:
+        _read(prepared, ReadOptions(votes, columns), labels)
         if pose:
-            reading.clips = attach_poses(reading.clips, Path(pose).expanduser().absolute())
-    clips = readings[0].clips if len(readings) == 1 else _merge(readings)
+            prepared.clips = attach_poses(prepared.clips, Path(pose).expanduser().absolute())
+    clips = corpora[0].clips if len(corpora) == 1 else _merge(corpora)
     if pose and not any(clip.pose for clip in clips):
         raise DataError(f"{pose}: has no file named after a clip, such as {clips[0].id}_{0:012d}_keypoints.json")
     if not keep_rare:
-        clips = _without_classes(readings, unsplittable_classes(clips))
-    readings[-1].notes = splitting_notes(clips)
+        clips = _without_classes(corpora, unsplittable_classes(clips))
+    corpora[-1].notes = splitting_notes(clips)
     write_manifest(clips, out)
-    return readings
+    return corpora
 
 
-def _without_classes(readings: list[PreparedCorpus], rare: set[str]) -> list[Clip]:
+def _without_classes(corpora: list[PreparedCorpus], rare: set[str]) -> list[Clip]:
     reason = f"under {FEWEST_CLIPS} clips can't be split for a search (--keep-rare keeps them)"
-    for reading in readings:
-        reading.dropped.update(Dropped(clip.label, reason) for clip in reading.clips if clip.label in rare)
-        reading.clips = [clip for clip in reading.clips if clip.label not in rare]
-    return [clip for reading in readings for clip in reading.clips]
+    for prepared in corpora:
+        prepared.dropped.update(Dropped(clip.label, reason) for clip in prepared.clips if clip.label in rare)
+        prepared.clips = [clip for clip in prepared.clips if clip.label not in rare]
+    return [clip for prepared in corpora for clip in prepared.clips]
 
 
 def _check_request(
-    readings: list[PreparedCorpus], out: Path, labels: str, votes: str, columns: Mapping[str, str] | None
+    corpora: list[PreparedCorpus], out: Path, labels: str, votes: str, columns: Mapping[str, str] | None
 ) -> None:
-    corpora = {reading.corpus for reading in readings}
-    if not corpora:
+    names = {prepared.corpus for prepared in corpora}
+    if not names:
         raise DataError("name at least one corpus and its folder")
     for option, value, allowed in (("labels", labels, LABEL_MAPS), ("votes", votes, VOTES)):
         if value not in allowed:
             raise DataError(f"{option} is {value!r}; it must be one of {', '.join(allowed)}")
-    if votes != "acted" and "crema-d" not in corpora:
+    if votes != "acted" and "crema-d" not in names:
         raise DataError("--votes is for crema-d only")
-    if columns and "manifest" not in corpora:
+    if columns and "manifest" not in names:
         raise DataError("--column is for a manifest of your own only")
-    roots = [reading.root for reading in readings]
+    roots = [prepared.root for prepared in corpora]
     check_output(out, SUFFIXES, roots)
-    for reading in readings:
-        if reading.corpus != "manifest" and not reading.root.is_dir():
-            raise DataError(f"{reading.root}: no such folder; if {reading.corpus} is an archive, unpack it first")
+    for prepared in corpora:
+        if prepared.corpus != "manifest" and not prepared.root.is_dir():
+            raise DataError(f"{prepared.root}: no such folder; if {prepared.corpus} is an archive, unpack it first")
     in_a_corpus = any(out.resolve().is_relative_to(root.resolve()) for root in roots)
     if in_a_corpus and out.exists() and not is_our_manifest(out):
         raise DataError(f"{out}: is one of the corpus's own files; write the manifest elsewhere")
 
 
-def _read(reading: PreparedCorpus, options: ReadOptions, label_map: str) -> None:
-    reader = READERS[reading.corpus]
+def _read(prepared: PreparedCorpus, options: ReadOptions, label_map: str) -> None:
+    reader = READERS[prepared.corpus]
     seen: set[str] = set()
     try:
-        for item in reader.read(reading.root, options):
+        for item in reader.read(prepared.root, options):
             if isinstance(item, Dropped):
-                reading.dropped[item] += 1
+                prepared.dropped[item] += 1
             elif (label := map_label(item.label, label_map)) is None:
-                reading.dropped[Dropped(item.label, f"not in the label map {label_map}")] += 1
+                prepared.dropped[Dropped(item.label, f"not in the label map {label_map}")] += 1
             elif item.id in seen:
-                reading.dropped[Dropped(label, "a second copy")] += 1
+                prepared.dropped[Dropped(label, "a second copy")] += 1
             else:
                 seen.add(item.id)
-                corpus = {} if reading.corpus == "manifest" else {"corpus": reading.corpus}
-                reading.clips.append(replace(item, label=label, extra=item.extra | corpus))
+                corpus = {} if prepared.corpus == "manifest" else {"corpus": prepared.corpus}
+                prepared.clips.append(replace(item, label=label, extra=item.extra | corpus))
     except OSError as error:
-        raise DataError(f"{error.filename or reading.root}: can't be read: {error.strerror or error}") from error
-    if not reading.clips:
-        found = f"\n{reading.describe()}" if reading.dropped else ""
-        raise DataError(f"{reading.root}: no clip of {reading.corpus} to keep. Expected {reader.LAYOUT}{found}")
+        raise DataError(f"{error.filename or prepared.root}: can't be read: {error.strerror or error}") from error
+    if not prepared.clips:
+        found = f"\n{prepared.describe()}" if prepared.dropped else ""
+        raise DataError(f"{prepared.root}: no clip of {prepared.corpus} to keep. Expected {reader.LAYOUT}{found}")
 
 
-def _merge(readings: list[PreparedCorpus]) -> list[Clip]:
+def _merge(corpora: list[PreparedCorpus]) -> list[Clip]:
     """Ids and speakers get their corpus as a prefix. Two copies of one corpus share it, and so their speakers."""
     merged: dict[str, Clip] = {}
-    stems = Counter(reading.root.stem for reading in readings if reading.corpus == "manifest")
-    for position, reading in enumerate(readings, 1):
-        own_name = reading.root.stem + (f"-{position}" if stems[reading.root.stem] > 1 else "")
-        clips, reading.clips = reading.clips, []
+    stems = Counter(prepared.root.stem for prepared in corpora if prepared.corpus == "manifest")
+    for position, prepared in enumerate(corpora, 1):
+        own_name = prepared.root.stem + (f"-{position}" if stems[prepared.root.stem] > 1 else "")
+        clips, prepared.clips = prepared.clips, []
         for clip in clips:
             corpus = clip.extra.get("corpus") or own_name
             clip_id, speaker = (
                 f"{corpus}/{name.removeprefix(f'{corpus}/')}" for name in (clip.id, clip.speaker or "unknown")
             )
             if clip_id in merged:
-                reading.dropped[Dropped(clip.label, "a second copy")] += 1
+                prepared.dropped[Dropped(clip.label, "a second copy")] += 1
                 continue
             # Were your `anger` kept beside a corpus's `angry`, a model would learn to tell the corpora apart.
             label, extra = emotion_name(clip.label), clip.extra | {"corpus": corpus}
             merged[clip_id] = replace(clip, id=clip_id, speaker=speaker, label=label, extra=extra)
-            reading.clips.append(merged[clip_id])
+            prepared.clips.append(merged[clip_id])
     return list(merged.values())
+
+
+def unsplittable_classes(clips: Sequence[Clip]) -> set[str]:
+    """Those that no search could split. None if the clips are too few for a search anyway, like a set to score on."""
+    counts = Counter(clip.label for clip in clips)
+    rare = {label for label, count in counts.items() if count < FEWEST_CLIPS}
+    rest = [clip for clip in clips if clip.label not in rare]
+    searchable = sum(count >= _NEEDED for count in counts.values()) > 1 and not 0 < _speakers(rest) < _NEEDED
+    return rare if searchable else set()
+
+
+def splitting_notes(clips: Sequence[Clip]) -> list[str]:
+    """What would make a search with the default folds refuse these clips, and the way out."""
+    by_class: dict[str, list[Clip]] = defaultdict(list)
+    for clip in clips:
+        by_class[clip.label].append(clip)
+    notes = ["A search needs two classes, and there is only one."] if len(by_class) == 1 else []
+    if 0 < (speakers := _speakers(clips)) < _NEEDED:
+        notes.append(f"Too few speakers to split: {speakers}. {_remedy(speakers, 'set data.group to null')}")
+    if rare := sorted((len(members), label) for label, members in by_class.items() if len(members) < _NEEDED):
+        named = f"{shorten([label for _, label in rare])}, down to {rare[0][0]}"
+        notes.append(f"Too few clips to split: {named}. {_remedy(rare[0][0], 'drop or merge such classes')}")
+    if speakers > 1 and (lone := sorted(label for label, members in by_class.items() if _speakers(members) == 1)):
+        notes.append(
+            f"Only one speaker has {shorten(lone)}, so a search can't keep speakers apart; drop or merge such classes."
+        )
+    return notes
+
+
+def _speakers(clips: Sequence[Clip]) -> int:
+    return len({clip.speaker for clip in clips} - {None})
+
+
+def _remedy(count: int, otherwise: str) -> str:
+    folds = max((folds for folds in range(2, DEFAULT_FOLDS) if fewest_to_split(folds) <= count), default=None)
+    fewer = f"set search.folds to {folds}, or " if folds else ""
+    return f"A search with {DEFAULT_FOLDS} folds needs {_NEEDED}; {fewer}{otherwise}."

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from flocktune.trainer.corpora.encoding import repair_text
+from flocktune.trainer.corpora.files import repair_text
 from flocktune.trainer.data.columns import column_key, open_parquet, shorten
 from flocktune.trainer.errors import DataError
 

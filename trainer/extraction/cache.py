@@ -9,8 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.faults import Extracted, Fault, check_file, unreadable
+from flocktune.trainer.corpora.clip import Clip, Extracted, Fault, check_file, unreadable
 from flocktune.trainer.data.recipe import MediaStep, Recipe, SpeechStep
 from flocktune.trainer.extraction.pose import pose_files
 from flocktune.trainer.files.output import replacing

@@ -6,8 +6,7 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.faults import NOT_GIVEN, Extracted, Fault, FaultError
+from flocktune.trainer.corpora.clip import NOT_GIVEN, Clip, Extracted, Fault, FaultError
 from flocktune.trainer.data.recipe import Recipe
 from flocktune.trainer.extraction.cache import CacheKeys, FeatureCache
 from flocktune.trainer.extraction.extractor import Extractor, Request

@@ -10,7 +10,7 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from flocktune.trainer.corpora.faults import Fault, FaultError, check_file
+from flocktune.trainer.corpora.clip import Fault, FaultError, check_file
 from flocktune.trainer.extraction.preprocessing import SAMPLE_RATE
 
 Picture = NDArray[np.uint8]  # [height, width, RGB]

@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.faults import Extracted, Fault, FaultError
-from flocktune.trainer.corpora.media import require_media
+from flocktune.trainer.corpora.clip import Clip, Extracted, Fault, FaultError
+from flocktune.trainer.corpora.files import require_media
 from flocktune.trainer.data.recipe import FaceStep, PoseStep, Recipe, SpeechStep, TextStep
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction.encoders import Encoder, load_encoder

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.faults import FaultError
+from flocktune.trainer.corpora.clip import Clip, FaultError
 from flocktune.trainer.corpora.tracking import FACE_REACH, Points, find_speaker
 from flocktune.trainer.data.recipe import FaceStep
 from flocktune.trainer.extraction.decoding import Picture, PictureTrack, decode

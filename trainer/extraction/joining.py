@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.faults import Extracted, Fault, FaultError
+from flocktune.trainer.corpora.clip import Clip, Extracted, Fault, FaultError
 from flocktune.trainer.corpora.features import open_features
 from flocktune.trainer.corpora.features.base import Selection
 from flocktune.trainer.data.columns import shorten

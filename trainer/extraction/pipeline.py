@@ -10,10 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.faults import Extracted, Fault, Features
+from flocktune.trainer.corpora.clip import Clip, Extracted, Fault, Features
 from flocktune.trainer.corpora.manifest import read_manifest
-from flocktune.trainer.corpora.splitting import splitting_notes
+from flocktune.trainer.corpora.prepare import splitting_notes
 from flocktune.trainer.data.columns import MAX_MODALITIES, column_key
 from flocktune.trainer.data.recipe import JoinStep, Recipe, Step
 from flocktune.trainer.errors import DataError

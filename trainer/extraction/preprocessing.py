@@ -6,8 +6,8 @@ import unicodedata
 import numpy as np
 from numpy.typing import NDArray
 
-from flocktune.trainer.corpora.encoding import repair_text
-from flocktune.trainer.corpora.faults import FaultError
+from flocktune.trainer.corpora.clip import FaultError
+from flocktune.trainer.corpora.files import repair_text
 from flocktune.trainer.data.recipe import SpeechStep, TextStep
 
 Wave = NDArray[np.float32]

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from flocktune.trainer.corpora.media import require_media
+from flocktune.trainer.corpora.files import require_media
 from flocktune.trainer.data.recipe import Recipe
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.node_cache import file_fingerprint

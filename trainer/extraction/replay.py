@@ -6,10 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.encoding import text_lines
-from flocktune.trainer.corpora.faults import Fault, Features
-from flocktune.trainer.corpora.media import AUDIO_SUFFIXES
+from flocktune.trainer.corpora.clip import Clip, Fault, Features
+from flocktune.trainer.corpora.files import AUDIO_SUFFIXES, text_lines
 from flocktune.trainer.data.recipe import JoinStep, Recipe
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction.extractor import Extractor, Request

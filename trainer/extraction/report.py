@@ -3,8 +3,7 @@
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.faults import NOT_GIVEN, Fault
+from flocktune.trainer.corpora.clip import NOT_GIVEN, Clip, Fault
 from flocktune.trainer.data.recipe import JoinStep, Recipe
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.output import write_csv

@@ -6,8 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.faults import Features
+from flocktune.trainer.corpora.clip import Clip, Features
 from flocktune.trainer.corpora.manifest import extra_columns
 from flocktune.trainer.data.recipe import METADATA_KEY, Recipe
 from flocktune.trainer.files.output import replacing

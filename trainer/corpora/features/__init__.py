@@ -6,7 +6,7 @@ from flocktune.trainer.corpora.features.arrays import NpyFolder, NpzFile
 from flocktune.trainer.corpora.features.base import FeatureSource, Selection
 from flocktune.trainer.corpora.features.columns import SheetColumns, SheetFolder
 from flocktune.trainer.corpora.features.csd import CsdFeatures
-from flocktune.trainer.corpora.media import walk
+from flocktune.trainer.corpora.files import walk
 from flocktune.trainer.errors import DataError
 
 

@@ -10,9 +10,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.faults import FaultError
-from flocktune.trainer.corpora.media import AUDIO_SUFFIXES, VIDEO_SUFFIXES
+from flocktune.trainer.corpora.clip import Clip, FaultError
+from flocktune.trainer.corpora.files import AUDIO_SUFFIXES, VIDEO_SUFFIXES
 from flocktune.trainer.data.columns import shorten
 
 _MEDIA_SUFFIX = re.compile(f"({'|'.join(map(re.escape, AUDIO_SUFFIXES + VIDEO_SUFFIXES))})$", re.IGNORECASE)

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.faults import FaultError
+from flocktune.trainer.corpora.clip import Clip, FaultError
 from flocktune.trainer.corpora.features.base import FeatureSource, FolderSource, Ids, Selection
 from flocktune.trainer.corpora.features.layout import LIKELY_TIMES, TIME_COLUMNS, SheetLayout, read_time
 from flocktune.trainer.corpora.sheets import Row, read_rows

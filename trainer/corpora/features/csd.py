@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from flocktune.trainer.corpora.clip import Clip
 from flocktune.trainer.corpora.features.base import FeatureSource, Ids
-from flocktune.trainer.corpora.media import require_media
+from flocktune.trainer.corpora.files import require_media
 from flocktune.trainer.errors import DataError
 
 

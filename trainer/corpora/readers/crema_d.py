@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.media import AUDIO_SUFFIXES, VIDEO_SUFFIXES, by_stem
+from flocktune.trainer.corpora.files import AUDIO_SUFFIXES, VIDEO_SUFFIXES, by_stem
 from flocktune.trainer.corpora.readers.base import NO_MEDIA, Dropped, ReadOptions
 from flocktune.trainer.corpora.sheets import read_rows
 from flocktune.trainer.errors import DataError

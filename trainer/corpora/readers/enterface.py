@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from flocktune.trainer.corpora.clip import Clip
+from flocktune.trainer.corpora.files import VIDEO_SUFFIXES, walk
 from flocktune.trainer.corpora.labels import emotion_name
-from flocktune.trainer.corpora.media import VIDEO_SUFFIXES, walk
 from flocktune.trainer.corpora.readers.base import Dropped, ReadOptions
 
 LAYOUT = "files such as subject 1/anger/sentence 1/s1_an_1.avi"

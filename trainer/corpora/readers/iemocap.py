@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.encoding import text_lines
-from flocktune.trainer.corpora.media import AUDIO_SUFFIXES, VIDEO_SUFFIXES, by_stem, walk
+from flocktune.trainer.corpora.files import AUDIO_SUFFIXES, VIDEO_SUFFIXES, by_stem, text_lines, walk
 from flocktune.trainer.corpora.readers.base import NO_MEDIA, Dropped, ReadOptions
 from flocktune.trainer.errors import DataError
 

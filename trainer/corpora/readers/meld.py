@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from flocktune.trainer.corpora.clip import Clip
+from flocktune.trainer.corpora.files import VIDEO_SUFFIXES, by_stem, walk
 from flocktune.trainer.corpora.labels import emotion_name
-from flocktune.trainer.corpora.media import VIDEO_SUFFIXES, by_stem, walk
 from flocktune.trainer.corpora.readers.base import Dropped, ReadOptions
 from flocktune.trainer.corpora.sheets import read_rows
 

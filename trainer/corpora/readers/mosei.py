@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.encoding import text_lines
 from flocktune.trainer.corpora.features.csd import CsdFile
-from flocktune.trainer.corpora.media import AUDIO_SUFFIXES, VIDEO_SUFFIXES, by_stem, walk
+from flocktune.trainer.corpora.files import AUDIO_SUFFIXES, VIDEO_SUFFIXES, by_stem, text_lines, walk
 from flocktune.trainer.corpora.readers.base import Dropped, ReadOptions
 from flocktune.trainer.corpora.sheets import Row, read_rows
 from flocktune.trainer.errors import DataError

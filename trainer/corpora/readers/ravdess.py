@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.media import AUDIO_SUFFIXES, VIDEO_SUFFIXES, by_stem
+from flocktune.trainer.corpora.files import AUDIO_SUFFIXES, VIDEO_SUFFIXES, by_stem
 from flocktune.trainer.corpora.readers.base import Dropped, ReadOptions
 
 LAYOUT = "files such as Actor_01/03-01-05-01-02-01-01.wav or Actor_01/01-01-05-01-02-01-01.mp4"

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from flocktune.trainer.corpora.faults import Features
+from flocktune.trainer.corpora.clip import Features
 from flocktune.trainer.data.recipe import EncoderStep
 from flocktune.trainer.errors import DataError
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import librosa
 import numpy as np
 
-from flocktune.trainer.corpora.faults import Features
+from flocktune.trainer.corpora.clip import Features
 from flocktune.trainer.data.recipe import SpeechStep
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction.preprocessing import SAMPLE_RATE, Wave

@@ -8,7 +8,7 @@ import timm
 import torch
 from numpy.typing import NDArray
 
-from flocktune.trainer.corpora.faults import Features
+from flocktune.trainer.corpora.clip import Features
 from flocktune.trainer.data.recipe import FaceStep
 from flocktune.trainer.extraction.encoders.loading import check_layer, encode_crops, speed_up_linear_layers
 

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from transformers import AutoImageProcessor
 
-from flocktune.trainer.corpora.faults import Features
+from flocktune.trainer.corpora.clip import Features
 from flocktune.trainer.data.recipe import FaceStep
 from flocktune.trainer.extraction.encoders.loading import HiddenStates, encode_crops
 

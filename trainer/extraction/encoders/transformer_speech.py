@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from transformers import AutoFeatureExtractor
 
-from flocktune.trainer.corpora.faults import Features
+from flocktune.trainer.corpora.clip import Features
 from flocktune.trainer.data.recipe import SpeechStep
 from flocktune.trainer.extraction.encoders.loading import HiddenStates, to_features
 from flocktune.trainer.extraction.preprocessing import SAMPLE_RATE, Wave

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from transformers import AutoTokenizer
 
-from flocktune.trainer.corpora.faults import Features
+from flocktune.trainer.corpora.clip import Features
 from flocktune.trainer.data.recipe import TextStep
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction.encoders.loading import HiddenStates, to_features
