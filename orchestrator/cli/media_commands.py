@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ import click
 from flocktune.orchestrator.cli.options import PATH
 
 _Command = Callable[..., None]
+_PLAIN_INTERVAL = 10.0  # seconds between lines of progress
 
 
 def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
@@ -70,10 +72,10 @@ def prepare(sources: tuple[str, ...], out: Path, **options: Any) -> None:
     with _exit_statuses():
         from flocktune.trainer.corpora import prepare_manifest
 
-        readings = prepare_manifest(list(zip(sources[::2], sources[1::2], strict=True)), out, **options)
-    for reading in readings:
-        click.echo(reading.describe())
-    click.echo(f"Wrote {sum(len(reading.clips) for reading in readings)} clips to {out}")
+        corpora = prepare_manifest(list(zip(sources[::2], sources[1::2], strict=True)), out, **options)
+    for corpus in corpora:
+        click.echo(corpus.describe())
+    click.echo(f"Wrote {sum(len(corpus.clips) for corpus in corpora)} clips to {out}")
 
 
 @click.command()
@@ -102,11 +104,36 @@ def extract(manifest: Path, out: Path, **options: Any) -> None:
 def run_extraction(manifest: str | Path, out: str | Path, **options: Any) -> None:
     with _exit_statuses():
         from flocktune.orchestrator.extraction import extract_features
-        from flocktune.orchestrator.extraction.progress import progress_bar
 
-        with progress_bar() as show:
+        with _progress_bar() as show:
             extraction = extract_features(manifest, out, show=show, **options)
     click.echo(extraction.describe())
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """On standard error: a bar on a terminal, and plain lines elsewhere."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    on_terminal = sys.stderr.isatty()
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, disable=not on_terminal)
+    task = bar.add_task("Reading the manifest", total=None)
+    shown_stage, shown_at = "", time.monotonic()
+
+    def show(stage: str, done: int, total: int) -> None:
+        nonlocal shown_stage, shown_at
+        if stage != shown_stage:
+            shown_stage = stage
+            bar.reset(task, description=stage, total=total)
+        bar.update(task, completed=done)
+        if not on_terminal and time.monotonic() - shown_at >= _PLAIN_INTERVAL:
+            shown_at = time.monotonic()
+            print(f"{stage}: {done} of {total} clips", file=sys.stderr, flush=True)
+
+    with bar:
+        yield show
 
 
 COMMANDS: list[click.Command] = [prepare, extract]

@@ -13,7 +13,7 @@ from flocktune.cluster.environment import HEAD_ADDRESS_RULE, is_head_address, is
 from flocktune.trainer.corpora.manifest import read_manifest
 from flocktune.trainer.data.recipe import Recipe
 from flocktune.trainer.errors import InputError
-from flocktune.trainer.extraction.collection import Finished, ShowProgress
+from flocktune.trainer.extraction.cache import Finished, ShowProgress
 from flocktune.trainer.extraction.extractor import Request
 from flocktune.trainer.extraction.pipeline import Extraction, build_table
 from flocktune.trainer.extraction.presets import build_recipe

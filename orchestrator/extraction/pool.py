@@ -18,7 +18,7 @@ from flocktune.trainer.corpora.clip import Extracted, Fault
 from flocktune.trainer.data.recipe import Recipe
 from flocktune.trainer.devices import CPU, require_gpu
 from flocktune.trainer.errors import DataError, DeviceError, PlacementError
-from flocktune.trainer.extraction.collection import BATCH_CLIPS, Finished
+from flocktune.trainer.extraction.cache import BATCH_CLIPS, Finished
 from flocktune.trainer.extraction.extractor import Extractor, Request
 
 _WORKER_BYTES = 3 << 30  # the presets' models, and a batch
@@ -88,15 +88,12 @@ class _Pool:
         self._idle: list[Any] = []
         self._failed_starts = 0
 
-    def _start_worker(self) -> None:
-        worker = self._worker_class.remote(self._recipe, self._shape)
-        self._calls[worker.ready.remote()] = worker, None
-
     def run(self, batches: deque[_Batch], placement: Placement) -> Finished:
         while (busy := sum(bool(batch) for _, batch in self._calls.values())) or batches:
             wanted = min(placement.wanted(busy, all_are_full=bool(batches)), busy + len(batches))
             for _ in range(wanted - len(self._calls) - len(self._idle)):
-                self._start_worker()
+                worker = self._worker_class.remote(self._recipe, self._shape)
+                self._calls[worker.ready.remote()] = worker, None
             ready, _ = ray.wait(list(self._calls), timeout=1)
             if not ready:
                 continue

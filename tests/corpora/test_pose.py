@@ -11,8 +11,7 @@ from flocktune.trainer.corpora.clip import Fault, FaultError
 from flocktune.trainer.data.recipe import PoseStep
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction import Recipe, Replay, build_recipe, clip_from_files, read_recipe
-from flocktune.trainer.extraction.cache import CacheKeys
-from flocktune.trainer.extraction.collection import run_here
+from flocktune.trainer.extraction.cache import CacheKeys, run_here
 from flocktune.trainer.extraction.pipeline import build_table
 from flocktune.trainer.extraction.pose import pose_files, pose_matrix
 from tests.corpora.helpers import person, shared, touch, write_poses

@@ -40,7 +40,7 @@ def test_boxes_match_mtcnn_on_the_full_picture(videos):
     from torchvision.ops import box_iou
 
     from benchmarks.extraction.plain import frames_at
-    from flocktune.trainer.extraction.detectors import Mtcnn
+    from flocktune.trainer.extraction.faces import Mtcnn
 
     for video in videos[::2]:
         frame = frames_at(video, 0.1)[0]

@@ -23,7 +23,7 @@ from flocktune.trainer.extraction.pretrained import locate
 
 if TYPE_CHECKING:
     from flocktune.trainer.extraction.decoding import Track
-    from flocktune.trainer.extraction.detectors import Detector
+    from flocktune.trainer.extraction.faces import Detector
 
 _WAITING_BYTES = 64 << 20  # of crops and sound held back to fill a batch
 
@@ -118,7 +118,7 @@ class Extractor:
             encoder = load_encoder(step, folders.get(step.encoder), self._device)
             encoder([_sample_input(step)])
         if isinstance(step, FaceStep):
-            from flocktune.trainer.extraction.detectors import load_detector
+            from flocktune.trainer.extraction.faces import load_detector
 
             with _naming_setting(f"{name}.detector", step.detector):
                 self._detectors[name] = load_detector(step, folders.get(step.detector), self._device)

@@ -1,7 +1,7 @@
 """From a manifest to a feature table: check, compute what isn't cached, pool, write."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,27 +9,32 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from flocktune.trainer.corpora.clip import Clip, Extracted, Fault, Features
-from flocktune.trainer.corpora.manifest import read_manifest
+from flocktune.trainer.corpora.manifest import extra_columns, read_manifest
 from flocktune.trainer.corpora.prepare import splitting_notes
 from flocktune.trainer.data.columns import MAX_MODALITIES, column_key
-from flocktune.trainer.data.recipe import JoinStep, Recipe, Step
+from flocktune.trainer.data.recipe import METADATA_KEY, JoinStep, Recipe, Step
 from flocktune.trainer.errors import DataError
-from flocktune.trainer.extraction.cache import FeatureCache
-from flocktune.trainer.extraction.collection import FeatureCollector, Runner, ShowProgress, run_here
+from flocktune.trainer.extraction.cache import FeatureCache, FeatureCollector, Runner, ShowProgress, run_here
 from flocktune.trainer.extraction.joining import Join
 from flocktune.trainer.extraction.pooling import pool
 from flocktune.trainer.extraction.pretrained import pin_models
 from flocktune.trainer.extraction.report import FaultReport
-from flocktune.trainer.extraction.writing import TableRow, describing_columns, write_table
 from flocktune.trainer.files.locations import Location
 from flocktune.trainer.files.node_cache import cache_root
-from flocktune.trainer.files.output import check_output
+from flocktune.trainer.files.output import check_output, replacing
 
 _log = logging.getLogger(__name__)
 
 _LIBRARIES = ("av", "facenet-pytorch", "flocktune", "librosa", "pillow", "timm", "torch", "transformers")
+
+TableRow = tuple[Clip, dict[str, Features]]  # a modality that is missing has no entry
+
+_GROUP_BYTES = 8 << 20
+_FIELDS = {"id": "id", "speaker": "speaker", "label": "label", "transcript": "text"}
 
 
 @dataclass
@@ -185,3 +190,32 @@ class _ColumnReader:
 
 def _library_versions() -> dict[str, str]:
     return {name: found.version for name in _LIBRARIES for found in distributions(name=name)}
+
+
+def describing_columns(clips: Sequence[Clip]) -> list[str]:
+    """The manifest's columns that go into the table, all as text."""
+    present = [column for column, field in _FIELDS.items() if any(getattr(clip, field) for clip in clips)]
+    return list(dict.fromkeys([*present, *extra_columns(clips)]))
+
+
+def write_table(path: Path, recipe: Recipe, columns: list[str], sequences: set[str], rows: Iterable[TableRow]) -> None:
+    """A row group at a time, so that memory doesn't grow with the corpus."""
+    vector = pa.list_(pa.float32())
+    fields = [(column, pa.string()) for column in columns]
+    fields += [(name, pa.list_(vector) if name in sequences else vector) for name in recipe.steps]
+    schema = pa.schema(fields, metadata={METADATA_KEY: recipe.to_json()})
+    with replacing(path) as draft, pq.ParquetWriter(draft, schema, use_dictionary=columns) as writer:
+        group, size = [], 0
+        for clip, features in rows:
+            cells = {name: list(values) if name in sequences else values for name, values in features.items()}
+            group.append({column: _cell(clip, column) for column in columns} | cells)
+            size += sum(values.nbytes for values in features.values())
+            if size >= _GROUP_BYTES:
+                writer.write_table(pa.Table.from_pylist(group, schema))
+                group, size = [], 0
+        if group:
+            writer.write_table(pa.Table.from_pylist(group, schema))
+
+
+def _cell(clip: Clip, column: str) -> str | None:
+    return (column in _FIELDS and getattr(clip, _FIELDS[column])) or clip.extra.get(column) or None
