@@ -10,7 +10,7 @@ from flocktune.orchestrator.core.failure_causes import Cause
 from flocktune.orchestrator.core.records import EndState, Metrics
 from flocktune.orchestrator.storage.experiment_folder import Difference, ExperimentFolder, Plan, Row, holds_experiment
 from flocktune.orchestrator.storage.tracking_status import TrackingStatus, read_tracking_status
-from flocktune.trainer.files.durable import write_durably
+from flocktune.trainer.files.output import write_durably
 
 # The columns of both papers' tables.
 Metric = Literal["accuracy", "macro_f1", "precision", "recall", "weighted_f1", "micro_f1", "harmonic_macro_f1", "auc"]

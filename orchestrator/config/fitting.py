@@ -4,9 +4,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from flocktune.trainer.data.columns import find_column, holds_floats, open_parquet
+from flocktune.trainer.data.columns import SettingError, find_column, holds_floats, open_parquet
 from flocktune.trainer.data.dataset import prepare_dataset
-from flocktune.trainer.data.errors import SettingError
 from flocktune.trainer.data.prepared import Dataset
 from flocktune.trainer.data.protocol import SplitRequest, split_table
 from flocktune.trainer.data.roles import find_label, find_roles, notes_on_unread

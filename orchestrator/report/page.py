@@ -24,7 +24,7 @@ from flocktune.orchestrator.storage.experiment_folder import first_search_in
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.trainer.errors import InputError
-from flocktune.trainer.files.durable import write_durably
+from flocktune.trainer.files.output import write_durably
 
 _MOST_CAUSES = 5
 

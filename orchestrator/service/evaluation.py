@@ -28,9 +28,9 @@ from flocktune.orchestrator.tracking.follower import MirrorProcess, announce_mir
 from flocktune.orchestrator.tracking.location import tracking_uri
 from flocktune.trainer.data.table import Rows
 from flocktune.trainer.errors import InputError
-from flocktune.trainer.files.durable import write_durably
 from flocktune.trainer.files.locations import Location, local_path
 from flocktune.trainer.files.node_cache import file_fingerprint
+from flocktune.trainer.files.output import write_durably
 from flocktune.trainer.metrics import score_probabilities
 
 

@@ -13,8 +13,8 @@ from flocktune.orchestrator.execution.dispatcher import JobSource
 from flocktune.orchestrator.service.failures import Backoff, BreakdownWatch
 from flocktune.orchestrator.storage.recorder import Recorder
 from flocktune.orchestrator.tasks.base import Task
-from flocktune.trainer.files.durable import write_durably
 from flocktune.trainer.files.locations import Location, children
+from flocktune.trainer.files.output import write_durably
 from flocktune.trainer.jobs import Checkpoint, Failed, Outcome, Trained
 
 _LEADER_INTERVAL = 1.0  # seconds; a ranking can cost a model fit

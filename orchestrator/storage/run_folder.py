@@ -15,8 +15,8 @@ from flocktune.orchestrator.storage.journal import JournalReader, JournalWriter
 from flocktune.orchestrator.storage.locks import lock_at
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.trainer.errors import InputError, SearchError
-from flocktune.trainer.files.durable import PARTIAL_SUFFIX, write_durably
 from flocktune.trainer.files.locations import Location, children, location
+from flocktune.trainer.files.output import PARTIAL_SUFFIX, write_durably
 from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE
 
 FORMAT_VERSION = 2

@@ -11,8 +11,8 @@ from contextvars import copy_context
 from pathlib import Path
 
 from flocktune.trainer.errors import SearchError
-from flocktune.trainer.files.durable import sync_directory
 from flocktune.trainer.files.locations import Location, children
+from flocktune.trainer.files.output import sync_directory
 from flocktune.trainer.files.s3 import PARALLEL_REQUESTS, S3Path
 
 SEGMENTS_PER_PACK = 200

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from flocktune.orchestrator.storage.run_folder import ROWS_FOLDER, RunFolder
 from flocktune.trainer.errors import InputError
-from flocktune.trainer.files.durable import write_durably
 from flocktune.trainer.files.locations import Location
+from flocktune.trainer.files.output import write_durably
 from flocktune.trainer.user_code.resolver import Resolver
 
 FORMAT_VERSION = 1

@@ -8,9 +8,8 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from flocktune.trainer.errors import InputError
-from flocktune.trainer.files.durable import write_durably
 from flocktune.trainer.files.locations import Location
-from flocktune.trainer.files.output import as_text_cell, check_output
+from flocktune.trainer.files.output import as_text_cell, check_output, write_durably
 
 _SUFFIXES = (".csv", ".parquet")
 

@@ -6,8 +6,8 @@ from typing import TypedDict, Unpack
 
 from flocktune.orchestrator.core.redaction import redact_uris
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.trainer.files.durable import write_durably
 from flocktune.trainer.files.locations import Location
+from flocktune.trainer.files.output import write_durably
 
 
 class TrackingStatus(TypedDict, total=False):

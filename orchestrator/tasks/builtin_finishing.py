@@ -11,8 +11,8 @@ from flocktune.orchestrator.core.study import Study, derive_seed
 from flocktune.orchestrator.storage.recorder import Recorder
 from flocktune.orchestrator.tasks.base import Finishing
 from flocktune.trainer.errors import SearchError
-from flocktune.trainer.files.durable import PARTIAL_SUFFIX, write_durably
 from flocktune.trainer.files.locations import Location
+from flocktune.trainer.files.output import PARTIAL_SUFFIX, write_durably
 from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE, Failed, Outcome
 
 if TYPE_CHECKING:

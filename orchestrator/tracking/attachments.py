@@ -20,7 +20,7 @@ from flocktune.orchestrator.tracking.runs import DESCRIPTION_TAG, as_description
 from flocktune.orchestrator.tracking.ui import SEARCHES_VIEW, run_page, view_page
 from flocktune.orchestrator.tracking.views import evaluations_view, finalists_view, view_tags
 from flocktune.orchestrator.tracking.writer import RunWriter
-from flocktune.trainer.files.durable import write_durably
+from flocktune.trainer.files.output import write_durably
 
 _REPORT_TAG, _MODEL_TAG = "flocktune.report", "flocktune.model_uri"
 _PARAGRAPHS_TAG = "flocktune.paragraphs"  # the checksums of the description's paragraphs that no user wrote

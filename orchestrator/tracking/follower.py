@@ -20,7 +20,7 @@ from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.tracking_status import UNKNOWN_STATUS, read_tracking_status, write_tracking_status
 from flocktune.orchestrator.tracking.advice import readable
 from flocktune.orchestrator.tracking.location import NO_TELEMETRY, default_uri
-from flocktune.trainer.files.s3_checksums import checksum_environment
+from flocktune.trainer.files.s3_client import checksum_environment
 
 if TYPE_CHECKING:
     from flocktune.orchestrator.tracking.mirror import Mirror

@@ -13,9 +13,9 @@ from flocktune.orchestrator.storage.log_file import start_log_writer
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.tracking_status import read_tracking_status, write_tracking_status
 from flocktune.trainer.files import s3
-from flocktune.trainer.files.durable import write_durably
 from flocktune.trainer.files.locations import children, local_path, location
-from flocktune.trainer.files.s3_checksums import checksum_environment
+from flocktune.trainer.files.output import write_durably
+from flocktune.trainer.files.s3_client import checksum_environment
 from tests.cluster.strict_s3 import KEY_ID, SECRET, Stored, StrictS3
 
 OBJECT = location("s3://bucket/folder/object")

@@ -11,7 +11,7 @@ from flocktune.orchestrator.storage.recorder import Recorder
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.trainer.data.dataset import prepare_dataset
-from flocktune.trainer.files.durable import write_durably
+from flocktune.trainer.files.output import write_durably
 from flocktune.trainer.jobs import TrainingJob
 from tests.trainer.helpers import train
 

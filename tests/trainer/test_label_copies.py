@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from flocktune.trainer.data.errors import SettingError
+from flocktune.trainer.data.columns import SettingError
 from tests.trainer.helpers import dataset_from
 
 RNG, COUNT = np.random.default_rng(0), 240

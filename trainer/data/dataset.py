@@ -7,10 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from flocktune.trainer.data.cache import open_table
-from flocktune.trainer.data.columns import find_modalities, open_parquet, plain, read_categories
+from flocktune.trainer.data.columns import SettingError, find_modalities, open_parquet, plain, read_categories
 from flocktune.trainer.data.copies import UNKNOWN_LABEL, find_copies
 from flocktune.trainer.data.description import DatasetDescription, SplitRules
-from flocktune.trainer.data.errors import SettingError
 from flocktune.trainer.data.label_copies import label_copy_in
 from flocktune.trainer.data.notes import notes_on_copies, notes_on_features, notes_on_names, notes_on_padding
 from flocktune.trainer.data.padding import find_padding

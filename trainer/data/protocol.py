@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flocktune.trainer.data.columns import Categories, plain, shorten
-from flocktune.trainer.data.errors import SettingError
+from flocktune.trainer.data.columns import Categories, SettingError, plain, shorten
 from flocktune.trainer.data.splits import (
     Shares,
     Split,

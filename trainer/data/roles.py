@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from flocktune.trainer.data.columns import (
+    SettingError,
     columns_named,
     find_column,
     holds_floats,
@@ -17,7 +18,6 @@ from flocktune.trainer.data.columns import (
     read_batches,
     shorten,
 )
-from flocktune.trainer.data.errors import SettingError
 from flocktune.trainer.data.layouts import is_scalar, list_depth
 from flocktune.trainer.data.protocol import PART_SPELLINGS
 from flocktune.trainer.settings import AUTO, DEFAULT_PARTS, DataSettings

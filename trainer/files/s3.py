@@ -14,8 +14,7 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
-from flocktune.trainer.files.s3_checksums import ReadCheck, aws_session, digest_metadata
-from flocktune.trainer.files.s3_errors import TransientError, as_os_errors
+from flocktune.trainer.files.s3_client import ReadCheck, TransientError, as_os_errors, aws_session, digest_metadata
 
 PARALLEL_REQUESTS = 32
 OUTAGE_SECONDS = 300.0  # for which a search, or the transfer of a file, waits for S3
