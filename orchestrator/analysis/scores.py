@@ -11,9 +11,16 @@ from flocktune.orchestrator.analysis.summary import best_of
 from flocktune.orchestrator.core.history import Evaluation, History
 from flocktune.orchestrator.core.records import Candidate
 from flocktune.orchestrator.core.strategies.base import Problem, SwarmSettings
-from flocktune.orchestrator.core.strategies.calibration import FIT_ROWS, Calibration, Scale, calibrate, misfit
+from flocktune.orchestrator.core.strategies.calibration import (
+    FIT_ROWS,
+    LARGEST_SCORE,
+    Calibration,
+    Observations,
+    Scale,
+    calibrate,
+    misfit,
+)
 from flocktune.orchestrator.core.strategies.gaussian_process import Evidence, Kernel, fold_terms
-from flocktune.orchestrator.core.strategies.observations import LARGEST_SCORE, Observations
 from flocktune.orchestrator.core.strategies.surrogate import Surrogate
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.search_spaces import Space

@@ -6,12 +6,13 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 
 from flocktune.orchestrator.core.strategies.gaussian_process import (
     LEVEL_DEVIATION,
+    Basis,
     Evidence,
     Kernel,
+    Posterior,
     fold_terms,
     prior_mean,
 )
-from flocktune.orchestrator.core.strategies.sparse_process import Basis, Posterior
 
 RNG = np.random.default_rng(0)
 INPUTS, ELSEWHERE = RNG.random((40, 3)), RNG.random((10, 3))

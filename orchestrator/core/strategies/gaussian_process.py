@@ -1,4 +1,7 @@
-"""A Gaussian process over fold scores: a Matérn surface on a quadratic trend, plus an offset for each fold."""
+"""A Gaussian process over fold scores: a Matérn surface on a quadratic trend, plus an offset for each fold.
+
+`Basis` and `Posterior` are its sparse form: a linear model of bounded width, which learns each fold at a bounded cost.
+"""
 
 import math
 from dataclasses import dataclass
@@ -19,6 +22,7 @@ FOLD_DEVIATION = 1.0
 DOME = 1.0
 
 FIT_STEPS = 12
+INDUCING_POINTS = 160
 
 
 @dataclass(frozen=True)
@@ -43,8 +47,8 @@ class Kernel:
     def vector(self) -> Array:
         return np.append(np.log([*self.lengths, self.amplitude, self.trend, self.noise]), self.smoothness)
 
-    def correlation(self, apart: Array) -> Array:
-        return (1 + apart * (1 + apart * (self.smoothness / 3))) * np.exp(-apart)
+    def correlation(self, distance: Array) -> Array:
+        return (1 + distance * (1 + distance * (self.smoothness / 3))) * np.exp(-distance)
 
 
 def distances(first: Array, second: Array) -> Array:
@@ -97,8 +101,8 @@ class Evidence:
 
         def objective(vector: Array) -> tuple[float, Array]:
             loss, gradient = self.loss(Kernel.from_vector(vector))
-            surprise = (vector - centre) / spread
-            return loss + float(surprise @ surprise) / 2, gradient + surprise / spread
+            z_scores = (vector - centre) / spread
+            return loss + float(z_scores @ z_scores) / 2, gradient + z_scores / spread
 
         bounds, options = np.column_stack([low.vector(), high.vector()]), {"maxiter": FIT_STEPS, "ftol": 1e-4}
         found = minimize(objective, start.vector(), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
@@ -107,21 +111,21 @@ class Evidence:
     def loss(self, kernel: Kernel) -> tuple[float, Array]:
         """The negative log marginal likelihood, less its constant, and its gradient by the kernel's vector."""
         scaled = self._inputs / kernel.lengths[self._columns]
-        apart = distances(scaled, scaled)
-        surface = kernel.amplitude**2 * kernel.correlation(apart)
+        distance = distances(scaled, scaled)
+        surface = kernel.amplitude**2 * kernel.correlation(distance)
         factor = self._factor(kernel, surface)
         inverse = lapack.dpotri(factor, lower=1)[0]
         inverse += np.tril(inverse, -1).T
         weights = inverse @ self._values
         slope = inverse - np.outer(weights, weights)  # twice the gradient by the covariance
-        decayed = slope * np.exp(-apart) * kernel.amplitude**2
-        pairs = decayed * (5 + 5 / 3 * kernel.smoothness * (apart - 2))
+        decayed = slope * np.exp(-distance) * kernel.amplitude**2
+        pairs = decayed * (5 + 5 / 3 * kernel.smoothness * (distance - 2))
         by_column = pairs.sum(axis=1) @ scaled**2 - np.einsum("ij,ij->j", scaled, pairs @ scaled)
         others = [
             np.vdot(slope, surface),
             np.vdot(slope, self._trend) * kernel.trend**2,
             np.trace(slope) * kernel.noise**2,
-            np.vdot(decayed, apart**2) / 6,
+            np.vdot(decayed, distance**2) / 6,
         ]
         loss = weights @ self._values / 2 + np.log(np.diag(factor)).sum()
         return float(loss), np.append(np.bincount(self._columns, by_column), others)
@@ -137,3 +141,47 @@ class Evidence:
         covariance[np.diag_indices_from(covariance)] += kernel.noise**2
         factor: Array = lapack.dpotrf(covariance, lower=1)[0]
         return factor
+
+
+class Basis:
+    """Features whose weights are standard normal under the prior. They are exact at the inducing points."""
+
+    def __init__(self, kernel: Kernel, columns: Indices, inputs: Array, priority: Array) -> None:
+        """The inducing points are chosen among `inputs` by pivoted Cholesky, weighted by `priority`."""
+        self._kernel = kernel
+        self._lengths = kernel.lengths[columns]
+        scaled = inputs / self._lengths
+        weighted = kernel.correlation(distances(scaled, scaled)) * np.outer(priority, priority)
+        factor, pivots, rank, _ = lapack.dpstrf(weighted, tol=1e-9, lower=1)
+        count = min(rank, INDUCING_POINTS)
+        chosen = pivots[:count] - 1
+        self._inducing = scaled[chosen]
+        root = np.tril(factor[:count, :count]) / priority[chosen, None]
+        self._whiten = kernel.amplitude * lapack.dtrtri(root, lower=1)[0].T
+
+    def features(self, inputs: Array) -> tuple[Array, Array]:
+        """A row for each input, and the prior variance that the row leaves out."""
+        surface = self._kernel.correlation(distances(inputs / self._lengths, self._inducing)) @ self._whiten
+        left_out = np.maximum(self._kernel.amplitude**2 - np.einsum("ij,ij->i", surface, surface), 0)
+        level = np.full((len(inputs), 1), LEVEL_DEVIATION)
+        return np.hstack([surface, self._kernel.trend * trend_terms(inputs), level]), left_out
+
+
+class Posterior:
+    """The posterior over the weights. One more observation costs the same however many came before."""
+
+    def __init__(self, rows: Array, values: Array, variances: Array) -> None:
+        scaled = rows / np.sqrt(variances)[:, None]
+        precision = scaled.T @ scaled
+        # The prior is the 1. The small share on top keeps the matrix positive when noiseless scores swamp that.
+        precision[np.diag_indices_from(precision)] += 1 + 1e-13 * np.diag(precision).max()
+        # The covariance is root @ root.T. Kept as a root, it can't lose its positivity to rounding.
+        self.root: Array = lapack.dtrtri(lapack.dpotrf(precision, lower=1)[0], lower=1)[0].T
+        self.mean: Array = self.root @ (((values / variances) @ rows) @ self.root)
+
+    def observe(self, row: Array, value: float, variance: float) -> None:
+        spread = row @ self.root
+        total = spread @ spread + variance
+        gain = self.root @ spread / total
+        self.mean += gain * (value - row @ self.mean)
+        self.root -= np.outer(gain / (1 + np.sqrt(variance / total)), spread)

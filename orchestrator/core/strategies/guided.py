@@ -10,9 +10,9 @@ from threadpoolctl import ThreadpoolController
 
 from flocktune.orchestrator.core.history import Evaluation, History
 from flocktune.orchestrator.core.strategies.base import MAX_PARTICLES, Move, NextFold, Problem, Strategy, Stream
+from flocktune.orchestrator.core.strategies.calibration import Observations
 from flocktune.orchestrator.core.strategies.feasibility import FeasibilityCache
 from flocktune.orchestrator.core.strategies.gaussian_process import Indices
-from flocktune.orchestrator.core.strategies.observations import Observations
 from flocktune.orchestrator.core.strategies.steering import Particle, acquisition, draw_moves, likely_to_succeed, scout
 from flocktune.orchestrator.core.strategies.surrogate import Surrogate, SurrogateCache
 

@@ -16,7 +16,7 @@ TURBULENCE = (0.02, 0.15)  # the least and the most that is added to a velocity,
 NEW_OPTION = 0.2  # how often a choice is drawn afresh rather than taken from a best
 SCOUT_GAIN = 0.3  # the least predicted gain at which `scout` moves, in posterior deviations of that gain
 FOCUS = 0.8  # how much further behind a candidate counts on the roughest surface than on the smoothest
-DISTRUST = 0.4  # further noise at a candidate, as a share of its predicted gap to the best
+MODEL_ERROR = 0.4  # further noise at a candidate, as a share of its predicted gap to the best
 LIKELY = 0.9  # a draw counts if its chance of success is this share of the best draw's
 SCOUT_CHANCE = 0.7  # the probability of success below which `scout` is penalized
 BARRIER = 10.0  # that penalty, in standardized scores for each unit of log probability
@@ -65,10 +65,10 @@ def acquisition(model: Surrogate, candidates: Array, best: Array) -> Array:
     leads = spreads - prediction.spreads[0]
     deviations = np.sqrt(np.einsum("ij,ij->i", leads, leads) + left_out)
     # How fast each candidate's expected improvement grows with the variance of its lead.
-    stakes = np.exp(-0.5 * np.minimum(np.abs(gaps / deviations), 20) ** 2) / deviations
+    sensitivities = np.exp(-0.5 * np.minimum(np.abs(gaps / deviations), 20) ** 2) / deviations
     covariances = leads @ spreads.T + np.diag(left_out)
-    variances = np.einsum("ij,ij->i", spreads, spreads) + left_out + model.kernel.noise**2 + (DISTRUST * gaps) ** 2
-    return np.array(stakes @ covariances**2 / variances)
+    variances = np.einsum("ij,ij->i", spreads, spreads) + left_out + model.kernel.noise**2 + (MODEL_ERROR * gaps) ** 2
+    return np.array(sensitivities @ covariances**2 / variances)
 
 
 def scout(

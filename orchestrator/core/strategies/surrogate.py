@@ -14,10 +14,14 @@ from typing import Any
 import numpy as np
 
 from flocktune.orchestrator.core.strategies.base import Stream
-from flocktune.orchestrator.core.strategies.calibration import Calibration, calibrate, misfit, most_noise
-from flocktune.orchestrator.core.strategies.gaussian_process import Indices, fold_terms, prior_mean
-from flocktune.orchestrator.core.strategies.observations import Observations
-from flocktune.orchestrator.core.strategies.sparse_process import Basis, Posterior
+from flocktune.orchestrator.core.strategies.calibration import (
+    Calibration,
+    Observations,
+    calibrate,
+    misfit,
+    noise_upper_bound,
+)
+from flocktune.orchestrator.core.strategies.gaussian_process import Basis, Indices, Posterior, fold_terms, prior_mean
 from flocktune.search_spaces.parameters import Array
 
 CALIBRATION_GROWTH = 1.3
@@ -97,7 +101,7 @@ class Surrogate:
         offsets = self._folds @ self._known.mean[self._width :]
         residuals = self._scale(scores, folds) - offsets[folds] - self.means[numbers]
         sums, counts = (np.bincount(numbers, weights, len(self.means)) for weights in (residuals, None))
-        noise, shifts = most_noise(scores, numbers, folds) / self._scale.unit, np.zeros(len(self.means))
+        noise, shifts = noise_upper_bound(scores, numbers, folds) / self._scale.unit, np.zeros(len(self.means))
         if noise <= self.kernel.noise / 2:
             # Folds agree far better than the fitted noise allows, so that noise is signal too fine for the kernel.
             shifts = sums / (counts + noise**2 / (self.kernel.noise**2 - noise**2) + 1e-12)
