@@ -11,7 +11,7 @@ from pathlib import Path
 
 from flocktune.cluster.environment import environment, is_shared, stand_in_home
 from flocktune.cluster.janitor import watched_scratch
-from flocktune.cluster.nodes import live_nodes
+from flocktune.cluster.placement import live_nodes
 from flocktune.cluster.ray_internals import forget_token, hide_sigterm_warning, in_ray_job, private_head, usable_cpus
 from flocktune.cluster.workers import Resources
 from flocktune.trainer.errors import PlacementError

@@ -12,7 +12,7 @@ from click.core import ParameterSource
 
 from flocktune.cluster.environment import stand_in_home
 from flocktune.orchestrator.cli import cluster_commands, media_commands, result_commands, setup_commands
-from flocktune.orchestrator.cli.options import PATH, address_option, json_option, resume_option, set_option
+from flocktune.orchestrator.cli.options import PATH, address_option, json_option, set_option
 from flocktune.orchestrator.core.redaction import redact, redact_uris
 from flocktune.trainer.errors import FlocktuneError, InputError, SearchError
 
@@ -86,17 +86,33 @@ def main() -> None:
     os.environ.update(stand_in_home())
 
 
-@main.command()
-@click.argument("config", type=PATH)
-@click.option("--run-dir", type=PATH, help="A new or empty folder, or s3:// URI. [default: a new one under runs/]")
-@resume_option
-@set_option
-@json_option
-def search(config: Path, run_dir: Path | None, **options: Any) -> None:
-    """Run the search that CONFIG describes."""
-    from flocktune.orchestrator.cli.foreground import run_in_foreground
+def _add_start_command(kind: str, description: str) -> None:
+    folder = "folder, or s3:// URI" if kind == "search" else "folder for the experiment"
 
-    run_in_foreground("search", config, run_dir, **options)
+    @main.command(kind, help=description)
+    @click.argument("config", type=PATH)
+    @click.option("--run-dir", type=PATH, help=f"A new or empty {folder}. [default: a new one under runs/]")
+    @click.option(
+        "--resume",
+        "may_resume",
+        is_flag=True,
+        help="If the run folder holds this already, continue it: for restarted jobs.",
+    )
+    @set_option
+    @json_option
+    def start(config: Path, run_dir: Path | None, **options: Any) -> None:
+        from flocktune.orchestrator.cli.foreground import run_in_foreground
+
+        run_in_foreground(kind, config, run_dir, **options)
+
+
+_add_start_command("search", "Run the search that CONFIG describes.")
+_add_start_command(
+    "compare",
+    "Search several models on the same splits with the same budget.\n\n"
+    "They are those in CONFIG's experiment.models, or else its model and the rivals from that model's paper.",
+)
+_add_start_command("ablate", "Search CONFIG's model whole, and without each of its parts and modalities.")
 
 
 @main.command()

@@ -17,12 +17,6 @@ set_option = click.option(
     help="Override a setting, such as cluster.workers=4.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
-resume_option = click.option(
-    "--resume",
-    "may_resume",
-    is_flag=True,
-    help="If the run folder holds this already, continue it: for restarted jobs.",
-)
 address_option = click.option(
     "--address", envvar="FLOCKTUNE_ADDRESS", show_envvar=True, metavar="URL", help="The cluster: http://HEAD:8265."
 )

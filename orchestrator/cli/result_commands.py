@@ -1,4 +1,4 @@
-"""`flocktune report`, `predict`, `evaluate` and `explain`, and the experiments `compare` and `ablate`."""
+"""`flocktune report`, `predict`, `evaluate` and `explain`."""
 
 import json
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from flocktune.orchestrator.cli.options import PATH, json_option, resume_option, set_option
+from flocktune.orchestrator.cli.options import PATH, json_option
 from flocktune.trainer.errors import InputError
 
 _label_option = click.option("--label", metavar="COLUMN", help="TABLE's classes. [default: as in the search]")
@@ -94,28 +94,4 @@ def explain(run_dir: Path, table: Path, as_json: bool, **options: Any) -> None:
     click.echo(json.dumps(summary) if as_json else "\n\n".join(each.text() for each in explanation_tables(summary)))
 
 
-def _experiment(kind: str, description: str) -> click.Command:
-    @click.command(kind, help=description)
-    @click.argument("config", type=PATH)
-    @click.option(
-        "--run-dir", type=PATH, help="A new or empty folder for the experiment. [default: a new one under runs/]"
-    )
-    @resume_option
-    @set_option
-    @json_option
-    def run(config: Path, run_dir: Path | None, **options: Any) -> None:
-        from flocktune.orchestrator.cli.foreground import run_in_foreground
-
-        run_in_foreground(kind, config, run_dir, **options)
-
-    return run
-
-
-compare = _experiment(
-    "compare",
-    "Search several models on the same splits with the same budget.\n\n"
-    "They are those in CONFIG's experiment.models, or else its model and the rivals from that model's paper.",
-)
-ablate = _experiment("ablate", "Search CONFIG's model whole, and without each of its parts and modalities.")
-
-COMMANDS = (report, predict, evaluate, explain, compare, ablate)
+COMMANDS = (report, predict, evaluate, explain)

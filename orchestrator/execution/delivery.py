@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import ray
 
-from flocktune.cluster.nodes import on_node
+from flocktune.cluster.placement import on_node
 from flocktune.cluster.workers import WorkerShape
 from flocktune.orchestrator.core.redaction import redact_standard_streams
 from flocktune.orchestrator.storage.code_archive import Archive, pack, source_fingerprint, unpacked

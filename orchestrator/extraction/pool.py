@@ -11,8 +11,7 @@ from typing import Any
 import psutil
 import ray
 
-from flocktune.cluster.nodes import live_nodes
-from flocktune.cluster.placement import Placement
+from flocktune.cluster.placement import Placement, live_nodes
 from flocktune.cluster.workers import WorkerRequest, WorkerShape
 from flocktune.trainer.corpora.clip import Extracted, Fault
 from flocktune.trainer.data.recipe import Recipe

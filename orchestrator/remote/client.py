@@ -28,7 +28,7 @@ _STATES = {
     "SUCCEEDED": "finished",
     "FAILED": "failed",
 }
-_HEADS_OWN = (ON_CLUSTER, "~")
+_RESOLVED_BY_HEAD = (ON_CLUSTER, "~")
 _ANSWER_SECONDS = {"locate": 120.0, "status": 120.0, "doctor": 1800.0}
 _STOP_SECONDS = 60.0
 
@@ -151,7 +151,7 @@ class Cluster:
                 self._api.stop(id)
                 self._api.delete(id)
         if not (line := re.search(f"^{ANSWER_MARK}(.*)", log, re.M)):
-            cause = _last_words(job) or f"none came in {_ANSWER_SECONDS[order.kind]:g} s"
+            cause = _failure_cause(job) or f"none came in {_ANSWER_SECONDS[order.kind]:g} s"
             raise JobsError(f"{self._api.address} gave no answer: {cause}. Is this flocktune installed on the head?")
         answer: Json = json.loads(line[1])
         if "refusal" in answer:
@@ -174,7 +174,7 @@ class Cluster:
         if len(set(names)) == 1 or len({re.split("[:/]", name)[-1] for name in names}) > 1:
             return len(set(names)) == 1
         for name in names:
-            if name.startswith(_HEADS_OWN) and name not in self._places:
+            if name.startswith(_RESOLVED_BY_HEAD) and name not in self._places:
                 self._places[name] = self._ask(Order("locate", name))["run_dir"]
         return len({self._places.get(name, name) for name in names}) == 1
 
@@ -194,7 +194,7 @@ def _new_id(name: str) -> str:
 
 def _as_the_cluster_names_it(run_dir: str | Path) -> str:
     name = str(run_dir)
-    return name if name.startswith(_HEADS_OWN) else str(absolute(name))
+    return name if name.startswith(_RESOLVED_BY_HEAD) else str(absolute(name))
 
 
 def _sendable(value: Any) -> Any:
@@ -209,14 +209,14 @@ def _describe(job: RayJob) -> Json:
         "job": job["submission_id"],
         "kind": job["metadata"][_KIND],
         "state": _STATES[job["status"]],
-        "message": _last_words(job) if job["status"] == "FAILED" else None,
+        "message": _failure_cause(job) if job["status"] == "FAILED" else None,
         "run_dir": job["metadata"][_RUN_DIR],
         "started": when(job["start_time"]),
         "ended": when(job["end_time"]),
     }
 
 
-def _last_words(job: RayJob) -> str:
+def _failure_cause(job: RayJob) -> str:
     """A failed job's message ends with the end of its log."""
     lines = redact(job["message"] or "").strip().splitlines() if job["status"] == "FAILED" else []
     ours = [line.removeprefix("flocktune: ") for line in lines if line.startswith("flocktune: ")]

@@ -9,7 +9,7 @@ from typing import Any
 
 from flocktune.cluster.connection import connect
 from flocktune.cluster.environment import is_shared
-from flocktune.cluster.nodes import on_node
+from flocktune.cluster.placement import on_node
 from flocktune.cluster.workers import Resources, WorkerShape
 from flocktune.orchestrator.config.loading import load_config
 from flocktune.orchestrator.config.schema import ClusterSettings
