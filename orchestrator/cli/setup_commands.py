@@ -5,7 +5,7 @@ import shlex
 import click
 from click.shell_completion import get_completion_class
 
-import flocktune.orchestrator.cli.completion  # noqa: F401  (it registers its shells with click)
+import flocktune.orchestrator.cli.options  # noqa: F401  (it registers its shells with click)
 from flocktune.orchestrator.config.keys import SCHEMA_FILE
 
 

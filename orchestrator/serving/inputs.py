@@ -12,7 +12,7 @@ from click import format_filename
 
 from flocktune.orchestrator.serving.winner import Winner
 from flocktune.trainer.corpora.clip import Clip, Fault, Features
-from flocktune.trainer.corpora.pose_files import attach_poses, frame_files
+from flocktune.trainer.corpora.files import attach_poses, frame_files
 from flocktune.trainer.data.columns import open_parquet, plain, read_batches, shorten
 from flocktune.trainer.data.model_inputs import modality_of
 from flocktune.trainer.data.recipe import MediaStep

@@ -4,7 +4,7 @@ from flocktune.trainer.corpora import read_manifest
 from flocktune.trainer.corpora.files import repair_text
 from flocktune.trainer.data.recipe import TextStep
 from flocktune.trainer.extraction import clip_from_files
-from flocktune.trainer.extraction.preprocessing import prepare_text
+from flocktune.trainer.extraction.processing import prepare_text
 from tests.corpora.helpers import prepared
 
 MEANT = "\u201cDon\u2019t\u201d \u2014 well\u2026"

@@ -8,8 +8,8 @@ from scipy.io import wavfile
 from flocktune.trainer.corpora import Clip
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction import Replay, build_recipe
-from flocktune.trainer.extraction.preprocessing import subtract_noise
 from flocktune.trainer.extraction.pretrained import pin_models
+from flocktune.trainer.extraction.processing import subtract_noise
 from tests.corpora.helpers import shared
 from tests.media.download_models import BERT, DETR, EFFICIENTNET, VIT, WAV2VEC2
 from tests.media.helpers import crema, extractor, inputs, outcomes, tone, write_video, write_wav

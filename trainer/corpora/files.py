@@ -1,12 +1,16 @@
-"""A corpus's files: finding the media, and reading text in the encodings that people save it in."""
+"""A corpus's files: finding the media and OpenPose's output, and reading text as people save it."""
 
 import codecs
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from flocktune.trainer.corpora.clip import Clip
 from flocktune.trainer.errors import DataError
 
 AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".m4a")  # the best first
@@ -21,6 +25,9 @@ _MEANT = _WINDOWS | {0xDC00 + byte: char for byte, char in _WINDOWS.items()}
 _SPLIT_UTF8 = re.compile(f"\xe2\N{EURO SIGN}[{''.join(_WINDOWS[byte] for byte in range(0x80, 0xC0))}]")
 # Read as Windows-1252, a control code's second byte is punctuation, which may also follow a word in capitals.
 _SPLIT_CONTROL = re.compile("\xc2(?=[\x80-\x9f\u2019])|(?<![A-Z])\xc2(?=[\u2018\u201c\u201d\u2026\u2013\u2014])")
+
+# OpenPose writes a file for each frame, named `<video>_<12-digit frame>_keypoints.json`.
+_FRAME_FILE = re.compile(r"(.*?)_?(\d+)_keypoints\.json")
 
 
 def require_media(purpose: str, *modules: str) -> None:
@@ -69,3 +76,45 @@ def text_lines(path: Path) -> list[str]:
         is_wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     text = path.read_text("utf-16", "replace") if is_wide else path.read_text("utf-8-sig", "surrogateescape")
     return repair_text(text).split("\n")
+
+
+def frame_files(pose: Path) -> dict[str, dict[int, Path]]:
+    """The files of a manifest's `pose`, by video and frame number."""
+    folder, only = (pose, None) if pose.is_dir() else (pose.parent, pose.name)
+    videos = _list_frames(folder, folder.stat().st_mtime_ns) if folder.is_dir() else {}
+    chosen = videos.keys() if only is None else videos.keys() & {only}
+    return {video: {frame: folder / name for frame, name in videos[video].items()} for video in chosen}
+
+
+@lru_cache(maxsize=16)
+def _list_frames(folder: Path, modified: int) -> dict[str, dict[int, str]]:
+    """One folder can hold a whole corpus, too many files to list again for each clip."""
+    videos: dict[str, dict[int, str]] = {}
+    for path in folder.iterdir():
+        if not path.name.startswith(".") and (match := _FRAME_FILE.fullmatch(path.name)):
+            videos.setdefault(match[1], {})[int(match[2])] = path.name
+    return videos
+
+
+def attach_poses(clips: list[Clip], root: Path) -> list[Clip]:
+    """Gives each clip that isn't cut by time the files under `root` that carry its id or its video's name."""
+    if not root.is_dir():
+        raise DataError(f"{root}: no such folder")
+    places: dict[str, set[Path]] = {}
+    for path in walk(root, ".json"):
+        if match := _FRAME_FILE.fullmatch(path.name):
+            places.setdefault(match[1], set()).add(path.with_name(match[1]))
+    videos_named = Counter(clip.video.stem for clip in clips if clip.video)
+
+    def attached(clip: Clip) -> Clip:
+        name = clip.id
+        if name not in places and clip.video and videos_named[clip.video.stem] == 1:
+            name = clip.video.stem
+        if name not in places or clip.span("pose") != (0, None):
+            return clip
+        first, *others = sorted(places[name])
+        if others:
+            raise DataError(f"{root}: {name} has OpenPose files in both {first.parent} and {others[0].parent}")
+        return replace(clip, pose=first)
+
+    return [attached(clip) for clip in clips]

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from flocktune.trainer.corpora.clip import FILE_FIELDS, Clip
+from flocktune.trainer.corpora.files import attach_poses
 from flocktune.trainer.corpora.labels import LABEL_MAPS, emotion_name, map_label
 from flocktune.trainer.corpora.manifest import SUFFIXES, is_our_manifest, write_manifest
-from flocktune.trainer.corpora.pose_files import attach_poses
 from flocktune.trainer.corpora.readers import READERS, corpus_name
 from flocktune.trainer.corpora.readers.base import VOTES, Dropped, ReadOptions
 from flocktune.trainer.data.columns import shorten

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flocktune.trainer.corpora.clip import Fault, FaultError, check_file
-from flocktune.trainer.extraction.preprocessing import SAMPLE_RATE
+from flocktune.trainer.extraction.processing import SAMPLE_RATE
 
 Picture = NDArray[np.uint8]  # [height, width, RGB]
 

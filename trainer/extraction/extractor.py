@@ -18,8 +18,8 @@ from flocktune.trainer.data.recipe import FaceStep, PoseStep, Recipe, SpeechStep
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction.encoders import Encoder, load_encoder
 from flocktune.trainer.extraction.pose import pose_matrix
-from flocktune.trainer.extraction.preprocessing import SAMPLE_RATE, prepare_text, prepare_wave
 from flocktune.trainer.extraction.pretrained import locate
+from flocktune.trainer.extraction.processing import SAMPLE_RATE, prepare_text, prepare_wave
 
 if TYPE_CHECKING:
     from flocktune.trainer.extraction.decoding import Track

@@ -15,7 +15,7 @@ from flocktune.trainer.data.convert import MAX_FEATURES
 from flocktune.trainer.data.padding import SequenceEnds
 from flocktune.trainer.data.recipe import JoinStep
 from flocktune.trainer.errors import DataError
-from flocktune.trainer.extraction.pooling import finite_or_missing
+from flocktune.trainer.extraction.processing import finite_or_missing
 
 MAX_VALUES = 1 << 28  # of one clip
 

@@ -20,8 +20,8 @@ from flocktune.trainer.data.recipe import METADATA_KEY, JoinStep, Recipe, Step
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction.cache import FeatureCache, FeatureCollector, Runner, ShowProgress, run_here
 from flocktune.trainer.extraction.joining import Join
-from flocktune.trainer.extraction.pooling import pool
 from flocktune.trainer.extraction.pretrained import pin_models
+from flocktune.trainer.extraction.processing import pool
 from flocktune.trainer.extraction.report import FaultReport
 from flocktune.trainer.files.locations import Location
 from flocktune.trainer.files.node_cache import cache_root

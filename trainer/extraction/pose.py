@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from flocktune.trainer.corpora.clip import Clip, FaultError, Features, check_file, unreadable
-from flocktune.trainer.corpora.pose_files import frame_files
+from flocktune.trainer.corpora.files import frame_files
 from flocktune.trainer.corpora.tracking import Points, find_speaker
 from flocktune.trainer.data.recipe import PoseStep
 

@@ -11,7 +11,7 @@ from flocktune.trainer.corpora.files import AUDIO_SUFFIXES, text_lines
 from flocktune.trainer.data.recipe import JoinStep, Recipe
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.extraction.extractor import Extractor, Request
-from flocktune.trainer.extraction.pooling import pool
+from flocktune.trainer.extraction.processing import pool
 
 _MAX_TEXT_BYTES = 1 << 20
 _KINDS = {".txt": "text", **dict.fromkeys((*AUDIO_SUFFIXES, ".aac", ".aiff", ".opus", ".wma"), "audio")}

@@ -8,7 +8,7 @@ import numpy as np
 from flocktune.trainer.corpora.clip import Features
 from flocktune.trainer.data.recipe import SpeechStep
 from flocktune.trainer.errors import DataError
-from flocktune.trainer.extraction.preprocessing import SAMPLE_RATE, Wave
+from flocktune.trainer.extraction.processing import SAMPLE_RATE, Wave
 
 _FFT_SIZE, _WINDOW, _HOP, _BANDS = 512, 400, 160, 128
 

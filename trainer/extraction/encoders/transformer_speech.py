@@ -9,7 +9,7 @@ from transformers import AutoFeatureExtractor
 from flocktune.trainer.corpora.clip import Features
 from flocktune.trainer.data.recipe import SpeechStep
 from flocktune.trainer.extraction.encoders.loading import HiddenStates, to_features
-from flocktune.trainer.extraction.preprocessing import SAMPLE_RATE, Wave
+from flocktune.trainer.extraction.processing import SAMPLE_RATE, Wave
 
 _BATCH_SAMPLES = 120 * SAMPLE_RATE
 
