@@ -114,8 +114,8 @@ class JoinStep(_Step):
     CHANGED_IN = 2
 
     path: Path
-    key: str = "id"
-    columns: str | None = None
+    key: str = "id"  # the column or array that holds the ids
+    columns: str | None = None  # names or patterns of columns, separated by commas; or the name of an array
     transpose: bool = False  # the arrays are features by frames
     unpad: bool = True
 

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from flocktune.trainer.corpora.clip import Clip, Extracted, Fault, FaultError
 from flocktune.trainer.corpora.features import open_features
-from flocktune.trainer.corpora.features.base import Selection
 from flocktune.trainer.data.columns import shorten
 from flocktune.trainer.data.convert import MAX_FEATURES
 from flocktune.trainer.data.padding import SequenceEnds
@@ -23,7 +22,7 @@ MAX_VALUES = 1 << 28  # of one clip
 class Join:
     def __init__(self, step: JoinStep, clips: Sequence[Clip]) -> None:
         self._step, self._clips = step, clips
-        self._source = open_features(step.path, Selection(step.key, step.columns))
+        self._source = open_features(step)
         self._first: tuple[str, tuple[int, ...]] | None = None
         self._padded: dict[str, int] = {}  # the frames cut off, by clip
         self._ignores_lengths = False

@@ -87,12 +87,10 @@ def build_table(
     clips = [clip for clip in listed if clip.label]
     recipe, notes = _fit_to_clips(recipe, clips, manifest)
     joins = {name: step for name, step in recipe.steps.items() if isinstance(step, JoinStep)}
-    report = FaultReport(recipe, out.parent / f"{out.stem}.report.csv", max_failed)
+    unlabelled = [clip.id for clip in listed if not clip.label]
+    report = FaultReport(recipe, out.parent / f"{out.stem}.report.csv", max_failed, unlabelled)
     for path, suffix in ((out, ".parquet"), (report.path, ".csv")):
         check_output(path, [suffix], [manifest, *(step.path for step in joins.values())])
-    for clip in listed:
-        if not clip.label:
-            report.add_unlabelled(clip)
 
     with ExitStack() as opened:
         reader = _ColumnReader(clips, report, show)
@@ -114,7 +112,8 @@ def build_table(
         made = {name: reader.columns[name] for name in recipe.steps}
         widths = {name: column.width for name, column in made.items()}
         names = {name: known for name, join in joined.items() if (known := join.feature_names(widths[name]))}
-        recipe = Recipe(recipe.preset, recipe.steps, recipe.revisions, widths, _library_versions(), names)
+        libraries = {name: found.version for name in _LIBRARIES for found in distributions(name=name)}
+        recipe = Recipe(recipe.preset, recipe.steps, recipe.revisions, widths, libraries, names)
         kept = [clip for clip in clips if clip.id in reader.usable]
         report.left_out |= {clip.id for clip in clips} - reader.usable
         sequences = {name for name, column in made.items() if column.sequence}
@@ -186,10 +185,6 @@ class _ColumnReader:
         if not isinstance(extracted := self._readers[name](clip), np.ndarray):
             raise DataError(f"the {name!r} features of clip {clip.id!r} were removed while the table was written")
         return extracted
-
-
-def _library_versions() -> dict[str, str]:
-    return {name: found.version for name in _LIBRARIES for found in distributions(name=name)}
 
 
 def describing_columns(clips: Sequence[Clip]) -> list[str]:

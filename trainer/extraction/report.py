@@ -12,19 +12,15 @@ _ENOUGH_TO_JUDGE = 30
 
 
 class FaultReport:
-    def __init__(self, recipe: Recipe, path: Path, max_failed: float) -> None:
+    def __init__(self, recipe: Recipe, path: Path, max_failed: float, unlabelled: list[str]) -> None:
         self.path = path
         self._steps, self._max_failed = recipe.steps, max_failed
         self._faults: dict[str, list[tuple[Clip, Fault]]] = defaultdict(list)
-        self._unlabelled: list[str] = []
-        self.left_out: set[str] = set()
+        self._unlabelled = unlabelled
+        self.left_out = set(unlabelled)  # ids of clips
 
     def add(self, name: str, clip: Clip, fault: Fault) -> None:
         self._faults[name].append((clip, fault))
-
-    def add_unlabelled(self, clip: Clip) -> None:
-        self._unlabelled.append(clip.id)
-        self.left_out.add(clip.id)
 
     def causes(self, name: str) -> dict[str, int]:
         return dict(Counter(fault.cause for _, fault in self._faults[name]).most_common())

@@ -11,9 +11,10 @@ from numpy.lib.npyio import NpzFile as Archive
 from numpy.typing import NDArray
 
 from flocktune.trainer.corpora.clip import Clip
-from flocktune.trainer.corpora.features.base import FeatureSource, FolderSource, Ids, Selection
+from flocktune.trainer.corpora.features.base import FeatureSource, FolderSource, Ids
 from flocktune.trainer.data.columns import shorten
 from flocktune.trainer.data.padding import length_columns
+from flocktune.trainer.data.recipe import JoinStep
 from flocktune.trainer.errors import DataError
 
 MAX_ARRAY_BYTES = 16 << 30
@@ -23,31 +24,31 @@ DAMAGE = (OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error)
 class NpzFile(FeatureSource):
     """An array of ids beside arrays with a row for each; or an array for each clip, named by its id."""
 
-    def __init__(self, path: Path, selection: Selection) -> None:
+    def __init__(self, path: Path, step: JoinStep) -> None:
         self._path = path
         self._stacked: NDArray[Any] | None = None
         self._lengths: NDArray[Any] | None = None
         try:
             self._archive: Archive[Any] = Archive(path.open("rb"), own_fid=True, allow_pickle=False)
             self._rows = dict.fromkeys(self._archive.files, 0)
-            if selection.key in self._rows:
-                self._read_stacked(selection)
-            elif selection != Selection():
-                raise DataError(f"{path}: has no array of ids named {selection.key!r}, only {shorten([*self._rows])}")
+            if step.key in self._rows:
+                self._read_stacked(step)
+            elif step.key != JoinStep.key or step.columns is not None:
+                raise DataError(f"{path}: has no array of ids named {step.key!r}, only {shorten([*self._rows])}")
         except DataError:
             raise
         except (ValueError, *DAMAGE) as error:
             raise DataError(f"{path}: can't be read as .npz arrays of numbers or fixed-width text: {error}") from None
         self.ids = Ids(self._rows)
 
-    def _read_stacked(self, selection: Selection) -> None:
-        others = [name for name in self._archive.files if name != selection.key]
+    def _read_stacked(self, step: JoinStep) -> None:
+        others = [name for name in self._archive.files if name != step.key]
         counts = {lengths for name in others for lengths in length_columns(name, others)}
         features = [name for name in others if name == "frames" or name not in counts]
-        name = selection.columns or (features[0] if len(features) == 1 else None)
+        name = step.columns or (features[0] if len(features) == 1 else None)
         if name is None or name not in others:
             raise DataError(f"{self._path}: has the arrays {shorten(others)}; choose one with --set NAME.columns=ARRAY")
-        ids = [text.strip() for text in self._load(selection.key).astype(str).ravel().tolist()]
+        ids = [text.strip() for text in self._load(step.key).astype(str).ravel().tolist()]
         self._stacked = self._load(name)
         if self._stacked.shape[:1] != (len(ids),):
             raise DataError(f"{self._path}: has {len(ids)} ids, but {name!r} has the shape {self._stacked.shape}")

@@ -4,7 +4,6 @@ import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +14,6 @@ from flocktune.trainer.corpora.files import AUDIO_SUFFIXES, VIDEO_SUFFIXES
 from flocktune.trainer.data.columns import shorten
 
 _MEDIA_SUFFIX = re.compile(f"({'|'.join(map(re.escape, AUDIO_SUFFIXES + VIDEO_SUFFIXES))})$", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Selection:
-    key: str = "id"  # the column or array that holds the ids
-    columns: str | None = None  # names or patterns of columns, separated by commas; or the name of an array
 
 
 class Ids:

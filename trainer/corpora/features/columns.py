@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flocktune.trainer.corpora.clip import Clip, FaultError
-from flocktune.trainer.corpora.features.base import FeatureSource, FolderSource, Ids, Selection
+from flocktune.trainer.corpora.features.base import FeatureSource, FolderSource, Ids
 from flocktune.trainer.corpora.features.layout import LIKELY_TIMES, TIME_COLUMNS, SheetLayout, read_time
 from flocktune.trainer.corpora.sheets import Row, read_rows
 from flocktune.trainer.corpora.tracking import FACE_REACH, find_speaker
 from flocktune.trainer.data.columns import column_key, shorten
+from flocktune.trainer.data.recipe import JoinStep
 from flocktune.trainer.errors import DataError
 
 _OUTLINE = [f"{axis}_{point}" for point in (0, 8, 16, 19, 24) for axis in "xy"]  # of OpenFace's: the jaw and brows
@@ -92,21 +93,21 @@ def _corners(row: Row) -> list[float]:
 class SheetColumns(FeatureSource):
     """A row's numbers are a clip's vector, or one of its frames. One column of lists is taken as it is."""
 
-    def __init__(self, path: Path, selection: Selection) -> None:
-        self._key = key = column_key(selection.key)
+    def __init__(self, path: Path, step: JoinStep) -> None:
+        self._key = key = column_key(step.key)
         self._values: dict[str, NDArray[np.float64]] = {}
         self._frames: dict[str, FrameRows] = {}
         self._lengths: dict[str, float | None] = {}
         layout: SheetLayout | None = None
         for row in read_rows(path, [key], exact_names=True):
             if row.text(key):
-                layout = layout or self._read_layout(row, selection)
+                layout = layout or self._read_layout(row, step)
                 self._add(row, layout)
         self.ids = Ids([*self._values, *self._frames])
 
-    def _read_layout(self, first: Row, selection: Selection) -> SheetLayout:
+    def _read_layout(self, first: Row, step: JoinStep) -> SheetLayout:
         may_be_timed = not first.cells.keys().isdisjoint((*TIME_COLUMNS, *LIKELY_TIMES, "start"))
-        layout = SheetLayout(first, selection, holds_frames=may_be_timed and self._repeats_an_id(first.path))
+        layout = SheetLayout(first, step, holds_frames=may_be_timed and self._repeats_an_id(first.path))
         cell = first.cells[layout.features[0]]
         holds_lists = len(layout.features) == 1 and (cell is None or isinstance(cell, list))
         self.names = () if holds_lists else layout.names
@@ -151,9 +152,9 @@ class SheetFolder(FolderSource):
 
     rows_are_frames = True
 
-    def __init__(self, path: Path, files: Sequence[Path], selection: Selection) -> None:
+    def __init__(self, path: Path, files: Sequence[Path], step: JoinStep) -> None:
         super().__init__(path, files)
-        self._selection = selection
+        self._step = step
         self._first = ""
 
     def find(self, clip: Clip) -> NDArray[Any] | None:
@@ -162,7 +163,7 @@ class SheetFolder(FolderSource):
         rows = list(read_rows(file, [], exact_names=True))
         if not rows:
             return np.empty(0)
-        layout = SheetLayout(rows[0], self._selection, holds_frames=True)
+        layout = SheetLayout(rows[0], self._step, holds_frames=True)
         if not self._first:
             self._first, self.names, self.bookkeeping = file.name, layout.names, layout.bookkeeping
         if odd := sorted(set(self.names) ^ set(layout.names)):

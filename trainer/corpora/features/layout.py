@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flocktune.trainer.corpora.clip import FILE_FIELDS
-from flocktune.trainer.corpora.features.base import Selection
 from flocktune.trainer.corpora.manifest import is_manifest_column
 from flocktune.trainer.corpora.sheets import Row
 from flocktune.trainer.data.columns import column_key, shorten
 from flocktune.trainer.data.padding import length_columns
+from flocktune.trainer.data.recipe import JoinStep
 from flocktune.trainer.errors import DataError
 
 TIME_COLUMNS = ("frame", "frameindex", "frame_index", "frame_number", "frametime", "frame_time", "timestamp")
@@ -27,8 +27,8 @@ _LABEL_WORDS = {"label", "labels", "emotion", "class", "target", "sentiment", "s
 class SheetLayout:
     """Read from a sheet's first row. `holds_frames` says that a clip is known to have a row for each frame."""
 
-    def __init__(self, row: Row, selection: Selection, holds_frames: bool) -> None:
-        key = column_key(selection.key)
+    def __init__(self, row: Row, step: JoinStep, holds_frames: bool) -> None:
+        key = column_key(step.key)
         columns = [column for column in row.cells if column != key]
         span = ["start", "end"] if {"start", "end"} <= set(columns) else []  # of openSMILE's Python package
         time_columns = [name for name in (*TIME_COLUMNS, *span, *LIKELY_TIMES * holds_frames) if name in columns]
@@ -44,7 +44,7 @@ class SheetLayout:
         singles = [column for column in columns if column not in lists]
         aside += [lengths for column in lists for lengths in length_columns(column, singles)]
 
-        self.features = _choose(row, columns, aside, selection)
+        self.features = _choose(row, columns, aside, step)
         self.names = [row.header[column] for column in self.features]
         self.bookkeeping = [row.header[column] for column in columns if column in aside and column not in self.features]
         self.success = "success" if is_tracked and "success" in columns and "success" not in self.features else None
@@ -84,10 +84,10 @@ def _holds_time(row: Row, column: str) -> bool:
     return True
 
 
-def _choose(row: Row, columns: list[str], aside: list[str], selection: Selection) -> list[str]:
+def _choose(row: Row, columns: list[str], aside: list[str], step: JoinStep) -> list[str]:
     """The feature columns. Those in `aside` are bookkeeping, and are chosen only by their exact name."""
     plain = [column for column in columns if column not in aside]
-    if selection.columns is None:
+    if step.columns is None:
         # Taken for a feature, a numbered label would give the answer away.
         if risky := [column for column in plain if _is_no_feature(column, row.cells[column])]:
             raise DataError(
@@ -97,7 +97,7 @@ def _choose(row: Row, columns: list[str], aside: list[str], selection: Selection
         if any(re.fullmatch(r"[+-]?\d*\.\d+(e[+-]?\d+)?", row.header[column]) for column in plain[:1]):
             raise DataError(f"{row.path}: its first line holds numbers; it must name the columns")
     chosen: list[str] = []
-    for pattern in (selection.columns or "*").split(","):
+    for pattern in (step.columns or "*").split(","):
         if not (matching := _matching(row, pattern.strip(), columns, plain)):
             raise DataError(f"{row.path}: no column matches {pattern!r}; it has {shorten(list(row.header.values()))}")
         chosen += matching
