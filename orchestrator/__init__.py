@@ -6,79 +6,50 @@ from typing import TYPE_CHECKING, Any
 from flocktune.trainer.errors import InputError
 
 if TYPE_CHECKING:
-    from flocktune.orchestrator.analysis.experiment_summary import experiment_status
-    from flocktune.orchestrator.analysis.summary import search_status
-    from flocktune.orchestrator.config.starter import init_config
-    from flocktune.orchestrator.core.history import Evaluation, Job
-    from flocktune.orchestrator.core.strategies.base import SwarmSettings
-    from flocktune.orchestrator.core.study import Budget, Study
-    from flocktune.orchestrator.execution.searcher import SwarmSearch
-    from flocktune.orchestrator.remote.client import Cluster
-    from flocktune.orchestrator.remote.doctor import check_cluster
-    from flocktune.orchestrator.report.export import export_folds
-    from flocktune.orchestrator.report.page import write_report
-    from flocktune.orchestrator.service.api import (
-        resume_experiment,
-        resume_search,
-        run_ablation,
-        run_comparison,
-        run_search,
-    )
-    from flocktune.orchestrator.service.evaluation import evaluate_winner
-    from flocktune.orchestrator.serving.classifier import Classifier, predict
-    from flocktune.orchestrator.serving.explanation import explain_winner
-
-__all__ = [
-    "Budget",
-    "Classifier",
-    "Cluster",
-    "Evaluation",
-    "InputError",
-    "Job",
-    "Study",
-    "SwarmSearch",
-    "SwarmSettings",
-    "check_cluster",
-    "evaluate_winner",
-    "experiment_status",
-    "explain_winner",
-    "export_folds",
-    "init_config",
-    "predict",
-    "resume_experiment",
-    "resume_search",
-    "run_ablation",
-    "run_comparison",
-    "run_search",
-    "search_status",
-    "write_report",
-]
+    from flocktune.orchestrator.analysis.experiment_summary import experiment_status as experiment_status
+    from flocktune.orchestrator.analysis.summary import search_status as search_status
+    from flocktune.orchestrator.config.starter import init_config as init_config
+    from flocktune.orchestrator.core.history import Evaluation as Evaluation
+    from flocktune.orchestrator.core.history import Job as Job
+    from flocktune.orchestrator.core.strategies.base import SwarmSettings as SwarmSettings
+    from flocktune.orchestrator.core.study import Budget as Budget
+    from flocktune.orchestrator.core.study import Study as Study
+    from flocktune.orchestrator.execution.searcher import SwarmSearch as SwarmSearch
+    from flocktune.orchestrator.remote.client import Cluster as Cluster
+    from flocktune.orchestrator.remote.doctor import check_cluster as check_cluster
+    from flocktune.orchestrator.report.export import export_folds as export_folds
+    from flocktune.orchestrator.report.page import write_report as write_report
+    from flocktune.orchestrator.service.api import resume_experiment as resume_experiment
+    from flocktune.orchestrator.service.api import resume_search as resume_search
+    from flocktune.orchestrator.service.api import run_ablation as run_ablation
+    from flocktune.orchestrator.service.api import run_comparison as run_comparison
+    from flocktune.orchestrator.service.api import run_search as run_search
+    from flocktune.orchestrator.service.evaluation import evaluate_winner as evaluate_winner
+    from flocktune.orchestrator.serving.classifier import Classifier as Classifier
+    from flocktune.orchestrator.serving.classifier import predict as predict
+    from flocktune.orchestrator.serving.explanation import explain_winner as explain_winner
 
 # Loaded on first use, so that `Study` and the light commands don't pay for Ray.
-_MODULES = {
-    "Budget": "core.study",
-    "Classifier": "serving.classifier",
-    "Cluster": "remote.client",
-    "Evaluation": "core.history",
-    "Job": "core.history",
-    "Study": "core.study",
-    "SwarmSearch": "execution.searcher",
-    "SwarmSettings": "core.strategies.base",
-    "check_cluster": "remote.doctor",
-    "evaluate_winner": "service.evaluation",
-    "experiment_status": "analysis.experiment_summary",
-    "explain_winner": "serving.explanation",
-    "export_folds": "report.export",
-    "init_config": "config.starter",
-    "predict": "serving.classifier",
-    "resume_experiment": "service.api",
-    "resume_search": "service.api",
-    "run_ablation": "service.api",
-    "run_comparison": "service.api",
-    "run_search": "service.api",
-    "search_status": "analysis.summary",
-    "write_report": "report.page",
+_EXPORTS = {
+    "analysis.experiment_summary": ["experiment_status"],
+    "analysis.summary": ["search_status"],
+    "config.starter": ["init_config"],
+    "core.history": ["Evaluation", "Job"],
+    "core.strategies.base": ["SwarmSettings"],
+    "core.study": ["Budget", "Study"],
+    "execution.searcher": ["SwarmSearch"],
+    "remote.client": ["Cluster"],
+    "remote.doctor": ["check_cluster"],
+    "report.export": ["export_folds"],
+    "report.page": ["write_report"],
+    "service.api": ["resume_experiment", "resume_search", "run_ablation", "run_comparison", "run_search"],
+    "service.evaluation": ["evaluate_winner"],
+    "serving.classifier": ["Classifier", "predict"],
+    "serving.explanation": ["explain_winner"],
 }
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = ["InputError"]
+__all__ += _MODULES
 
 
 def __getattr__(name: str) -> Any:

@@ -18,12 +18,10 @@ from flocktune.trainer.batches.batch import Batch
 from flocktune.trainer.batches.device_table import to_device
 from flocktune.trainer.batches.feed import Feed, in_batches
 from flocktune.trainer.batches.frames import batches_of_frames, pieces_of_frames
-from flocktune.trainer.compute.eager import EagerTape
-from flocktune.trainer.compute.gpu import has_kernels
+from flocktune.trainer.compute.gpu import has_kernels, replayer
 from flocktune.trainer.compute.kernel_tape import KernelTape
 from flocktune.trainer.compute.products import Operation
-from flocktune.trainer.compute.replay import replayer
-from flocktune.trainer.compute.tape import DeferredGradients, Node, Tape
+from flocktune.trainer.compute.tape import DeferredGradients, EagerTape, Node, Tape
 from flocktune.trainer.data.table import Rows
 from flocktune.trainer.models.network import Inputs, Network
 

@@ -6,7 +6,7 @@ from typing import Literal, TypedDict, cast, final, get_args
 
 from flocktune.orchestrator.analysis.summary import Best, SearchSummary, Summary, search_status
 from flocktune.orchestrator.analysis.tables import Table, as_csv, difference, figure, synthetic_mark
-from flocktune.orchestrator.core.failure_causes import Cause
+from flocktune.orchestrator.core.history import Cause
 from flocktune.orchestrator.core.records import EndState, Metrics
 from flocktune.orchestrator.storage.experiment_folder import Difference, ExperimentFolder, Plan, Row, holds_experiment
 from flocktune.orchestrator.storage.tracking_status import TrackingStatus, read_tracking_status

@@ -3,8 +3,7 @@
 from collections import Counter
 from typing import Literal, TypedDict, final
 
-from flocktune.orchestrator.core.failure_causes import Cause, commonest_causes
-from flocktune.orchestrator.core.history import Evaluation
+from flocktune.orchestrator.core.history import Cause, Evaluation, commonest_causes
 from flocktune.orchestrator.core.records import Candidate, Comparison, Defaults, EndState, Json, Metrics, WorkerUse
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState

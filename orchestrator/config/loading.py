@@ -18,7 +18,7 @@ from flocktune.orchestrator.core.redaction import redact
 from flocktune.trainer.errors import DataError, InputError
 from flocktune.trainer.files.locations import absolute
 from flocktune.trainer.settings import is_own_model, model_preset
-from flocktune.trainer.user_code.reference import Reference
+from flocktune.trainer.user_code.source import Reference
 
 MAX_BYTES = 256 * 1024
 _PATHS = (("data", "table"), ("objective", "directory"), ("search", "warm_start"))

@@ -12,7 +12,7 @@ from flocktune.orchestrator.analysis.scores import scored_evaluations
 from flocktune.orchestrator.analysis.summary import REPORT_FILE, evaluations_made
 from flocktune.orchestrator.analysis.tables import Table, counted
 from flocktune.orchestrator.analysis.verdict import verdict_sentences
-from flocktune.orchestrator.core.failure_causes import commonest_causes
+from flocktune.orchestrator.core.history import commonest_causes
 from flocktune.orchestrator.report.answer import answer_blocks
 from flocktune.orchestrator.report.axes import DrawnScores
 from flocktune.orchestrator.report.blocks import Block, Section

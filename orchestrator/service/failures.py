@@ -6,8 +6,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from flocktune.orchestrator.core.failure_causes import cause_of, commonest_causes
-from flocktune.orchestrator.core.history import Evaluation, History
+from flocktune.orchestrator.core.history import Evaluation, History, cause_of, commonest_causes
 from flocktune.search_spaces import Space
 from flocktune.trainer.errors import SearchError
 

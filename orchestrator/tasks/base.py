@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from flocktune.cluster.workers import WorkerShape
-from flocktune.orchestrator.core.failure_causes import commonest_causes
+from flocktune.orchestrator.core.history import commonest_causes
 from flocktune.orchestrator.core.messages import Assignment, JobEvent
 from flocktune.orchestrator.core.records import Json, Objective, PreparedRecord
 from flocktune.orchestrator.core.study import Study

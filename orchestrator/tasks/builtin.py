@@ -20,7 +20,7 @@ from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.locations import Location, location
 from flocktune.trainer.jobs import TrainingJob
 from flocktune.trainer.settings import ModelSettings, TrainingSettings, is_own_model
-from flocktune.trainer.user_code.reference import Reference
+from flocktune.trainer.user_code.source import Reference
 
 if TYPE_CHECKING:
     from flocktune.orchestrator.config.schema import Config

@@ -24,8 +24,8 @@ from flocktune.search_spaces.space import naming
 from flocktune.trainer.data.description import DatasetDescription
 from flocktune.trainer.devices import CPU, require_gpu
 from flocktune.trainer.jobs import Failed, Outcome, Trained
-from flocktune.trainer.user_code.reference import Reference
 from flocktune.trainer.user_code.resolver import Resolver
+from flocktune.trainer.user_code.source import Reference
 
 if TYPE_CHECKING:
     from flocktune.orchestrator.config.schema import Config

@@ -8,8 +8,7 @@ from statistics import mean
 from flocktune.orchestrator.analysis.series import best_so_far, is_kept, swarm_spread
 from flocktune.orchestrator.analysis.summary import best_of, defaults_of, evaluations_made
 from flocktune.orchestrator.config.keys import RESUMABLE_KEYS, flatten
-from flocktune.orchestrator.core.failure_causes import commonest_causes
-from flocktune.orchestrator.core.history import Evaluation
+from flocktune.orchestrator.core.history import Evaluation, commonest_causes
 from flocktune.orchestrator.core.records import Candidate
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.tracking.runs import (

@@ -6,7 +6,7 @@ import traceback
 import pytest
 
 from flocktune.orchestrator import Evaluation, search_status
-from flocktune.orchestrator.core.failure_causes import commonest_causes
+from flocktune.orchestrator.core.history import commonest_causes
 from flocktune.orchestrator.service.failures import Backoff
 from flocktune.trainer.errors import SearchError
 from tests.report.searches import OBJECTIVE, run

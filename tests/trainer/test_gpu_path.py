@@ -7,8 +7,8 @@ import torch
 from flocktune.trainer.cohort import trainer as trainer_module
 from flocktune.trainer.cohort.capacity import stack_capacity
 from flocktune.trainer.cohort.stack import Stack
-from flocktune.trainer.compute import products, replay
-from flocktune.trainer.compute.gpu import available_bytes, limit_memory
+from flocktune.trainer.compute import products
+from flocktune.trainer.compute.gpu import available_bytes, limit_memory, replayer
 from flocktune.trainer.compute.precision import arithmetic
 from tests.trainer.helpers import make_job, train
 
@@ -51,7 +51,7 @@ def test_a_failed_graph_capture_falls_back_to_the_plain_loop(monkeypatch, caplog
 
     monkeypatch.setattr(torch.cuda, "CUDAGraph", refuse)
     calls = []
-    replay.replayer([lambda: calls.append("first"), lambda: calls.append("second")], as_graph=True)()
+    replayer([lambda: calls.append("first"), lambda: calls.append("second")], as_graph=True)()
     assert calls == ["first", "second"]
     assert "capture refused" in caplog.text
 
@@ -60,7 +60,7 @@ def test_the_extra_runs_of_a_capture_change_nothing(ragged, monkeypatch):
     expected = train(ragged, JOBS)
 
     def warmed_up(operations, as_graph):
-        run = replay.replayer(operations, as_graph=False)
+        run = replayer(operations, as_graph=False)
         run()
         run()
         return run

@@ -1,12 +1,13 @@
-"""What this process can use of a GPU: the Triton kernels, and a share of its memory."""
+"""What this process can use of a GPU: the Triton kernels, CUDA graphs, and a share of its memory."""
 
 import logging
 import os
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import torch
 
+from flocktune.trainer.compute.products import Operation, run_each
 from flocktune.trainer.files.node_cache import cache_root, can_write
 
 # What CUDA and its libraries take in each process, which torch's limit doesn't count.
@@ -52,3 +53,30 @@ def available_bytes(device: torch.device) -> int:
     free, total = torch.cuda.mem_get_info(device)
     limit = int(total * torch.cuda.get_per_process_memory_fraction(device.index))
     return min(free + torch.cuda.memory_reserved(device), limit) - torch.cuda.memory_allocated(device)
+
+
+def replayer(operations: list[Operation], as_graph: bool) -> Operation:
+    """One call for a tape's operations. They must be safe to run an extra time, as capturing a graph does."""
+    run = partial(run_each, operations)
+    if as_graph:
+        try:
+            return _CudaGraph(run)
+        except Exception as error:
+            logger.warning("CUDA graph capture failed, so steps are launched one kernel at a time: %s", error)
+    return run
+
+
+class _CudaGraph:
+    def __init__(self, run: Operation) -> None:
+        self._run = run  # keeps alive the buffers that the graph reads and writes
+        self._graph = torch.cuda.CUDAGraph()
+        stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            run()  # libraries set themselves up on first use, which they can't do during a capture
+            with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
+                run()
+        torch.cuda.current_stream().wait_stream(stream)
+
+    def __call__(self) -> None:
+        self._graph.replay()

@@ -7,8 +7,7 @@ from torch.nn import functional
 
 from flocktune.trainer.batches.device_table import to_device
 from flocktune.trainer.batches.frames import Modalities
-from flocktune.trainer.compute.eager import EagerTape
-from flocktune.trainer.compute.tape import Node
+from flocktune.trainer.compute.tape import EagerTape, Node
 from flocktune.trainer.models.multihead import Attending
 from flocktune.trainer.models.network import Inputs, Network
 from flocktune.trainer.settings import ModelSettings

@@ -18,8 +18,7 @@ from threading import RLock
 from types import CodeType, ModuleType
 from typing import Any
 
-from flocktune.trainer.user_code.reference import Reference
-from flocktune.trainer.user_code.source import OwnCode, files_of, imported_files, is_installed
+from flocktune.trainer.user_code.source import OwnCode, Reference, files_of, imported_files, is_installed
 
 _projects: dict[str, "_Project"] = {}
 _lock = RLock()

@@ -13,10 +13,10 @@ from typing import Any
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.locations import Location, absolute, local_path
 from flocktune.trainer.user_code.isolation import import_own
-from flocktune.trainer.user_code.reference import Reference
 from flocktune.trainer.user_code.source import (
     KEPT_CODE_FILE,
     OwnCode,
+    Reference,
     files_to_keep,
     private_files,
     read_code,

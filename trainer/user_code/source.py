@@ -1,4 +1,4 @@
-"""The source of a user's own model and of the files that it imports, found without running any of it."""
+"""How a config names the user's code, and the source of a model and its imports, found without running any of it."""
 
 import ast
 import hashlib
@@ -12,12 +12,33 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from flocktune.trainer.files.locations import Location
-from flocktune.trainer.user_code.reference import Reference
 
 KEPT_CODE_FILE = "own_code.zip"  # beside a saved model's weights
 _FORMAT_VERSION = 1
+
+
+class Reference(NamedTuple):
+    """`train.py:score` or `package.module:Model`."""
+
+    source: str
+    attribute: str
+
+    @classmethod
+    def parse(cls, name: str) -> Self:
+        source, _, attribute = name.rpartition(":")
+        return cls(source, attribute)
+
+    @property
+    def is_file(self) -> bool:
+        return self.source.endswith(".py")
+
+    @property
+    def package(self) -> str:
+        """The top-level module, where it is no file."""
+        return self.source.partition(".")[0]
 
 
 @dataclass
