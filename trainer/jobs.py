@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 MODEL_WEIGHTS_FILE = "model.safetensors"
 MODEL_DESCRIPTION_FILE = "model.json"
 TEST_PROBABILITIES_FILE = "test_probabilities.safetensors"
+HELD_OUT_FILE = "held_out_probabilities.safetensors"
 
 
 def truth_of_test_part(dataset: "Dataset") -> dict[str, "Rows"]:
@@ -27,21 +28,26 @@ class TrainingJob:
     key: str
     model: ModelSettings
     training: TrainingSettings
-    fold: int | None  # None: train on the whole training part, stop on the validation part, score on the test part
+    fold: int | None  # None: a final training, on the whole training part and scored on the test part
     seed: int
     checkpoint: bytes | None = field(default=None, repr=False)
+    keep: bool = False  # a fold's model and its held-out predictions, as for an ensemble
+
+    @property
+    def keeps_model(self) -> bool:
+        return self.keep or self.fold is None
 
 
 @dataclass(frozen=True)
 class Trained:
-    """A job that ended, scored at the epoch of its lowest held-out loss."""
+    """A job that ended, scored at its last epoch, or with early stopping at that of its lowest held-out loss."""
 
     key: str
     metrics: dict[str, float]  # `score` is J; a metric that is undefined on these rows is left out
-    curve: list[float]  # held-out loss after each epoch
+    curve: list[float]  # held-out loss after each epoch; empty if no rows were held out
     seconds: float  # this member's share of its stack's time
     confusion: list[list[int]]  # rows are true classes, columns predicted
-    files: dict[str, bytes] = field(default_factory=dict, repr=False)  # final trainings only
+    files: dict[str, bytes] = field(default_factory=dict, repr=False)  # of a job that keeps its model
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,10 @@ def score_probabilities(
     return Scores({name: float(value) for name, value in metrics.items()}, confusion.tolist())
 
 
+def log_loss(labels: NDArray[np.int64], probabilities: NDArray[np.floating]) -> float:
+    return -float(np.log(probabilities[np.arange(len(labels)), labels].clip(min=1e-15)).mean())
+
+
 def _auc(positive: NDArray[np.bool_], scores: NDArray[np.floating]) -> float:
     """The share of (positive, negative) pairs in the right order; a tie counts half."""
     positives, negatives = scores[positive], np.sort(scores[~positive])

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
 
 from safetensors import SafetensorError
 
@@ -16,16 +16,27 @@ from flocktune.trainer.jobs import MODEL_DESCRIPTION_FILE
 from flocktune.trainer.settings import ModelSettings, TrainingSettings, embedding_size, require
 
 # Version 1 records no padding rule. The defaults of ModalityShape keep the padding, as those models were trained.
-FORMAT_VERSION = 2
+# Version 3 adds ensembles, and the settings of training without early stopping.
+FORMAT_VERSION = 3
 MAX_TFN_WEIGHTS = 500_000_000
+
+
+@dataclass(frozen=True)
+class EnsembleMember:
+    model: ModelSettings
+    training: TrainingSettings
+    weight: float  # its share of the ensemble's probabilities
 
 
 @dataclass(frozen=True, eq=False)
 class ModelDescription:
+    """An ensemble's `model` and `training` are its first member's. No other member brings further code of a user's."""
+
     model: ModelSettings
     training: TrainingSettings
     shapes: tuple[ModalityShape, ...]
     classes: tuple[str, ...]
+    members: tuple[EnsembleMember, ...] = field(default=(), kw_only=True)  # none in a single model
 
     @property
     def used_shapes(self) -> tuple[ModalityShape, ...]:
@@ -35,6 +46,14 @@ class ModelDescription:
         chosen = self.model.chosen_modality(tuple(shape.name for shape in self.shapes))
         return tuple(shape for shape in self.shapes if shape.name == chosen)
 
+    def renamed(self, name: str) -> Self:
+        """For a user's model whose code has moved."""
+        members = (
+            replace(each, model=replace(each.model, name=name)) if each.model.name == self.model.name else each
+            for each in self.members
+        )
+        return replace(self, model=replace(self.model, name=name), members=tuple(members))
+
     def to_json(self) -> bytes:
         description = {
             "format_version": FORMAT_VERSION,
@@ -42,6 +61,7 @@ class ModelDescription:
             "training": asdict(self.training),
             "modalities": [asdict(shape) for shape in self.shapes],
             "classes": self.classes,
+            "members": [asdict(member) for member in self.members],
         }
         return json.dumps(description, indent=2).encode()
 
@@ -58,7 +78,16 @@ def read_description(folder: Location) -> ModelDescription:
             TrainingSettings(**stored["training"]),
             tuple(map(_stored_shape, stored["modalities"])),
             tuple(stored["classes"]),
+            members=tuple(
+                EnsembleMember(ModelSettings(**each["model"]), TrainingSettings(**each["training"]), each["weight"])
+                for each in stored.get("members", ())
+            ),
         )
+
+
+def member_prefix(index: int) -> str:
+    """Of the names of an ensemble member's tensors."""
+    return f"members.{index}."
 
 
 def _stored_shape(stored: dict[str, Any]) -> ModalityShape:

@@ -4,7 +4,7 @@ A stacked network is recorded for a given number of members. Rows that are too l
 autograd, one member at a time.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from itertools import chain
 
@@ -15,9 +15,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from flocktune.trainer.batches.batch import Batch
-from flocktune.trainer.batches.device_table import to_device
 from flocktune.trainer.batches.feed import Feed, in_batches
-from flocktune.trainer.batches.frames import batches_of_frames, pieces_of_frames
+from flocktune.trainer.batches.frames import Modalities, batches_of_frames, pieces_of_frames
 from flocktune.trainer.compute.gpu import has_kernels, replayer
 from flocktune.trainer.compute.kernel_tape import KernelTape
 from flocktune.trainer.compute.products import Operation
@@ -124,17 +123,17 @@ class Predictor:
 
 
 def gradient_in_pieces(
-    network: Network, feed: Feed, parameters: Tensor, constants: Tensor, rows: Rows, scaling: int, masks: Tensor
+    network: Network, pieces: Iterable[tuple[Tensor, Batch]], parameters: Tensor, constants: Tensor, masks: Tensor
 ) -> Tensor:
-    """Of one member's mean loss on `rows`, as a pass would give it. `masks` is [dropout layers, rows, width]."""
-    learner = parameters.detach().requires_grad_()
+    """Of one member's mean loss, as a pass would give it. A piece has its places in `masks` [layers, rows, width]."""
+    learner, rows = parameters.detach().requires_grad_(), 0
     with torch.enable_grad():
-        for places, batch in feed.pieces(rows, scaling):
-            own_masks = masks[:, None, to_device(places, feed.device)].unbind()
-            logits = logits_of(network, batch, learner, constants, own_masks)
-            (functional.cross_entropy(logits, batch.targets[0], reduction="sum") / len(rows)).backward()
+        for places, batch in pieces:
+            logits = logits_of(network, batch, learner, constants, masks[:, None, places].unbind())
+            functional.cross_entropy(logits, batch.targets[0], reduction="sum").backward()
+            rows += batch.rows
     assert learner.grad is not None
-    return learner.grad
+    return learner.grad / rows
 
 
 def logits_of(
@@ -147,17 +146,27 @@ def logits_of(
 
 
 def module_log_probabilities(module: nn.Module, feed: Feed, rows: Rows, scaling: int) -> NDArray[np.float32]:
-    """[rows, classes]. Rows of like length go together, to spare the padding."""
+    """[rows, classes]."""
+
+    def predict(inputs: Modalities) -> Tensor:
+        logits: Tensor = module(inputs)
+        _require_shape(logits.shape, (len(next(iter(inputs.values())).lengths), feed.classes))
+        return logits.float().log_softmax(1)
+
+    module.eval()
+    return in_batches_of_like_length(predict, feed, rows, scaling)
+
+
+def in_batches_of_like_length(
+    function: Callable[[Modalities], Tensor], feed: Feed, rows: Rows, scaling: int
+) -> NDArray[np.float32]:
+    """Its results in the order of `rows`. Sorting them by length spares the padding."""
     order = np.lexsort([feed.table.lengths[:, rows].sum(axis=0), feed.long[rows]])
     usual, long = np.split(rows[order], [np.count_nonzero(~feed.long[rows])])
     batches = batches_of_frames(feed, usual, prediction_rows(feed, len(rows), _FRAMES_PER_MODULE_PREDICTION), scaling)
-    module.eval()
-    parts = []
+    pieces = pieces_of_frames(feed, long, scaling) if len(long) else ()
     with torch.no_grad():
-        for inputs, labels in chain(batches, pieces_of_frames(feed, long, scaling) if len(long) else ()):
-            parts.append(module(inputs))
-            _require_shape(parts[-1].shape, (len(labels), feed.classes))
-    return torch.cat(parts).float().log_softmax(1).cpu().numpy()[np.argsort(order)]
+        return torch.cat([function(inputs) for inputs, _ in chain(batches, pieces)]).cpu().numpy()[np.argsort(order)]
 
 
 def _require_shape(found: Sequence[int], wanted: tuple[int, int]) -> None:

@@ -1,8 +1,8 @@
 """A trained model as two files, `model.json` and `model.safetensors`, and its predictions on any feature table."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -16,7 +16,13 @@ from flocktune.trainer.compute.precision import arithmetic
 from flocktune.trainer.data.table import FeatureTable, ModalityShape, Rows
 from flocktune.trainer.files.locations import Location, absolute, local_path, location
 from flocktune.trainer.jobs import MODEL_DESCRIPTION_FILE, MODEL_WEIGHTS_FILE
-from flocktune.trainer.model_description import ModelDescription, loading, read_description
+from flocktune.trainer.model_description import (
+    EnsembleMember,
+    ModelDescription,
+    loading,
+    member_prefix,
+    read_description,
+)
 from flocktune.trainer.models.building import build_module, build_network, is_stacked, own_class
 from flocktune.trainer.models.unstacked import Unstacked
 from flocktune.trainer.passes import Predictor, module_log_probabilities, prediction_rows
@@ -47,20 +53,29 @@ class SavedModel(ModelDescription):
         folder, resolver = location(folder), resolver or Resolver()
         described = read_description(folder)
         with loading(folder), arithmetic(described.training.precision):
-            model = replace(described.model, name=name or described.model.name)
-            shapes, classes, own = described.shapes, described.classes, None
-            if is_own_model(model.name):
-                code = code or (None if name else resolver.kept_code(folder, model.name))
-                own = own_class(model.name, resolver, code, scope=str(absolute(folder)))
-            scaling = Scaling(*([torch.zeros(shape.features) for shape in shapes] for _ in range(2)))
-            weights = _blank_weights(model, shapes, len(classes), own)
-            saved = cls(model, described.training, shapes, classes, weights, scaling, code, own)
+            described, own = described.renamed(name or described.model.name), None
+            if is_own_model(described.model.name):
+                code = code or (None if name else resolver.kept_code(folder, described.model.name))
+                own = own_class(described.model.name, resolver, code, scope=str(absolute(folder)))
             arrays = load((folder / MODEL_WEIGHTS_FILE).read_bytes())
-            for key, tensor in saved.tensors().items():
-                if key not in arrays or arrays[key].shape != tensor.shape:
-                    raise ValueError(f"{MODEL_WEIGHTS_FILE} has no {key} of shape {tuple(tensor.shape)}")
-                tensor.copy_(torch.tensor(arrays[key]))
-        return saved
+
+            def read(part: ModelDescription | EnsembleMember, prefix: str) -> SavedModel:
+                shapes, classes = described.shapes, described.classes
+                its_class = own if is_own_model(part.model.name) else None
+                means, factors = ([torch.zeros(shape.features) for shape in shapes] for _ in range(2))
+                weights = _blank_weights(part.model, shapes, len(classes), its_class)
+                scaling = Scaling(means, factors, part.training.clip)
+                saved = SavedModel(part.model, part.training, shapes, classes, weights, scaling, code, its_class)
+                for key, tensor in saved.tensors(prefix).items():
+                    if key not in arrays or arrays[key].shape != tensor.shape:
+                        raise ValueError(f"{MODEL_WEIGHTS_FILE} has no {key} of shape {tuple(tensor.shape)}")
+                    tensor.copy_(torch.tensor(arrays[key]))
+                return saved
+
+            if not described.members:
+                return read(described, "")
+            parts = tuple(read(each, member_prefix(index)) for index, each in enumerate(described.members))
+            return Ensemble(**vars(parts[0]) | {"members": described.members}, parts=parts)
 
     @cached_property
     def module(self) -> nn.Module:
@@ -76,12 +91,12 @@ class SavedModel(ModelDescription):
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.module.parameters())
 
-    def tensors(self) -> dict[str, Tensor]:
+    def tensors(self, prefix: str = "") -> dict[str, Tensor]:
         """The weights and the scaling."""
         tensors = dict(self.weights)
         for index, (mean, factor) in enumerate(zip(self.scaling.means, self.scaling.factors, strict=True)):
             tensors |= {f"scaling.{index}.mean": mean, f"scaling.{index}.factor": factor}
-        return tensors
+        return {prefix + name: tensor for name, tensor in tensors.items()}
 
     def files(self, resolver: Resolver | None = None) -> dict[str, bytes]:
         arrays = {name: tensor.contiguous().cpu().numpy() for name, tensor in self.tensors().items()}
@@ -109,20 +124,56 @@ class SavedModel(ModelDescription):
 
     def feed(self, table: DeviceTable, rows: Rows) -> Feed:
         """Serves `rows` standardized as in training."""
-        scaling = Scaling(
-            *([part.to(table.device) for part in parts] for parts in (self.scaling.means, self.scaling.factors))
-        )
-        return Feed(table, rows, np.zeros_like(rows), len(self.classes), [lambda: scaling])
+        return _feed([self], table, rows)
 
     def log_probabilities(self, table: DeviceTable, rows: Rows) -> NDArray[np.float32]:
-        device, feed = table.device, self.feed(table, rows)
-        if not is_stacked(self.model):
-            return module_log_probabilities(self.module.to(device), feed, rows, 0)
-        network = build_network(self.model, self.shapes, len(self.classes))
-        constants = torch.tensor([network.constants(self.model)], device=device)
-        parameters = network.layout.flattened(self.weights).to(device).unsqueeze(0)
-        predictor = Predictor(network, feed, parameters, constants, prediction_rows(feed, len(rows)))
-        return predictor.log_probabilities([rows], [0])[0, : len(rows)].numpy()
+        if is_stacked(self.model):
+            return _stacked_log_probabilities([self], table, rows)[0].numpy()
+        return module_log_probabilities(self.module.to(table.device), self.feed(table, rows), rows, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble(SavedModel):
+    """Predicts the weighted mean of its members' probabilities. `module` and `scaling` are its first member's."""
+
+    parts: tuple[SavedModel, ...] = ()  # one for each of `members`
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(part.parameter_count for part in self.parts)
+
+    def tensors(self, prefix: str = "") -> dict[str, Tensor]:
+        by_member = (part.tensors(prefix + member_prefix(index)) for index, part in enumerate(self.parts))
+        return {name: tensor for tensors in by_member for name, tensor in tensors.items()}
+
+    def log_probabilities(self, table: DeviceTable, rows: Rows) -> NDArray[np.float32]:
+        total = torch.zeros(len(rows), len(self.classes))
+        stacks: dict[tuple[ModelSettings, float], list[int]] = {}
+        for index, part in enumerate(self.parts):
+            if is_stacked(part.model):
+                stacks.setdefault((part.model.shared_in_a_stack(), part.scaling.clip), []).append(index)
+            else:
+                total += self.members[index].weight * torch.from_numpy(part.log_probabilities(table, rows)).exp()
+        for indices in stacks.values():
+            weights = torch.tensor([self.members[index].weight for index in indices])
+            stacked = _stacked_log_probabilities([self.parts[index] for index in indices], table, rows)
+            total += torch.tensordot(weights, stacked.exp(), 1)
+        return total.clamp(min=torch.finfo().tiny).log().numpy()
+
+
+def _feed(models: Sequence[SavedModel], table: DeviceTable, rows: Rows) -> Feed:
+    scalings = [partial(each.scaling.to, table.device) for each in models]
+    return Feed(table, rows, np.zeros_like(rows), len(models[0].classes), scalings)
+
+
+def _stacked_log_probabilities(models: Sequence[SavedModel], table: DeviceTable, rows: Rows) -> Tensor:
+    """[models, rows, classes], for models that could have trained in one stack."""
+    first, feed = models[0], _feed(models, table, rows)
+    network = build_network(first.model, first.shapes, len(first.classes))
+    constants = torch.tensor([network.constants(each.model) for each in models], device=table.device)
+    parameters = torch.stack([network.layout.flattened(each.weights) for each in models]).to(table.device)
+    predictor = Predictor(network, feed, parameters, constants, prediction_rows(feed, len(rows)))
+    return predictor.log_probabilities([rows] * len(models), list(range(len(models))))[:, : len(rows)]
 
 
 def _fresh_module(

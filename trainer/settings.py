@@ -23,6 +23,10 @@ MAX_WIDTH = 8192
 MAX_DEPTH = 64
 MAX_BATCH_SIZE = 65_536
 MAX_EPOCHS = 100_000
+AUGMENTATIONS = ("input_noise", "mixup", "label_smoothing", "modality_dropout", "time_mask", "feature_mask")
+_WARM_UP_SHARE = 0.1  # of the epochs
+# Saved models predict with these, so a change needs a new version of their format.
+CLIP, PAPERS_CLIP = 6.0, 1000.0
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,10 @@ SWITCH = Rule(lambda value: isinstance(value, bool), "true or false", {})
 def whole(most: int) -> Rule:
     allowed, keywords = f"a whole number from 1 to {most}", {"minimum": 1, "maximum": most}
     return Rule(lambda value: isinstance(value, int) and 1 <= value <= most, allowed, keywords)
+
+
+def or_null(rule: Rule) -> Rule:
+    return Rule(lambda value: value is None or rule.holds(value), f"{rule.allowed}, or null", rule.keywords)
 
 
 def one_of(*options: str) -> Rule:
@@ -171,6 +179,10 @@ class ModelSettings:
         require(name in modalities, "modality", self.modality, allowed)
         return name
 
+    def shared_in_a_stack(self) -> "ModelSettings":
+        """These settings, less those that may differ between the members of a stack."""
+        return replace(self, dropout=ModelSettings.dropout, weights=None)
+
     def without(self, modality: str) -> "ModelSettings":
         """For an ablation: these settings less that modality's weight, and less its encoder."""
         weights = {name: value for name, value in (self.weights or {}).items() if name != modality}
@@ -182,7 +194,7 @@ class ModelSettings:
 
 @dataclass(frozen=True)
 class TrainingSettings:
-    """The optimizer, the stopping rule and the score. The defaults are the ECMAF paper's."""
+    """The optimizer, the stopping rule, the augmentations and the score. The defaults are the ECMAF paper's."""
 
     learning_rate: float = ruled(1e-4, POSITIVE)
     """The optimizer's step size."""
@@ -192,8 +204,8 @@ class TrainingSettings:
     """Rows in each step."""
     max_epochs: int = ruled(100, whole(MAX_EPOCHS))
     """The most passes over the training rows."""
-    patience: int = ruled(10, whole(MAX_EPOCHS))
-    """Epochs without a lower held-out loss before a job stops."""
+    patience: int | None = ruled(10, or_null(whole(MAX_EPOCHS)))
+    """Epochs without a lower held-out loss before a job stops. null trains every epoch, on the validation rows too."""
     accuracy_weight: float = ruled(0.5, SHARE)
     """α of the score, J = α·accuracy + (1 - α)·macro F1."""
     precision: str = ruled("tf32", one_of(*PRECISIONS))
@@ -202,9 +214,44 @@ class TrainingSettings:
     """adam adds the weight decay to the gradient."""
     beta1: float = ruled(0.9, FRACTION)
     """The decay of the optimizer's mean gradient."""
+    schedule: str = ruled("constant", one_of("constant", "cosine"))
+    """cosine raises the learning rate over a tenth of the epochs, and then lowers it towards 0."""
+    input_noise: float = ruled(0.0, SIZE)
+    """The deviation of Gaussian noise on the standardized features."""
+    mixup: float = ruled(0.0, SIZE)
+    """α of the Beta(α, α) share by which a row and its label are blended with another's. 0 is no mixup."""
+    label_smoothing: float = ruled(0.0, FRACTION)
+    """The share of each label that is spread over all the classes."""
+    modality_dropout: float = ruled(0.0, FRACTION)
+    """The chance that a modality of a row is set to its mean. A row never loses them all."""
+    time_mask: float = ruled(0.0, FRACTION)
+    """The longest run of a sequence's frames that is set to the mean, as a share of its length."""
+    feature_mask: float = ruled(0.0, FRACTION)
+    """The widest band of a sequence's features that is set to the mean, as a share of them all."""
 
     def __post_init__(self) -> None:
         check_rules(self)
+
+    @property
+    def stops_early(self) -> bool:
+        return self.patience is not None
+
+    @property
+    def clip(self) -> float:
+        """Of standardized features. The papers' recipe clips only what could overflow a loss."""
+        return PAPERS_CLIP if self.stops_early else CLIP
+
+    @property
+    def augments(self) -> bool:
+        return any(getattr(self, name) for name in AUGMENTATIONS)
+
+    def rate_in(self, epoch: int) -> float:
+        """The learning rate throughout an epoch, counted from 1."""
+        if self.schedule == "constant":
+            return self.learning_rate
+        progress = (epoch - 0.5) / self.max_epochs
+        decayed = max(0.0, progress - _WARM_UP_SHARE) / (1 - _WARM_UP_SHARE)
+        return self.learning_rate * min(progress / _WARM_UP_SHARE, (1 + math.cos(math.pi * decayed)) / 2)
 
 
 def is_own_model(name: str) -> bool:

@@ -23,14 +23,14 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 DATA = REPOSITORY.parent / "shared" / "data"
 
 
-def ravdess_table(work: Path) -> Path:
-    prepare_manifest([("ravdess", DATA / "ravdess_audio")], work / "ravdess.csv")
+def ravdess_table(work: Path, data: Path = DATA) -> Path:
+    prepare_manifest([("ravdess", data / "ravdess_audio")], work / "ravdess.csv")
     speech = {"audio.encoder": "facebook/wav2vec2-base-960h", "audio.layer": 6, "audio.frames": 1}
     return extract_features(
         work / "ravdess.csv",
         work / "ravdess.parquet",
         preset="branchformer",
-        features={"visual": DATA / "ravdess_table" / "face_scores.csv"},
+        features={"visual": data / "ravdess_table" / "face_scores.csv"},
         settings={**speech, "visual.key": "audio_name", "visual.columns": "face_*"},
         cache=work / "cache",
         workers=1,

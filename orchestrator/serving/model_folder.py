@@ -5,7 +5,6 @@ import platform
 import shutil
 import zipfile
 from collections.abc import Collection
-from dataclasses import replace
 from importlib.metadata import distribution, packages_distributions, version
 from pathlib import Path
 
@@ -38,7 +37,7 @@ def write_model_folder(
     files, imported = {MODEL_WEIGHTS_FILE: weights}, set[str]()
     if is_own_model(described.model.name):
         own = (resolver or Resolver()).whole_code(described.model.name, saved)
-        described, imported = replace(described, model=replace(described.model, name=own.name)), own.libraries
+        described, imported = described.renamed(own.name), own.libraries
         files |= {f"{OWN_CODE}/{name}": content for name, content in own.files.items()}
     for name, content in (files | {MODEL_DESCRIPTION_FILE: described.to_json()}).items():
         (file := path / "data" / name).parent.mkdir(parents=True, exist_ok=True)

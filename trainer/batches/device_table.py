@@ -11,26 +11,29 @@ from torch import Tensor
 from flocktune.trainer.batches.batch import Batch
 from flocktune.trainer.compute.gpu import available_bytes, has_kernels
 from flocktune.trainer.data.table import BLANK_FRAME, FeatureTable, Rows
+from flocktune.trainer.settings import PAPERS_CLIP
 
-# Standardized values are clipped here, so that one wild value in a held-out row can't overflow a loss.
-MOST_DEVIATIONS = 1000.0
 GPU_SHARE = 0.4
 _VALUES_PER_CHUNK = 1 << 20
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """For each modality, x becomes (x - mean) * factor. Tensors are [features], or [members, 1, features]."""
+    """x becomes (x - mean) * factor, within ±clip. Each modality has tensors [features] or [members, 1, features]."""
 
     means: list[Tensor]
     factors: list[Tensor]
+    clip: float = PAPERS_CLIP
 
     @classmethod
     def stack(cls, members: list["Scaling"]) -> "Scaling":
         def stacked(per_member: list[list[Tensor]]) -> list[Tensor]:
             return [torch.stack(parts).unsqueeze(1) for parts in zip(*per_member, strict=True)]
 
-        return cls(stacked([one.means for one in members]), stacked([one.factors for one in members]))
+        return cls(stacked([one.means for one in members]), stacked([one.factors for one in members]), members[0].clip)
+
+    def to(self, device: torch.device) -> "Scaling":
+        return Scaling([each.to(device) for each in self.means], [each.to(device) for each in self.factors], self.clip)
 
 
 def to_device(values: Tensor | NDArray[np.generic], device: torch.device) -> Tensor:
@@ -65,19 +68,19 @@ class DeviceTable:
 
                 modality = self._values[index], self._starts[index], self._lengths[index]
                 own = scaling.means[index], scaling.factors[index]
-                fill_frames(inputs[..., :-1], modality, rows, own, MOST_DEVIATIONS)
+                fill_frames(inputs[..., :-1], modality, rows, own, scaling.clip)
                 continue
             steps = torch.arange(batch.frames[index], device=self.storage)
             places = self._starts[index][rows].unsqueeze(1) + steps
             places.masked_fill_(steps >= lengths[index].unsqueeze(1), BLANK_FRAME)
             values = to_device(self._values[index].index_select(0, places.view(-1)), self.device)
             values = values.view(*inputs.shape[:2], -1).sub_(scaling.means[index]).mul_(scaling.factors[index])
-            torch.clamp(values.nan_to_num_(0.0), -MOST_DEVIATIONS, MOST_DEVIATIONS, out=inputs[..., :-1])
+            torch.clamp(values.nan_to_num_(0.0), -scaling.clip, scaling.clip, out=inputs[..., :-1])
 
-    def fit_scaling(self, rows: Rows) -> Scaling:
+    def fit_scaling(self, rows: Rows, clip: float = PAPERS_CLIP) -> Scaling:
         """To mean 0 and deviation 1 over the frames of `rows`. A feature that is constant there is ignored."""
         means, factors = zip(*(self._fit(index, rows) for index in range(len(self.shapes))), strict=True)
-        return Scaling(list(means), list(factors))
+        return Scaling(list(means), list(factors), clip)
 
     def _fit(self, index: int, rows: Rows) -> tuple[Tensor, Tensor]:
         features = self.shapes[index].features

@@ -1,6 +1,6 @@
 """One modality of a batch, as an ordinary module receives it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -65,30 +65,31 @@ class Frames:
 
 
 Modalities = dict[str, Frames]
+Batches = Iterator[tuple[Modalities, Tensor]]  # with the labels; once augmented, with [rows, classes] of probabilities
+Augment = Callable[[Batch], None]
 
 
-def batches_of_frames(feed: Feed, rows: Rows, size: int, scaling: int) -> Iterator[tuple[Modalities, Tensor]]:
-    """Inputs and labels, each batch cut to its longest row. The next batch overwrites the values of this one.
-
-    None of `rows` may be long.
-    """
+def batches_of_frames(feed: Feed, rows: Rows, size: int, scaling: int, augment: Augment | None = None) -> Batches:
+    """Each batch is cut to its longest row, and overwrites the values of the last. None of `rows` may be long."""
     if not len(rows):
         return
     levels, load = feed.plan(in_batches([rows], size), [scaling])
     batch_at = cache(partial(feed.new_batch, 1, size))
     for step, level in enumerate(levels):
         load(step, batch_at(level))
-        yield _as_frames(feed, batch_at(level), rows[step * size : (step + 1) * size])
+        yield _as_frames(feed, batch_at(level), rows[step * size : (step + 1) * size], augment)
 
 
-def pieces_of_frames(feed: Feed, rows: Rows, scaling: int, fewest: int = 1) -> Iterator[tuple[Modalities, Tensor]]:
+def pieces_of_frames(feed: Feed, rows: Rows, scaling: int, fewest: int = 1, augment: Augment | None = None) -> Batches:
     """As `Feed.pieces`, for rows of which some are long."""
-    return (_as_frames(feed, batch, rows[places]) for places, batch in feed.pieces(rows, scaling, fewest))
+    return (_as_frames(feed, batch, rows[places], augment) for places, batch in feed.pieces(rows, scaling, fewest))
 
 
-def _as_frames(feed: Feed, batch: Batch, rows: Rows) -> tuple[Modalities, Tensor]:
-    inputs = {}
+def _as_frames(feed: Feed, batch: Batch, rows: Rows, augment: Augment | None) -> tuple[Modalities, Tensor]:
+    if augment:
+        augment(batch)
+    inputs, targets = {}, batch.targets[0, : len(rows)]
     for shape, buffer, own in zip(feed.table.shapes, batch.inputs, feed.table.lengths[:, rows], strict=True):
         values = buffer.view(batch.rows, -1, shape.features + 1)[: len(rows), : max(1, own.max()), :-1].contiguous()
         inputs[shape.name] = Frames.of(shape.name, values, torch.from_numpy(own))
-    return inputs, batch.targets[0, : len(rows)].argmax(1)
+    return inputs, targets if augment else targets.argmax(1)

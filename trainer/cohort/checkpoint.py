@@ -13,6 +13,7 @@ from torch import Tensor
 
 from flocktune.trainer.cohort.member import Member
 from flocktune.trainer.jobs import TrainingJob
+from flocktune.trainer.settings import AUGMENTATIONS
 
 FORMAT_VERSION = 1
 
@@ -63,7 +64,10 @@ def _tensors_under(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, Tens
 
 def _checksum(arrays: dict[str, np.ndarray], job: TrainingJob, data_identity: str) -> np.ndarray:
     """A digest of the contents and of everything that decides the job's course."""
-    identity = [data_identity, dataclasses.asdict(job.model), dataclasses.asdict(job.training), job.fold, job.seed]
+    # Without the settings that are switched off, so that a checkpoint from before they existed still fits.
+    unused = [name for name in ("schedule", *AUGMENTATIONS) if getattr(job.training, name) in (0, "constant")]
+    training = {name: value for name, value in vars(job.training).items() if name not in unused}
+    identity = [data_identity, dataclasses.asdict(job.model), training, job.fold, job.seed, *["keep"] * job.keep]
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode())
     for name in sorted(arrays):
         digest.update(f"{name} {arrays[name].dtype} {arrays[name].shape}".encode())

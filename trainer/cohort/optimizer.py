@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from flocktune.trainer.batches.device_table import to_device
+from flocktune.trainer.cohort.member import Member
 from flocktune.trainer.compute.kernel_tape import columns_by_group
 from flocktune.trainer.compute.layout import ParameterLayout
 from flocktune.trainer.compute.products import Operation, member_products, product
 from flocktune.trainer.compute.tape import DeferredGradients, aligned_zeros, with_zero_columns
-from flocktune.trainer.settings import TrainingSettings
 
 _BETA2, _EPSILON = 0.999, 1e-8
 # A gradient summed over more rows is computed faster by cuBLAS than inside the optimizer's kernel.
@@ -25,16 +25,17 @@ _KERNELS = {
 }
 
 
-def _update_of(member: TrainingSettings) -> Callable[..., None]:
-    kernel = _KERNELS[member.optimizer]
-    return partial(kernel, lr=member.learning_rate, weight_decay=member.weight_decay, beta1=member.beta1)
+def _update_of(member: Member) -> Callable[..., None]:
+    training = member.job.training
+    kernel = partial(_KERNELS[training.optimizer], weight_decay=training.weight_decay, beta1=training.beta1)
+    return lambda *tensors: kernel(*tensors, lr=member.learning_rate)
 
 
 class ModuleOptimizer:
     """torch.optim would import torch._dynamo (1.4 s and 68 MiB a worker), and add a quarter to a small MLP's step."""
 
-    def __init__(self, parameters: Iterable[Tensor], settings: TrainingSettings) -> None:
-        self._update = _update_of(settings)
+    def __init__(self, parameters: Iterable[Tensor], member: Member) -> None:
+        self._update = _update_of(member)
         # With each parameter its two moments and its count of steps.
         self._slots = [
             (one, torch.zeros_like(one), torch.zeros_like(one), torch.zeros((), device=one.device))
@@ -94,7 +95,7 @@ class StackState:
 def updates_by_member(
     state: StackState,
     gradients: Tensor,
-    members: Sequence[TrainingSettings | None],
+    members: Sequence[Member | None],
     layout: ParameterLayout,
     deferred_gradients: DeferredGradients,
 ) -> list[Operation]:
@@ -133,11 +134,12 @@ def _update_deferred(
     adamw([parameters], [gradient().view(-1)], [first], [second], [], [step])
 
 
-def rates_of(member: TrainingSettings) -> list[float]:
-    """Its learning rate, the factor of its weight decay, and its L2 penalty."""
-    if member.optimizer == "adam":
-        return [member.learning_rate, 1.0, member.weight_decay]
-    return [member.learning_rate, 1 - member.learning_rate * member.weight_decay, 0.0]
+def rates_of(member: Member) -> list[float]:
+    """In this epoch: its learning rate, the factor of its weight decay, and its L2 penalty."""
+    rate, training = member.learning_rate, member.job.training
+    if training.optimizer == "adam":
+        return [rate, 1.0, training.weight_decay]
+    return [rate, 1 - rate * training.weight_decay, 0.0]
 
 
 def joint_update(

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from flocktune.trainer.batches.augmentation import VARIANTS
 from flocktune.trainer.data.table import Rows
 
 MASK_STARTS = 4096
@@ -39,6 +40,7 @@ class EpochDraws:
     order: Rows
     strip: NDArray[np.float32]  # 0 or 1 / (1 - rate)
     starts: NDArray[np.int32]  # [layers, rows], in the order of `order`
+    picks: Rows  # likewise, each row's variant of the augmentations
 
 
 def draw_epoch(seed: int, epoch: int, rows: Rows, dropout: float, layers: int, width: int) -> EpochDraws:
@@ -48,4 +50,5 @@ def draw_epoch(seed: int, epoch: int, rows: Rows, dropout: float, layers: int, w
         order=source.permutation(rows),
         strip=kept * np.float32(1 / (1 - dropout)),
         starts=source.integers(MASK_STARTS, size=(layers, len(rows)), dtype=np.int32),
+        picks=source.integers(VARIANTS, size=len(rows)),
     )

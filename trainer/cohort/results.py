@@ -1,14 +1,17 @@
-"""Scores a member that has stopped. This is the only place where training touches the test part."""
+"""Scores a member that has stopped, or a saved model. This is the only place where training touches the test part."""
+
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import save
 
+from flocktune.trainer.batches.device_table import DeviceTable
 from flocktune.trainer.batches.feed import Feed
 from flocktune.trainer.cohort.member import Member
 from flocktune.trainer.data.prepared import Dataset
 from flocktune.trainer.explain import permutation_importance
-from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE, Failed, Outcome, Trained, truth_of_test_part
+from flocktune.trainer.jobs import HELD_OUT_FILE, TEST_PROBABILITIES_FILE, Failed, Outcome, Trained, truth_of_test_part
 from flocktune.trainer.metrics import score_probabilities
 from flocktune.trainer.models.building import own_class
 from flocktune.trainer.saved_model import SavedModel
@@ -21,35 +24,49 @@ _MOST_SHUFFLED_ROWS = 2000
 
 
 def result_of(member: Member, dataset: Dataset, feed: Feed, resolver: Resolver) -> Outcome:
-    job = member.job
+    job, curve = member.job, member.curve
     if member.diverged:
         return Failed(
             job.key,
-            f"diverged: the held-out loss was {member.curve[-1]} after epoch {len(member.curve)}, "
+            f"diverged: the held-out loss was {curve[-1]} after epoch {len(curve)}, "
             f"at learning rate {job.training.learning_rate:g}",
             retry=False,
         )
-    labels, log_probabilities = member.rows.held_out_labels, member.best_log_probabilities
     files: dict[str, bytes] = {}
-    size: dict[str, float] = {}
+    if job.keeps_model:
+        scaling = feed.scaling(member.rows.scaling)
+        own = own_class(job.model.name, resolver) if is_own_model(job.model.name) else None
+        weights = member.best_weights
+        model = SavedModel(job.model, job.training, dataset.shapes, dataset.classes, weights, scaling, own=own)
+        files = model.files(resolver)
     if job.fold is None:
-        labels = dataset.labels[dataset.split.test]
-        log_probabilities, files, size["parameters"] = _test(member, dataset, feed, resolver)
-    assert log_probabilities is not None
-    loss = -float(log_probabilities[np.arange(len(labels)), labels].mean(dtype=np.float64))
-    if not np.isfinite(loss):
-        return Failed(job.key, f"diverged: the loss on the test part was {loss}", retry=False)
-    scores = score_probabilities(labels, np.exp(log_probabilities), job.training.accuracy_weight)
-    metrics = (
-        scores.metrics
-        | size
-        | {
-            "loss": loss,
-            "epochs": float(len(member.curve)),
-            "best_epoch": float(member.best_epoch),
-        }
-    )
-    return Trained(job.key, metrics, member.curve, member.seconds, scores.confusion, files)
+        result = result_on_test_part(job.key, model, dataset, feed.table)
+        curve = curve if job.training.stops_early else []  # else it is of rows that were trained on
+    else:
+        assert member.best_log_probabilities is not None
+        result = _scored(
+            job.key, member.rows.held_out_labels, member.best_log_probabilities, job.training.accuracy_weight
+        )
+        if job.keep:
+            held_out = {"probabilities": np.exp(member.best_log_probabilities), "labels": member.rows.held_out_labels}
+            files[HELD_OUT_FILE] = save(held_out)
+    metrics = result.metrics | {"epochs": float(len(member.curve)), "best_epoch": float(member.best_epoch)}
+    return replace(result, metrics=metrics, curve=curve, seconds=member.seconds, files=files | result.files)
+
+
+def result_on_test_part(key: str, model: SavedModel, dataset: Dataset, table: DeviceTable) -> Trained:
+    """A row whose prediction isn't finite is scored as a blind guess. To fail on it would let it choose the winner."""
+    rows = dataset.split.test
+    log_probabilities = model.log_probabilities(table, rows)
+    broken = ~np.isfinite(log_probabilities).all(axis=1)
+    log_probabilities[broken] = -np.log(len(dataset.classes))
+    result = _scored(key, dataset.labels[rows], log_probabilities, model.training.accuracy_weight)
+    result.metrics["parameters"] = float(model.parameter_count)
+    if broken.any():
+        result.metrics["non_finite_rows"] = float(broken.sum())
+    importance = modality_importance(model, dataset, str(table.device))
+    predictions = {"rows": rows, "probabilities": np.exp(log_probabilities), "importance": importance}
+    return replace(result, files={TEST_PROBABILITIES_FILE: save(predictions | truth_of_test_part(dataset))})
 
 
 def modality_importance(model: SavedModel, dataset: Dataset, device: str = "cpu") -> NDArray[np.float64]:
@@ -61,24 +78,9 @@ def modality_importance(model: SavedModel, dataset: Dataset, device: str = "cpu"
     return np.array([each.mean for each in falls.values()])
 
 
-def _test(
-    member: Member, dataset: Dataset, feed: Feed, resolver: Resolver
-) -> tuple[np.ndarray, dict[str, bytes], float]:
-    job, rows = member.job, dataset.split.test
-    scaling = feed.scaling(member.rows.scaling)
-    own = own_class(job.model.name, resolver) if is_own_model(job.model.name) else None
-    model = SavedModel(job.model, job.training, dataset.shapes, dataset.classes, member.best_weights, scaling, own=own)
-    log_probabilities = model.log_probabilities(feed.table, rows)
-    predictions = save(
-        {
-            "rows": rows,
-            "probabilities": np.exp(log_probabilities),
-            "importance": modality_importance(model, dataset, str(feed.device)),
-            **truth_of_test_part(dataset),
-        }
-    )
-    return (
-        log_probabilities,
-        model.files(resolver) | {TEST_PROBABILITIES_FILE: predictions},
-        float(model.parameter_count),
-    )
+def _scored(
+    key: str, labels: NDArray[np.int64], log_probabilities: NDArray[np.float32], accuracy_weight: float
+) -> Trained:
+    scores = score_probabilities(labels, np.exp(log_probabilities), accuracy_weight)
+    loss = -float(log_probabilities[np.arange(len(labels)), labels].mean(dtype=np.float64))
+    return Trained(key, scores.metrics | {"loss": loss}, [], 0.0, scores.confusion)

@@ -1,10 +1,16 @@
 """An ordinary module in training: a cohort of one, which the trainer drives as it does a stack."""
 
+from functools import partial
+
 import numpy as np
+import torch
 from torch import Tensor, nn
 
+from flocktune.trainer.batches.augmentation import VARIANTS, Augmenter
+from flocktune.trainer.batches.batch import Batch
+from flocktune.trainer.batches.device_table import to_device
 from flocktune.trainer.batches.feed import Feed
-from flocktune.trainer.batches.frames import batches_of_frames, pieces_of_frames
+from flocktune.trainer.batches.frames import Modalities, batches_of_frames, pieces_of_frames
 from flocktune.trainer.cohort.member import Member
 from flocktune.trainer.cohort.optimizer import ModuleOptimizer
 from flocktune.trainer.cohort.randomness import generator, torch_stream
@@ -22,6 +28,8 @@ class Solo:
         self.members: list[Member] = []
         self._feed, self._batch_rows, self._resolver = feed, batch_rows, resolver
         self._training: tuple[nn.Module, ModuleOptimizer] | None = None
+        self._augmenter: Augmenter | None = None
+        self._needs_class_numbers = False
 
     def reserve(self, slots: int) -> None:
         """There are no buffers to grow: each member brings its own."""
@@ -34,12 +42,14 @@ class Solo:
         # Built on the host, so that every device starts alike.
         with torch_stream(generator(job.seed, 0), feed.device):
             module = build_module(job.model, feed.table.shapes, feed.classes, own).to(feed.device)
-        optimizer = ModuleOptimizer(module.parameters(), job.training)
+        optimizer = ModuleOptimizer(module.parameters(), member)
         if saved is not None:
             module.load_state_dict({name: saved[_WEIGHTS + name] for name in module.state_dict()})
             for name, tensor in optimizer.state().items():
                 tensor.copy_(saved[name])
         self._training, self.members = (module, optimizer), [member]
+        self._augmenter = Augmenter([member.variants(feed.table.shapes)], feed) if job.training.augments else None
+        self._needs_class_numbers = hasattr(own, "loss")
 
     def remove(self, member: Member) -> None:
         self.members.remove(member)
@@ -61,14 +71,23 @@ class Solo:
                 order = order[:-1]  # torch's batch normalization refuses a batch of one row
             steps = np.split(order, range(self._batch_rows, len(order), self._batch_rows))
             usual = np.concatenate([order[:0], *(step for step in steps if not feed.long[step].any())])
-            batches = batches_of_frames(feed, usual, self._batch_rows, rows.scaling)
+            augment = partial(self._augment, self._augmenter, source) if self._augmenter else None
+            batches = batches_of_frames(feed, usual, self._batch_rows, rows.scaling, augment)
             fewest = 2 if is_own_model(member.job.model.name) else 1  # for its batch normalization, as above
             for step in steps:
                 if feed.long[step].any():
-                    for inputs, labels in pieces_of_frames(feed, step, rows.scaling, fewest):
-                        (training_loss(module, inputs, labels) * len(labels) / len(step)).backward()
+                    for inputs, labels in pieces_of_frames(feed, step, rows.scaling, fewest, augment):
+                        (self._loss(module, inputs, labels) * len(labels) / len(step)).backward()
                 else:
-                    training_loss(module, *next(batches)).backward()
+                    self._loss(module, *next(batches)).backward()
                 optimizer.step()
             log_probabilities = module_log_probabilities(module, feed, rows.held_out, rows.scaling)
         member.end_epoch(log_probabilities, module.state_dict)
+
+    def _augment(self, augmenter: Augmenter, source: np.random.Generator, batch: Batch) -> None:
+        augmenter.apply(batch, to_device(source.integers(VARIANTS, size=(1, batch.rows)), self._feed.device))
+
+    def _loss(self, module: nn.Module, inputs: Modalities, labels: Tensor) -> Tensor:
+        if self._needs_class_numbers and labels.dim() > 1:
+            labels = torch.multinomial(labels, 1)[:, 0]  # on average, these give the same gradient
+        return training_loss(module, inputs, labels)

@@ -1,5 +1,6 @@
 """Members of one shape, trained as one model."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -7,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flocktune.trainer.batches.augmentation import Augmenter
+from flocktune.trainer.batches.batch import Batch
 from flocktune.trainer.batches.device_table import to_device
 from flocktune.trainer.batches.feed import Feed, in_batches
 from flocktune.trainer.cohort.member import Member
@@ -48,6 +51,7 @@ class Stack:
         self._updates: dict[tuple[int, TrainingPass], list[Operation]] = {}  # by active members
         self._passes: dict[tuple[int, int], TrainingPass] = {}  # by members and level of padding
         self._predictors: dict[int, Predictor] = {}  # by members
+        self._augmenter: Augmenter | None = None
 
     def reserve(self, slots: int) -> None:
         if slots <= len(self.state.parameters):
@@ -83,12 +87,17 @@ class Stack:
         rows = in_batches([draw.order for draw in draws], self._batch_rows)
         levels, load = self._feed.plan(rows, scalings)
         windows, mask_starts = self._dropout_windows(draws)
+        picks = to_device(in_batches([draw.picks for draw in draws], self._batch_rows), self._feed.device)
+        if self._updates_in_pass:
+            self._rates[: len(draws)] = to_device(torch.tensor(list(map(rates_of, self.members))), self._feed.device)
         for index, (step, level) in enumerate(zip(self._steps, levels, strict=True)):
             training = self._passes.get((step.computed, level)) or self._record(step.computed, level)
             load(index, training.batch)
+            if self._augmenter:
+                self._augmenter.apply(training.batch, picks[index])
             torch.index_select(windows, 0, mask_starts[index, : training.mask_count], out=training.masks)
             if self._feed.has_long and self._feed.long[rows[index, : step.active]].any():
-                self._step_with_long_rows(step, training, rows[index])
+                self._step_with_long_rows(step, training, rows[index], picks[index])
                 continue
             training.weigh_rows(step.row_weights)
             training.run()
@@ -104,7 +113,7 @@ class Stack:
     def state_of(self, slot: int) -> dict[str, Tensor]:
         return self.state.row(slot)
 
-    def _step_with_long_rows(self, step: _Step, training: TrainingPass, rows: Rows) -> None:
+    def _step_with_long_rows(self, step: _Step, training: TrainingPass, rows: Rows, picks: Tensor) -> None:
         """A member whose batch has a long row sits out the pass, and takes the same step by itself."""
         network, members = self.network, self.members[: step.active]
         alone = np.flatnonzero(self._feed.long[rows[: step.active]].any(axis=1)).tolist()
@@ -115,15 +124,20 @@ class Stack:
         training.weigh_rows(weights)
         training.run()
         if not self._updates_in_pass:
-            others = [None if slot in alone else member.job.training for slot, member in enumerate(members)]
+            others = [None if slot in alone else member for slot, member in enumerate(members)]
             run_each(update(others, network.layout, training.deferred_gradients))
         for slot, own_masks in zip(alone, masks, strict=True):
             own = rows[slot, : int(step.row_weights[slot].count_nonzero())]
             buffers = self.state.parameters[slot], self._constants[slot]
-            scaling = members[slot].rows.scaling
-            self._gradients[slot] = gradient_in_pieces(network, self._feed, *buffers, own, scaling, own_masks)
-        settings = [member.job.training if slot in alone else None for slot, member in enumerate(members)]
-        run_each(update(settings, network.layout, {}))
+            self._gradients[slot] = gradient_in_pieces(network, self._pieces(slot, own, picks), *buffers, own_masks)
+        run_each(update([member if slot in alone else None for slot, member in enumerate(members)], network.layout, {}))
+
+    def _pieces(self, slot: int, rows: Rows, picks: Tensor) -> Iterator[tuple[Tensor, Batch]]:
+        for places, batch in self._feed.pieces(rows, self.members[slot].rows.scaling):
+            own = to_device(places, self._feed.device)
+            if self._augmenter:
+                self._augmenter.apply(batch, picks[slot, own].unsqueeze(0), slot)
+            yield own, batch
 
     def _weights_of(self, slot: int) -> dict[str, Tensor]:
         return self.network.layout.named(self.state.parameters[slot])
@@ -154,7 +168,9 @@ class Stack:
         if not len(self._constants):
             self._constants = self._gradients.new_zeros(len(self._gradients), constants.shape[1])
         self._constants[:count] = constants
-        self._rates[:count] = torch.tensor([rates_of(member.job.training) for member in self.members])
+        self._augmenter = None
+        if any(member.job.training.augments for member in self.members):
+            self._augmenter = Augmenter([member.variants(self.network.shapes) for member in self.members], self._feed)
         if count not in self._predictors:
             if self._launch_bound:
                 self._passes, self._predictors = {}, {}
@@ -188,8 +204,10 @@ class Stack:
         return steps
 
     def _plan_update(self, active: int, training: TrainingPass) -> list[Operation]:
-        buffers, settings = (self.state, self._gradients), [member.job.training for member in self.members[:active]]
-        operations = updates_by_member(*buffers, settings, self.network.layout, training.deferred_gradients)
+        buffers = self.state, self._gradients
+        operations = updates_by_member(
+            *buffers, self.members[:active], self.network.layout, training.deferred_gradients
+        )
         self._updates[active, training] = operations
         return operations
 

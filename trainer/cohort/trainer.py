@@ -8,7 +8,6 @@ import time
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 import torch
 
 from flocktune.trainer.batches.device_table import DeviceTable
@@ -45,6 +44,7 @@ class StackShape:
     batch_rows: int
     precision: str
     optimizer: tuple[str, float]  # with its β1
+    stops_early: bool  # which decides its rows
 
 
 class CohortTrainer:
@@ -70,15 +70,9 @@ class CohortTrainer:
         self._checkpoint_seconds, self._stack_size = checkpoint_seconds, stack_size
         split = dataset.split
         self._data_identity = f"{dataset.fingerprint} {split.fingerprint()} {dataset.modalities}"
-        self._folds = {
-            fold: FoldRows(split.fitted(fold), split.held_out(fold), dataset.labels[split.held_out(fold)], index)
-            for index, fold in enumerate([*range(len(split.folds)), None])
-        }
-        table = DeviceTable(dataset.open_table(), self.device)
-        rows = np.union1d(split.train, split.validation)
-        scalings = [partial(table.fit_scaling, fold.fitted) for fold in self._folds.values()]
-        self._feed = Feed(table, rows, dataset.labels[rows], len(dataset.classes), scalings)
-        self._prediction_rows = prediction_rows(self._feed, max(len(fold.held_out) for fold in self._folds.values()))
+        self._folds = [*range(len(split.folds)), None]
+        self.table = DeviceTable(dataset.open_table(), self.device)
+        self._feeds: dict[bool, Feed] = {}  # by whether its jobs stop early
         self._memory = device_bytes(self.device)
 
         self._tickets = itertools.count()
@@ -133,19 +127,34 @@ class CohortTrainer:
         return events + self._recover_memory(shape, cause)
 
     def _shape(self, model: ModelSettings, training: TrainingSettings) -> StackShape:
-        shared = dataclasses.replace(model, dropout=ModelSettings.dropout, weights=None)
         batch_rows = min(training.batch_size, len(self._dataset.split.train))
-        return StackShape(shared, batch_rows, training.precision, (training.optimizer, training.beta1))
+        optimizer = training.optimizer, training.beta1
+        if training.stops_early not in self._feeds:
+            self._feeds[training.stops_early] = self._new_feed(training)
+        return StackShape(model.shared_in_a_stack(), batch_rows, training.precision, optimizer, training.stops_early)
+
+    def _new_feed(self, training: TrainingSettings) -> Feed:
+        dataset, split = self._dataset, self._dataset.split
+        fitted = (split.fitted(fold, training.stops_early) for fold in self._folds)
+        scalings = [partial(self.table.fit_scaling, each, training.clip) for each in fitted]
+        rows = split.fitted(None, stops_early=False)
+        return Feed(self.table, rows, dataset.labels[rows], len(dataset.classes), scalings)
+
+    def _rows_of(self, job: TrainingJob) -> FoldRows:
+        split = self._dataset.split
+        fitted, held_out = split.fitted(job.fold, job.training.stops_early), split.held_out(job.fold)
+        return FoldRows(fitted, held_out, self._dataset.labels[held_out], self._folds.index(job.fold))
 
     def _network(self, shape: StackShape) -> Network:
         return build_network(shape.model, self._dataset.shapes, len(self._dataset.classes))
 
     def _bytes_each(self, shape: StackShape) -> int:
         if shape not in self._member_bytes:
+            feed = self._feeds[shape.stops_early]
             self._member_bytes[shape] = (
-                member_bytes(self._network(shape), self._feed, shape.batch_rows)
+                member_bytes(self._network(shape), feed, shape.batch_rows)
                 if is_stacked(shape.model)
-                else module_bytes(shape.model, self._feed)
+                else module_bytes(shape.model, feed)
             )
         return self._member_bytes[shape]
 
@@ -167,10 +176,11 @@ class CohortTrainer:
             self._stacks[shape] = self._new_stack(shape)
 
     def _new_stack(self, shape: StackShape) -> Stack | Solo:
+        feed = self._feeds[shape.stops_early]
         if not is_stacked(shape.model):
-            return Solo(self._feed, shape.batch_rows, self._resolver)
-        on_gpu = self.device.type == "cuda"
-        return Stack(self._network(shape), self._feed, shape.batch_rows, self._prediction_rows, launch_bound=on_gpu)
+            return Solo(feed, shape.batch_rows, self._resolver)
+        predicted = prediction_rows(feed, max(len(self._dataset.split.held_out(fold)) for fold in self._folds))
+        return Stack(self._network(shape), feed, shape.batch_rows, predicted, launch_bound=self.device.type == "cuda")
 
     def _admissible(self, shape: StackShape, most: int = 1) -> list[tuple[int, TrainingJob]]:
         """The oldest jobs of this shape, but none that came after a job still waiting for a stack: so stacks drain."""
@@ -191,7 +201,7 @@ class CohortTrainer:
         wanted = len(stack.members) + len(newcomers)
         stack.reserve(min(capacity, 1 << (wanted - 1).bit_length()))
         for ticket, job in newcomers:
-            member = Member(job, ticket, self._folds[job.fold])
+            member = Member(job, ticket, self._rows_of(job))
             stack.add(member, restore_member(member, self._data_identity))
             self._take_oldest(shape)
 
@@ -214,7 +224,7 @@ class CohortTrainer:
             member.seconds += share
             if member.diverged or member.stopped:
                 ended.append(member)
-                events.append(result_of(member, self._dataset, self._feed, self._resolver))
+                events.append(result_of(member, self._dataset, self._feeds[shape.stops_early], self._resolver))
             elif time.monotonic() - member.checkpointed_at >= self._checkpoint_seconds:
                 state = save_member(member, stack.state_of(slot), self._data_identity)
                 member.job, member.checkpointed_at = dataclasses.replace(member.job, checkpoint=state), time.monotonic()

@@ -32,12 +32,13 @@ class Split:
     folds: tuple[Rows, ...]  # the rows of `train` that each fold holds out
 
     def held_out(self, fold: int | None) -> Rows:
-        """The rows whose loss stops a job."""
+        """The rows that score a fold, and whose loss stops a job early."""
         return self.validation if fold is None else self.folds[fold]
 
-    def fitted(self, fold: int | None) -> Rows:
-        """The rows that a job learns from."""
-        return self.train if fold is None else np.setdiff1d(self.train, self.folds[fold], assume_unique=True)
+    def fitted(self, fold: int | None, stops_early: bool = True) -> Rows:
+        """The rows that a job learns from. Without early stopping, nothing needs the validation part held out."""
+        rows = self.train if stops_early else np.union1d(self.train, self.validation)
+        return rows if fold is None else np.setdiff1d(rows, self.folds[fold], assume_unique=True)
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
