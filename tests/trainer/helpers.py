@@ -7,11 +7,13 @@ import pyarrow.parquet as pq
 from flocktune.trainer.cohort.trainer import CohortTrainer
 from flocktune.trainer.data.dataset import prepare_dataset
 from flocktune.trainer.data.synthetic import write_synthetic_table
+from flocktune.trainer.ensembling import ensemble_files
 from flocktune.trainer.jobs import Checkpoint, TrainingJob
 from flocktune.trainer.saved_model import SavedModel
-from flocktune.trainer.settings import DataSettings, ModelSettings, TrainingSettings
+from flocktune.trainer.settings import AUGMENTATIONS, DataSettings, ModelSettings, TrainingSettings
 
 MODEL_FIELDS = {field.name for field in dataclasses.fields(ModelSettings)}
+AUGMENTED = {"patience": None, "schedule": "cosine", "weight_decay": 0.1} | dict.fromkeys(AUGMENTATIONS, 0.2)
 
 
 def synthetic_dataset(folder, modalities=None, **options):
@@ -76,5 +78,18 @@ def cells_of(dataset):
 def saved(result, folder):
     """A final training's model, by way of its files."""
     for name, content in result.files.items():
+        (folder / name).write_bytes(content)
+    return SavedModel.load(folder)
+
+
+def ensemble_of(results, folder, weights=None):
+    """Of jobs that kept their models, by way of its files."""
+    results = sorted(results, key=lambda result: result.key)
+    weights = weights or [1 / len(results)] * len(results)
+    for result in results:
+        (folder / result.key).mkdir(exist_ok=True)
+        saved(result, folder / result.key)
+    members = [(folder / result.key, weight) for result, weight in zip(results, weights, strict=True)]
+    for name, content in ensemble_files(members).items():
         (folder / name).write_bytes(content)
     return SavedModel.load(folder)

@@ -29,3 +29,8 @@ class RaisesInForward(MeanModel):
 class TooManyLogits(MeanModel):
     def __init__(self, settings, shapes, classes):
         super().__init__(settings, shapes, classes + 1)
+
+
+class IndexesByLabel(MeanModel):
+    def loss(self, inputs, labels):
+        return -self(inputs).log_softmax(1)[torch.arange(len(labels)), labels].mean()

@@ -95,6 +95,30 @@ def test_members_follow_the_plain_model(table, tmp_path):
     assert_members_follow_their_twins(synthetic_dataset(tmp_path, **TABLES[table]))
 
 
+def test_fixed_epochs_follow_the_plain_model_on_torchs_schedule_with_the_validation_rows(vectors):
+    job = make_job(fold=1, dropout=0.0, weight_decay=0.5, label_smoothing=0.1, max_epochs=20, patience=None)
+    job = replace(job, training=replace(job.training, schedule="cosine", batch_size=1000))
+    split, plain = vectors.split, plain_twin(vectors, job)[0]
+    plain.head[2].mask = plain.head[5].mask = 1
+    whole = replace(split, train=np.union1d(split.train, split.validation))
+    fitted, held_out = PlainTrainer(replace(vectors, split=whole)).fold(job.fold)
+    optimizer, curve = torch.optim.AdamW(plain.parameters(), job.training.learning_rate, weight_decay=0.5), []
+    schedulers = torch.optim.lr_scheduler
+    phases = [schedulers.LinearLR(optimizer, 1e-12, total_iters=4), schedulers.CosineAnnealingLR(optimizer, 36)]
+    in_half_epochs = schedulers.SequentialLR(optimizer, phases, [4])
+    optimizer.step()  # with no gradient; torch wants it before the scheduler's first
+    for _ in range(20):
+        in_half_epochs.step()
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(plain.train()(fitted.features), fitted.labels, label_smoothing=0.1).backward()
+        optimizer.step()
+        in_half_epochs.step()
+        curve.append(torch.nn.functional.cross_entropy(predict(plain, held_out), held_out.labels).item())
+    (result,) = events_of(vectors, [job])
+    np.testing.assert_allclose(result.curve, curve, rtol=2e-5)
+    assert result.metrics["loss"] == pytest.approx(curve[-1], rel=2e-5)
+
+
 def test_a_width_that_the_heads_do_not_divide(ragged):
     assert_members_follow_their_twins(ragged, width=13, heads=4)
 

@@ -8,7 +8,7 @@ import torch
 
 from flocktune.trainer.cohort.trainer import CohortTrainer
 from flocktune.trainer.jobs import Checkpoint
-from tests.trainer.helpers import drain, make_job, saved, synthetic_dataset, train
+from tests.trainer.helpers import AUGMENTED, drain, ensemble_of, make_job, saved, synthetic_dataset, train
 from tests.trainer.test_every_model import MODELS, job_of
 from tests.trainer.test_gpu_path import JOBS, assert_same_curves
 from tests.trainer.test_long_rows import with_long_rows
@@ -59,13 +59,21 @@ def test_a_checkpoint_from_the_gpu_resumes_on_either_device(model, sequences, ca
     assert not caplog.text
 
 
-@pytest.mark.parametrize("settings", [{}, {"width": 256}, {"name": "mult", "dropout": 0.0}], ids=str)
+@pytest.mark.parametrize("settings", [{}, {"width": 256}, {"name": "mult", "dropout": 0.0}, AUGMENTED], ids=str)
 def test_long_rows_give_the_cpu_results(settings, tmp_path):
     dataset = with_long_rows(tmp_path, {0: 140, 2: 150, 3: 160, 14: 170, 25: 130})
     jobs = [make_job(str(fold), fold, max_epochs=2, learning_rate=1e-3, **settings) for fold in (0, 1, None)]
     found = train_on_gpu(dataset, jobs)
     for key, expected in train(dataset, jobs).items():
         np.testing.assert_allclose(found[key].curve, expected.curve, rtol=1e-3)
+
+
+@pytest.mark.parametrize("model", ["ecmaf", "cnn", "branchformer"])
+def test_augmented_folds_and_their_ensemble_are_as_on_the_cpu(model, sequences, tmp_path):
+    settings = AUGMENTED | {"dropout": 0.0, "learning_rate": 1e-3, "max_epochs": 2}
+    jobs = [dataclasses.replace(job_of(model, key=str(fold), fold=fold, **settings), keep=True) for fold in (0, 1)]
+    found, expected = (ensemble_of(each(sequences, jobs).values(), tmp_path) for each in (train_on_gpu, train))
+    np.testing.assert_allclose(found.predict(sequences.path, "cuda"), expected.predict(sequences.path), atol=5e-3)
 
 
 def test_a_stack_beyond_the_workers_share_is_split_and_changes_no_result(vectors, caplog):

@@ -10,7 +10,7 @@ from flocktune.trainer.cohort.stack import Stack
 from flocktune.trainer.compute import products
 from flocktune.trainer.compute.gpu import available_bytes, limit_memory, replayer
 from flocktune.trainer.compute.precision import arithmetic
-from tests.trainer.helpers import make_job, train
+from tests.trainer.helpers import AUGMENTED, make_job, train
 
 JOBS = [
     make_job("wild", learning_rate=1e30),
@@ -19,6 +19,8 @@ JOBS = [
     make_job("final", fold=None, seed=3),
     make_job("late", fold=1, seed=4),
     make_job("penalized", fold=2, seed=5, optimizer="adam", weight_decay=0.5, beta1=0.95),
+    make_job("augmented", fold=4, seed=6, **AUGMENTED),
+    make_job("beside it", fold=0, seed=7, patience=None, schedule="cosine", max_epochs=3),
 ]
 
 
