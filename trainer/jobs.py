@@ -13,6 +13,7 @@ MODEL_WEIGHTS_FILE = "model.safetensors"
 MODEL_DESCRIPTION_FILE = "model.json"
 TEST_PROBABILITIES_FILE = "test_probabilities.safetensors"
 HELD_OUT_FILE = "held_out_probabilities.safetensors"
+DIVERGED = "diverged"  # how such a job's error begins
 
 
 def truth_of_test_part(dataset: "Dataset") -> dict[str, "Rows"]:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -75,7 +76,8 @@ class SavedModel(ModelDescription):
             if not described.members:
                 return read(described, "")
             parts = tuple(read(each, member_prefix(index)) for index, each in enumerate(described.members))
-            return Ensemble(**vars(parts[0]) | {"members": described.members}, parts=parts)
+            first: dict[str, Any] = vars(parts[0]) | {"members": described.members}
+            return Ensemble(**first, parts=parts)
 
     @cached_property
     def module(self) -> nn.Module:

@@ -254,6 +254,21 @@ class TrainingSettings:
         return self.learning_rate * min(progress / _WARM_UP_SHARE, (1 + math.cos(math.pi * decayed)) / 2)
 
 
+# The untuned values of a config that gives no `patience`. They were chosen with benchmarks/winner.
+FIXED_EPOCH_DEFAULTS: dict[str, Any] = {
+    "patience": None,
+    "schedule": "cosine",
+    "max_epochs": 40,
+    "batch_size": 64,
+    "learning_rate": 3e-3,
+    "weight_decay": 0.1,
+    "input_noise": 0.1,
+    "mixup": 0.2,
+    "label_smoothing": 0.05,
+    "modality_dropout": 0.1,
+}
+
+
 def is_own_model(name: str) -> bool:
     return re.fullmatch(_OWN_MODEL, name) is not None
 

@@ -56,6 +56,16 @@ class PairedComparison:
         gaps = self._scores(probabilities) - self._reference
         return {metric: _interval(gaps[:, 0, index], gaps[:, 1:, index]) for index, metric in enumerate(self._metrics)}
 
+    def differences_of_the_first(self, probabilities: Sequence[Probabilities]) -> dict[str, Difference]:
+        """Where the repeats are seeds on the same rows, and the first is kept. The others only widen its interval."""
+        gaps, differences = self._scores(probabilities) - self._reference, {}
+        for index, metric in enumerate(self._metrics):
+            by_seed, without_unit = gaps[:, 0, index], gaps[:1, 1:, index]
+            luck = [(by_seed.var(ddof=1), len(by_seed) - 1)] if len(by_seed) > 1 else []
+            intervals = (_interval(by_seed[:1], without_unit, further) for further in ([], luck))
+            differences[metric] = max(intervals, key=lambda each: (each["high"] or 0) - (each["low"] or 0))
+        return differences
+
     def _scores(self, probabilities: Sequence[Probabilities]) -> NDArray[np.float64]:
         """[repeats, 1 + units, metrics]: on all rows, then without each unit; NaN where that leaves no row."""
         scores = np.full((len(self._labels), 1 + self._count, len(self._metrics)), np.nan)
@@ -73,14 +83,17 @@ class PairedComparison:
         return [metrics[name] for name in self._metrics]
 
 
-def _interval(by_repeat: NDArray[np.float64], without_unit: NDArray[np.float64]) -> Difference:
+def _interval(
+    by_repeat: NDArray[np.float64], without_unit: NDArray[np.float64], further: Sequence[tuple[float, int]] = ()
+) -> Difference:
     from scipy.special import stdtrit  # workers load this module with their task, and have no use for SciPy
 
     repeats, units = without_unit.shape
     mean = float(by_repeat.mean())
     if units < 2:
         return {"mean": mean, "low": None, "high": None}
-    parts = [((units - 1) * np.nanmean(without_unit, axis=0).var(), units - 1)]  # variance, degrees of freedom
+    # Each part is a variance with its degrees of freedom.
+    parts = [((units - 1) * np.nanmean(without_unit, axis=0).var(), units - 1), *further]
     if repeats > 1:
         parts.append((by_repeat.var(ddof=1) / repeats, repeats - 1))
     variance = sum(part for part, _ in parts)

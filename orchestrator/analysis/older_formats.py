@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from flocktune.orchestrator.analysis.stored_tests import Arrays, StoredTests, UnavailableError
-from flocktune.orchestrator.core.records import Candidate, Comparison
+from flocktune.orchestrator.core.records import Comparison, ModelKey
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.shipped import resolver_of
 from flocktune.orchestrator.storage.state import SearchState
@@ -22,7 +22,7 @@ def comparison_of(folder: RunFolder, state: SearchState) -> Comparison | None:
 class CompletedTests(StoredTests):
     """Where the trainings stored probabilities alone, labels and importances come from the table."""
 
-    def _files_with(self, name: str, candidate: Candidate) -> list[Arrays]:
+    def _files_with(self, name: str, candidate: ModelKey) -> list[Arrays]:
         if stored := super()._files_with(name, candidate):
             return stored
         table = self._table

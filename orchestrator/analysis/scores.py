@@ -9,7 +9,7 @@ import numpy as np
 from flocktune.orchestrator.analysis.series import improvements, sign_of
 from flocktune.orchestrator.analysis.summary import best_of
 from flocktune.orchestrator.core.history import Evaluation, History
-from flocktune.orchestrator.core.records import Candidate
+from flocktune.orchestrator.core.records import ModelKey
 from flocktune.orchestrator.core.strategies.base import Problem, SwarmSettings
 from flocktune.orchestrator.core.strategies.calibration import (
     FIT_ROWS,
@@ -35,7 +35,7 @@ _KNEE = 0.03  # the share of real scores that are compressed
 _CLIFF = 50  # how many times further from the best a penalty lies than the worst real score
 _LEAST_SIGNAL = 0.5  # the surface's deviation over the evaluations, in deviations of a fold's noise
 
-FoldScores = dict[Candidate, dict[int, float]]
+FoldScores = dict[ModelKey, dict[int, float]]
 
 
 def scored_evaluations(state: SearchState) -> list[Evaluation]:
@@ -67,7 +67,7 @@ class Scores:
         numbers = [each.number for each in evaluations]
         return improvements(self.state, dict(zip(numbers, self.of(evaluations).tolist(), strict=True)))
 
-    def is_defaults(self, candidate: Candidate) -> bool:
+    def is_defaults(self, candidate: ModelKey) -> bool:
         return self.state.defaults is not None and candidate == self.state.defaults["evaluation"]
 
     def leaders(self) -> FoldScores:

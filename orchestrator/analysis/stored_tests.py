@@ -1,8 +1,7 @@
-"""What the final trainings say of the test part: the winner against the defaults, by class and by modality."""
+"""What the final trainings say of the test part: the winner against the others, by class and by modality."""
 
 from collections.abc import Iterable
 from functools import cache
-from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +10,10 @@ from safetensors import SafetensorError
 from safetensors.numpy import load
 
 from flocktune.orchestrator.analysis.intervals import METRICS, PairedComparison, ScoredRows
-from flocktune.orchestrator.analysis.summary import best_of, is_untuned
+from flocktune.orchestrator.analysis.summary import ships_the_defaults
 from flocktune.orchestrator.analysis.tables import counted
 from flocktune.orchestrator.config.setting_names import setting_named
-from flocktune.orchestrator.core.records import Candidate, ComparedMetric, Comparison
+from flocktune.orchestrator.core.records import BASELINE, BaselineComparison, Comparison, Gain, ModelKey
 from flocktune.orchestrator.storage.experiment_folder import Difference
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
@@ -41,36 +40,27 @@ class StoredTests:
     def __init__(self, folder: RunFolder, state: SearchState) -> None:
         assert state.dataset and state.defaults and state.winner is not None
         self._folder, self.state, self.dataset = folder, state, state.dataset
-        self.sides = {"winner": state.winner, "defaults": state.defaults["evaluation"]}
-        self.confusion = np.array(state.tests[state.winner]["confusion"])  # of the saved model
+        self.sides = {"winner": state.served, "defaults": state.defaults["evaluation"]}
+        self.confusion = np.array(state.tests[state.served]["confusion"])  # of the saved model
         fixed = {setting_named(name): value for name, value in state.defaults["params"].items()}  # by the space
         self.accuracy_weight = float(((state.config["training"] or {}) | fixed)["accuracy_weight"])
-        self._is_untuned = is_untuned(best_of(state), state.defaults)
+        self._is_untuned = ships_the_defaults(state)
         self._file = cache(self._read)
 
     def compare(self) -> Comparison:
-        """The winner against the untuned defaults, paired by speaker and by seed."""
-        tests = [self.state.tests_of(each) for each in self.sides.values()]
-        repeats = sorted(set.intersection(*(set(self._scored_repeats(each)) for each in self.sides.values())))
-        withheld, intervals = None, {}
-        try:
-            intervals = self._intervals(repeats)
-        except UnavailableError as reason:
-            withheld = str(reason)
-        metrics: dict[str, ComparedMetric] = {}
-        for name in ("score", *METRICS) if repeats else ():
-            winner, defaults = (fmean(side[n]["metrics"][name] for n in repeats) for side in tests)
-            low, high = (intervals[name]["low"], intervals[name]["high"]) if intervals else (None, None)
-            gain = winner - defaults
-            metrics[name] = {"winner": winner, "defaults": defaults, "difference": gain, "low": low, "high": high}
+        """The saved model against the untuned defaults and the baseline, paired by speaker."""
+        defaults = self.sides["defaults"]
+        gains, withheld = self._gains_over(defaults, "the untuned defaults")
+        seeds = len(self._shared_repeats(defaults))
         return {
             "untuned_winner": self._is_untuned,
             "rows": self.dataset["parts"]["test"]["rows"],
             "speakers": self.dataset["parts"]["test"]["groups"],
-            "seeds": len(repeats),
-            "failed_seeds": len(tests[0]) - len(repeats),
-            "metrics": metrics,
+            "seeds": seeds,
+            "failed_seeds": len(self.state.tests_of(defaults)) - seeds,
+            "metrics": {name: {**gain, "defaults": self._metric(defaults, name)} for name, gain in gains.items()},
             "withheld": withheld,
+            "baseline": self._compare_with_baseline(),
         }
 
     def class_scores(self, index: int) -> list[float | None]:
@@ -82,7 +72,7 @@ class StoredTests:
 
     def roc_curves(self, classes: Iterable[int]) -> dict[int, Roc]:
         """The saved model's, for each of these classes that occurs, against the rest."""
-        labels, probabilities = self._truth()["labels"], self._file(self.state.winner, 0)["probabilities"]
+        labels, probabilities = self._truth()["labels"], self._file(self.state.served, 0)["probabilities"]
         present = [index for index in classes if 0 < self.confusion[index].sum() < len(labels)]
         if not present:
             raise UnavailableError("the test part holds a single class")
@@ -96,32 +86,68 @@ class StoredTests:
             for side in (self.sides if with_defaults else ["winner"])
         }
 
-    def _intervals(self, repeats: list[int]) -> dict[str, Difference]:
-        if self._is_untuned:
+    def _compare_with_baseline(self) -> BaselineComparison | None:
+        gains, withheld = self._gains_over(BASELINE, "the baseline")
+        if not (gains and (fitted := self.state.baseline)):
+            return None
+        return {
+            "C": fitted["C"],
+            "cross_validated": fitted["score"],
+            "metrics": {name: {**gain, "baseline": self._metric(BASELINE, name)} for name, gain in gains.items()},
+            "withheld": withheld,
+        }
+
+    def _gains_over(self, other: ModelKey, called: str) -> tuple[dict[str, Gain], str | None]:
+        """By metric, and why they have no intervals."""
+        if 0 not in self._scored_repeats(other):
+            return {}, f"{called} failed to train"
+        withheld, intervals = None, {}
+        try:
+            intervals = self._intervals(other)
+        except UnavailableError as reason:
+            withheld = str(reason)
+        gains: dict[str, Gain] = {}
+        for name in ("score", *METRICS):
+            winner = self._metric(self.state.served, name)
+            low, high = (intervals[name]["low"], intervals[name]["high"]) if intervals else (None, None)
+            gains[name] = {"winner": winner, "difference": winner - self._metric(other, name), "low": low, "high": high}
+        return gains, withheld
+
+    def _metric(self, key: ModelKey, name: str) -> float:
+        return self.state.tests[key]["metrics"][name]
+
+    def _intervals(self, other: ModelKey) -> dict[str, Difference]:
+        if self._is_untuned and other != BASELINE:
             raise UnavailableError("the winner is the untuned defaults")
-        if not repeats:
-            raise UnavailableError("the untuned defaults failed to train")
         part = self.dataset["parts"]["test"]
         count, unit = (part["rows"], "row") if part["groups"] is None else (part["groups"], "speaker")
         if count < FEWEST_SPEAKERS:
             raise UnavailableError(
                 f"the test part has only {counted(count, unit)}, and it takes at least {FEWEST_SPEAKERS}"
             )
-        rows = ScoredRows.of(self._truth(), np.arange(part["rows"]))
-        winner, defaults = ([self._file(each, n)["probabilities"] for n in repeats] for each in self.sides.values())
-        return PairedComparison([rows] * len(repeats), defaults, self.accuracy_weight).differences(winner)
+        rows, repeats = ScoredRows.of(self._truth(), np.arange(part["rows"])), self._shared_repeats(other)
+        ours, theirs = (
+            [self._file(key, 0 if isinstance(key, str) else repeat)["probabilities"] for repeat in repeats]
+            for key in (self.state.served, other)
+        )
+        return PairedComparison([rows] * len(repeats), theirs, self.accuracy_weight).differences_of_the_first(ours)
 
-    def _scored_repeats(self, candidate: Candidate) -> list[int]:
+    def _shared_repeats(self, other: ModelKey) -> list[int]:
+        """The seeds with which both got a score. An ensemble and the baseline are made once, and go with any seed."""
+        seeded = [set(self._scored_repeats(key)) for key in (self.state.served, other) if not isinstance(key, str)]
+        return sorted(set.intersection(*seeded)) if seeded else [0]
+
+    def _scored_repeats(self, candidate: ModelKey) -> list[int]:
         return sorted(repeat for repeat, each in self.state.tests_of(candidate).items() if "error" not in each)
 
     def _truth(self) -> Arrays:
         """The test rows' `labels`, and their `speakers` if the table has groups."""
-        return self._files_with("labels", self.state.winner)[0]
+        return self._files_with("labels", self.state.served)[0]
 
-    def _files_with(self, name: str, candidate: Candidate) -> list[Arrays]:
+    def _files_with(self, name: str, candidate: ModelKey) -> list[Arrays]:
         return [file for repeat in self._scored_repeats(candidate) if name in (file := self._file(candidate, repeat))]
 
-    def _read(self, candidate: Candidate, repeat: int) -> Arrays:
+    def _read(self, candidate: ModelKey, repeat: int) -> Arrays:
         path = self._folder.predictions(candidate, repeat)
         try:
             return load(path.read_bytes())

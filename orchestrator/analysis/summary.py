@@ -4,7 +4,16 @@ from collections import Counter
 from typing import Literal, TypedDict, final
 
 from flocktune.orchestrator.core.history import Cause, Evaluation, commonest_causes
-from flocktune.orchestrator.core.records import Candidate, Comparison, Defaults, EndState, Json, Metrics, WorkerUse
+from flocktune.orchestrator.core.records import (
+    Comparison,
+    Defaults,
+    EndState,
+    Ensemble,
+    Json,
+    Metrics,
+    ModelKey,
+    WorkerUse,
+)
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.storage.tracking_status import TrackingStatus, read_tracking_status
@@ -14,7 +23,7 @@ REPORT_FILE = "report.html"
 
 
 class Best(TypedDict):
-    """The winner, or before there is one, the evaluation that leads. All None before the first score."""
+    """The best single setting, or until the search ends, the one that leads. All None before the first score."""
 
     evaluation: int | None
     params: Json | None
@@ -53,6 +62,7 @@ class SearchSummary(Summary):
     finishing_trainings: int
     seconds: float
     best: Best
+    ensemble: Ensemble | None  # None where the winner is a single model
     test: Metrics | None
     defaults: ScoredDefaults | None
     comparison: Comparison | None
@@ -86,10 +96,12 @@ def summarize(folder: RunFolder, state: SearchState, running: bool) -> SearchSum
         "retries": state.history.retries,
         "folds": state.folds,
         "folds_trained": state.history.folds_ended,
-        "finishing_trainings": sum(map(len, state.confirmations.values())) + len(state.tests) + len(state.retests),
+        "finishing_trainings": sum(map(len, (*state.confirmations.values(), state.tests, state.retests)))
+        + bool(state.baseline),
         "seconds": round(state.seconds, 3),
         "best": best_of(state),
-        "test": None if state.winner is None else _test_metrics(state, state.winner),
+        "ensemble": state.ensemble["ensemble"] if state.ensemble else None,
+        "test": None if state.winner is None else metrics_on_test_part(state, state.served),
         "test_looks": state.test_looks,
         "defaults": defaults_of(state),
         "comparison": state.comparison if state.finished else None,
@@ -129,12 +141,16 @@ def is_untuned(best: Best, defaults: Defaults | None) -> bool:
     return best["evaluation"] == defaults["evaluation"] or best["params"] == defaults["params"]
 
 
+def ships_the_defaults(state: SearchState) -> bool:
+    return not state.ensemble and is_untuned(best_of(state), state.defaults)
+
+
 def defaults_of(state: SearchState) -> ScoredDefaults | None:
     if state.defaults is None:
         return None
     candidate = state.defaults["evaluation"]
-    return {**state.defaults, "score": state.confirmed_score(candidate), "test": _test_metrics(state, candidate)}
+    return {**state.defaults, "score": state.confirmed_score(candidate), "test": metrics_on_test_part(state, candidate)}
 
 
-def _test_metrics(state: SearchState, candidate: Candidate) -> Metrics | None:
-    return state.tests[candidate].get("metrics") if candidate in state.tests else None
+def metrics_on_test_part(state: SearchState, key: ModelKey) -> Metrics | None:
+    return state.tests[key].get("metrics") if key in state.tests else None

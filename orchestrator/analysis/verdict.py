@@ -2,7 +2,7 @@
 
 from flocktune.orchestrator.analysis.summary import best_of, evaluations_made
 from flocktune.orchestrator.analysis.tables import counted
-from flocktune.orchestrator.core.records import Comparison
+from flocktune.orchestrator.core.records import Candidate, Comparison, Ensemble, Gain, Metrics
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
 
@@ -33,30 +33,60 @@ def verdict_sentences(state: SearchState, comparison: Comparison | None) -> tupl
 
 
 def comparison_sentences(comparison: Comparison) -> tuple[str, str]:
+    finding, figures = _against_defaults(comparison)
+    if not (baseline := comparison["baseline"]):
+        return finding, figures
+    score = baseline["metrics"]["score"]
+    interval = "" if score["low"] is None else f" ({score['low']:+.3f} to {score['high']:+.3f})"
+    against = f"The regression scores {score['baseline']:.3f}, a difference of {score['difference']:+.3f}{interval}."
+    return f"{finding} {_finding(score, 'a tuned logistic regression', 'It', 'Its')}", f"{figures} {against}"
+
+
+def _against_defaults(comparison: Comparison) -> tuple[str, str]:
     if not (score := comparison["metrics"].get("score")):
         return "The winner can't be compared with the untuned defaults.", "The defaults failed to train."
     if comparison["untuned_winner"]:
         accuracy = comparison["metrics"]["accuracy"]["winner"]
         finding = "The search found nothing better than the untuned defaults, so they are the winner."
         return finding, f"On the test part their score J is {score['winner']:.3f} and their accuracy {accuracy:.3f}."
+    finding = _finding(score, "the untuned defaults", "The winner", "The winner's")
     figures = (
-        f"Its {'mean ' if comparison['seeds'] > 1 else ''}test score J is {score['winner']:.3f} "
-        f"against {score['defaults']:.3f}, a difference of {score['difference']:+.3f}"
+        f"Its {'mean ' if comparison.get('means_over_seeds') else ''}test score J is {score['winner']:.3f} "
+        f"against the defaults' {score['defaults']:.3f}, a difference of {score['difference']:+.3f}"
     )
     if score["low"] is None or score["high"] is None:
-        finding = "Whether the winner beats the untuned defaults can't be told from this test part."
         return finding, f"{figures}; the interval is withheld because {comparison['withheld']}."
-    if score["low"] > 0:
-        finding = "The winner beats the untuned defaults on the test part."
-    elif score["high"] < 0:
-        finding = "The winner is worse than the untuned defaults on the test part."
-    elif score["difference"] > 0:
-        finding = "The winner's gain over the untuned defaults is within noise."
-    else:
-        finding = "The winner shows no gain over the untuned defaults: the difference is within noise."
     units = counted(comparison["speakers"], "speaker") if comparison["speakers"] else counted(comparison["rows"], "row")
     interval = f"95% interval {score['low']:+.3f} to {score['high']:+.3f}"
     return finding, f"{figures} ({interval}, over {units} and {counted(comparison['seeds'], 'seed')})."
+
+
+def _finding(gain: Gain, other: str, subject: str, possessive: str) -> str:
+    if gain["low"] is None or gain["high"] is None:
+        return f"Whether {subject.lower()} beats {other} can't be told from this test part."
+    if gain["low"] > 0:
+        return f"{subject} beats {other} on the test part."
+    if gain["high"] < 0:
+        return f"{subject} is worse than {other} on the test part."
+    if gain["difference"] > 0:
+        return f"{possessive} gain over {other} is within noise."
+    return f"{subject} shows no gain over {other}: the difference is within noise."
+
+
+def ensemble_sentence(ensemble: Ensemble) -> str:
+    networks = sum(len(each["folds"]) for each in ensemble["settings"])
+    shares = [f"{setting_name(each['evaluation'])} {each['weight']:.0%}" for each in ensemble["settings"]]
+    shares += [f"a logistic regression {ensemble['linear_weight']:.0%}"] * bool(ensemble["linear_weight"])
+    return f"The winner is an ensemble with {counted(networks, 'fold model')}. By weight: {', '.join(shares)}."
+
+
+def setting_name(candidate: Candidate) -> str:
+    return "the defaults" if candidate is None else f"evaluation {candidate}"
+
+
+def non_finite_warning(test: Metrics) -> list[str]:
+    rows = int(test.get("non_finite_rows", 0))
+    return [f"The winner's prediction isn't finite for {counted(rows, 'test row')}, scored as a guess."] * bool(rows)
 
 
 def score_name(state: SearchState) -> str:

@@ -11,7 +11,12 @@ from flocktune.cluster.ray_internals import in_ray_job
 from flocktune.orchestrator.analysis.experiment_summary import ExperimentSummary, results_table
 from flocktune.orchestrator.analysis.summary import SearchSummary, Summary, is_untuned
 from flocktune.orchestrator.analysis.tables import counted, figure, synthetic_mark
-from flocktune.orchestrator.analysis.verdict import comparison_sentences, looks_warning
+from flocktune.orchestrator.analysis.verdict import (
+    comparison_sentences,
+    ensemble_sentence,
+    looks_warning,
+    non_finite_warning,
+)
 from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.tracking.advice import mlflow_advice
 
@@ -64,7 +69,8 @@ def _best(summary: SearchSummary) -> list[str]:
     best = summary["best"]
     if best["params"] is None:
         return []
-    title = "Winner" if summary["state"] == "finished" else "Best so far"
+    ensemble = summary["ensemble"]
+    title = "Best so far" if summary["state"] != "finished" else "Best single setting" if ensemble else "Winner"
     untuned = " (the untuned defaults)" if is_untuned(best, summary["defaults"]) else ""
     folds = f"{best['folds']} of {summary['folds']} folds{', partly raced' if best['partial'] else ''}"
     params = flatten(best["params"])
@@ -75,21 +81,24 @@ def _best(summary: SearchSummary) -> list[str]:
             f"  {name:<{width}}  {f'{value:.4g}' if isinstance(value, float) else value}"
             for name, value in params.items()
         ),
+        *([ensemble_sentence(ensemble)] if ensemble else []),
     ]
 
 
 def _comparison(summary: SearchSummary) -> list[str]:
     if not (summary["test"] and summary["defaults"] and summary["state"] == "finished"):
         return []
-    winner, defaults = summary["test"], summary["defaults"]["test"] or {}
-    rows = {"cross-validated J": (summary["best"]["score"], summary["defaults"]["score"])}
-    rows |= {label: (winner[name], defaults.get(name)) for name, label in _TEST_METRICS.items()}
-    lines = [f"  {'':<18}{'winner':>8}{'defaults':>10}"]
-    for label, (ours, theirs) in rows.items():
-        lines.append(f"  {label:<18}{figure(ours) or 'failed':>8}{figure(theirs) or 'failed':>10}")
-    if summary["comparison"] and summary["comparison"]["seeds"] > 1:
-        lines.append(f"These test scores are of the first of {summary['comparison']['seeds']} seeds: the saved model.")
-    return lines + looks_warning(summary["test_looks"])
+    columns = {
+        "winner": ((summary["ensemble"] or summary["best"])["score"], summary["test"]),
+        "defaults": (summary["defaults"]["score"], summary["defaults"]["test"] or {}),
+    }
+    if summary["comparison"] and (baseline := summary["comparison"]["baseline"]):
+        test = {name: each["baseline"] for name, each in baseline["metrics"].items()}
+        columns["logistic"] = baseline["cross_validated"], test
+    rows = {"": list(columns), "cross-validated J": [figure(score) for score, _ in columns.values()]}
+    rows |= {label: [figure(test.get(name)) for _, test in columns.values()] for name, label in _TEST_METRICS.items()}
+    lines = [f"  {label:<17}" + "".join(f"{cell or 'failed':>10}" for cell in cells) for label, cells in rows.items()]
+    return lines + non_finite_warning(summary["test"]) + looks_warning(summary["test_looks"])
 
 
 def _next_steps(summary: SearchSummary | ExperimentSummary) -> list[str]:

@@ -11,17 +11,40 @@ import numpy as np
 from flocktune.orchestrator.config.setting_names import SETTINGS, models_in, setting_named
 from flocktune.search_spaces import Choice, Params, Simplex, Space
 from flocktune.search_spaces.space import ecmaf_spec, naming
+from flocktune.trainer.catalog import model_entry
 from flocktune.trainer.data.table import ModalityShape
 from flocktune.trainer.model_description import check_model
-from flocktune.trainer.settings import ModelSettings, TrainingSettings, is_own_model, model_preset, uses_weights
+from flocktune.trainer.settings import (
+    FIXED_EPOCH_DEFAULTS,
+    ModelSettings,
+    TrainingSettings,
+    is_own_model,
+    model_preset,
+    uses_weights,
+)
 from flocktune.trainer.user_code.resolver import Resolver
 
 
-def default_spec(model: ModelSettings, modalities: Sequence[str]) -> dict[str, Any]:
-    """The ECMAF paper's space, less the weights for a model that has none."""
-    return {
-        name: entry for name, entry in ecmaf_spec(modalities).items() if name != "weights" or uses_weights(model.name)
+def default_spec(model: ModelSettings, training: TrainingSettings, shapes: Sequence[ModalityShape]) -> dict[str, Any]:
+    """The ECMAF paper's space, and without early stopping, what limits overfitting. All less what would do nothing."""
+    spec, rate = ecmaf_spec([shape.name for shape in shapes]), training.learning_rate
+    if not training.stops_early:
+        spec |= {
+            "learning_rate": {"loguniform": [rate / 5, rate * 5]},
+            "weight_decay": {"loguniform": [0.01, 3.0]},
+            "input_noise": {"uniform": [0.0, 1.0]},
+            "mixup": {"uniform": [0.0, 1.0]},
+            "label_smoothing": {"uniform": [0.0, 0.2]},
+            "modality_dropout": {"uniform": [0.0, 0.4]},
+            "time_mask": {"uniform": [0.0, 0.4]},
+            "feature_mask": {"uniform": [0.0, 0.4]},
+        }
+    useful = dict.fromkeys(("time_mask", "feature_mask"), any(shape.sequence for shape in shapes)) | {
+        "weights": uses_weights(model.name),
+        "weight_decay": training.optimizer == "adamw",  # as an L2 penalty, these values would be ruinous
+        "modality_dropout": len(shapes) > 1 and not model_entry(model.name).reads,
     }
+    return {name: entry for name, entry in spec.items() if useful.get(name, True)}
 
 
 @dataclass(frozen=True)
@@ -34,9 +57,10 @@ class TrainerSettings:
 
     def with_params(self, params: Params) -> "TrainerSettings":
         changes: dict[str, dict[str, Any]] = {"model": {}, "training": {}}
+        recipe = {} if self.training.stops_early else FIXED_EPOCH_DEFAULTS
         for model in models_in(params):
             for section, field in map(SETTINGS.__getitem__, self.from_preset):
-                default = getattr(type(getattr(self, section)), field)
+                default = recipe.get(field, getattr(type(getattr(self, section)), field))
                 changes[section][field] = model_preset(model)[section].get(field, default)
         for name, value in params.items():
             section, field = SETTINGS[name]

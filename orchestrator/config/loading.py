@@ -11,13 +11,14 @@ from pydantic import ValidationError
 
 from flocktune.orchestrator.config.keys import described_keys
 from flocktune.orchestrator.config.schema import Config, RowSettings
-from flocktune.orchestrator.config.setting_names import left_to_presets, setting_named
+from flocktune.orchestrator.config.setting_names import left_to_presets, models_in, setting_named
 from flocktune.orchestrator.config.uris import ON_CLUSTER, anchored
 from flocktune.orchestrator.config.yaml_text import parse_yaml
+from flocktune.orchestrator.core.records import StoredConfig
 from flocktune.orchestrator.core.redaction import redact
 from flocktune.trainer.errors import DataError, InputError
 from flocktune.trainer.files.locations import absolute
-from flocktune.trainer.settings import is_own_model, model_preset
+from flocktune.trainer.settings import FIXED_EPOCH_DEFAULTS, TrainingSettings, is_own_model, model_preset
 from flocktune.trainer.user_code.source import Reference
 
 MAX_BYTES = 256 * 1024
@@ -34,6 +35,14 @@ _REMEDIES: dict[tuple[str, type], str] = {
 
 def load_config(path: Path, overrides: Mapping[str, Any]) -> Config:
     return build_config(read_values(path), overrides, str(path), path.absolute().parent)
+
+
+def with_recipe_of(begun: StoredConfig, values: Mapping[str, Any]) -> dict[str, Any]:
+    """`values`, for a search that they began as `begun`. Where they leave the recipe open, it stays what it was."""
+    kept = {"search": {"ensemble": begun["search"]["ensemble"]}}
+    if begun["training"] and begun["training"]["patience"] and not _stops_early(values):
+        kept["training"] = {"patience": TrainingSettings.patience}
+    return {**values, **{name: section | (values.get(name) or {}) for name, section in kept.items()}}
 
 
 def read_values(path: Path) -> dict[str, Any]:
@@ -109,7 +118,18 @@ def _with_preset(values: Mapping[str, Any]) -> dict[str, Any]:
     sections = [values.get(name) or {} for name in ("space", "model", "training")]
     if not values.get("objective") and all(isinstance(each, dict) for each in sections):
         filled.setdefault("from_preset", left_to_presets(values, values.get("space")))
+        if not _stops_early(values):
+            filled["training"] = FIXED_EPOCH_DEFAULTS | (filled.get("training") or {})
     return filled
+
+
+def _stops_early(values: Mapping[str, Any]) -> bool:
+    """Whether the config gives a patience: under `training`, in the space, or by the preset of a model it names."""
+    space, model, training = (values.get(name) or {} for name in ("space", "model", "training"))
+    names = [name for name in (model.get("name"), *models_in(space)) if isinstance(name, str)]
+    presets = [model_preset(name)["training"].get("patience") for name in names]
+    searched = [entry for name, entry in space.items() if setting_named(name) == "patience"]
+    return any(each is not None for each in ([training["patience"]] if "patience" in training else searched or presets))
 
 
 def _anchor_paths(values: dict[str, Any], folder: Path) -> None:

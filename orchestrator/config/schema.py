@@ -35,6 +35,7 @@ from flocktune.trainer.user_code.resolver import Resolver
 
 DEFAULT_EVALUATIONS = 300
 MAX_NAME = 200
+MAX_ENSEMBLE = 100
 
 _FUNCTION = r"^.+:\w+$"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -126,8 +127,10 @@ class SearchSettings(Section):
     """An earlier run folder, whose best points are evaluated first."""
     finalists: int = Field(default=3, ge=1, le=100)
     """How many of the best are cross-validated again with fresh seeds, to pick the winner."""
+    ensemble: Annotated[Annotated[int, Field(ge=1, le=MAX_ENSEMBLE)] | None, Auto] = None
+    """The most networks in the winner. 1 ships the best setting alone, as a single model."""
     test_seeds: int = Field(default=3, ge=1, le=20)
-    """How often the winner and the defaults are each trained for the test part."""
+    """How often a single model is trained for the test part. Further seeds only widen the intervals."""
     max_in_flight: Annotated[Count | None, Auto] = None
     """Jobs at once. More train faster and teach the swarm less."""
     retries: int = Field(default=DEFAULT_RETRIES, ge=0, le=100)
@@ -251,7 +254,7 @@ class Config(Section):
     objective: ObjectiveSettings | None = None
     """A function of your own to tune, in place of data, model and training."""
     space: dict[str, Any] | None = None
-    """What is searched or fixed. By default the fusion weights, the learning rate and dropout."""
+    """What is searched or fixed. By default the fusion weights, the learning rate and what limits overfitting."""
     search: SearchSettings = SearchSettings()
     """The strategy and its budget."""
     cluster: ClusterSettings = ClusterSettings()

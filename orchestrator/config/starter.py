@@ -80,7 +80,7 @@ def _findings(fit: Fit) -> list[str]:
 
 def _config_text(fit: Fit, name: str, table: str) -> str:
     data, modalities, training = fit.data, fit.dataset.modalities, TrainingSettings()
-    spec = default_spec(ModelSettings(), modalities)
+    spec = default_spec(ModelSettings(), training, fit.dataset.shapes)
     slowest, fastest = spec["learning_rate"]["loguniform"]
     weights = f"  weights: {{simplex: {_list(modalities)}}}  # they sum to 1\n" if len(modalities) > 1 else ""
     parts = (

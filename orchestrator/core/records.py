@@ -7,6 +7,8 @@ from flocktune.trainer.data.description import DatasetDescription
 Json = dict[str, Any]  # an object whose keys are a user's or another program's to choose
 Metrics = dict[str, float]
 Candidate = int | None  # an evaluation's number, or None for untuned defaults that lie outside the space
+ModelKey = Candidate | str  # whose model it is: a candidate's, or by its name the baseline or an ensemble
+BASELINE = "baseline"
 EndState = Literal["finished", "interrupted", "failed"]
 
 
@@ -72,6 +74,7 @@ class ReopenRecord(_Record):
 class StoredSearch(TypedDict):
     strategy: str
     folds: int
+    ensemble: int | None
 
 
 class StoredConfig(TypedDict):
@@ -166,10 +169,10 @@ class FinalistsRecord(_Record):
 
 
 class TrainingRecord(_Record):
-    """A fold with a fresh seed, the final training, or that with a further seed. It has an `error` or the rest."""
+    """A fold with a fresh seed, a model's test, or that with a further seed. It has an `error` or the rest."""
 
     kind: Literal["confirm", "test", "retest"]
-    evaluation: Candidate
+    evaluation: ModelKey
     fold: int | None  # None unless it is a fold
     repeat: NotRequired[int]  # a retest's seed, numbered from 1
     error: NotRequired[str]
@@ -179,23 +182,66 @@ class TrainingRecord(_Record):
     confusion: NotRequired[list[list[int]]]
 
 
+class BaselineRecord(_Record):
+    """The tuned logistic regression. It has an `error` or the rest."""
+
+    kind: Literal["baseline"]
+    error: NotRequired[str]
+    score: NotRequired[float]  # the mean over the folds
+    C: NotRequired[float]  # the inverse of its penalty, as in scikit-learn
+
+
 class WinnerRecord(_Record):
+    """The best single setting."""
+
     kind: Literal["winner"]
     evaluation: int
 
 
-class ComparedMetric(TypedDict):
-    """Each side's mean over the seeds. Their `difference` lies between `low` and `high` at 95%."""
+class EnsembleSetting(TypedDict):
+    evaluation: Candidate
+    weight: float
+    folds: list[int]  # whose models of this setting are members
+
+
+class Ensemble(TypedDict):
+    settings: list[EnsembleSetting]
+    linear_weight: float  # of the baseline, as a member
+    score: float  # the mean over the folds, of its members' out-of-fold predictions
+
+
+class EnsembleRecord(_Record):
+    kind: Literal["ensemble"]
+    name: str  # the same for the same members
+    ensemble: Ensemble
+
+
+class Gain(TypedDict):
+    """The saved model's score, and its `difference` from another's, which lies between `low` and `high` at 95%."""
 
     winner: float
-    defaults: float
     difference: float
     low: float | None
     high: float | None
 
 
+class ComparedMetric(Gain):
+    defaults: float
+
+
+class BaselineMetric(Gain):
+    baseline: float
+
+
+class BaselineComparison(TypedDict):
+    C: float
+    cross_validated: float
+    metrics: dict[str, BaselineMetric]
+    withheld: str | None
+
+
 class Comparison(TypedDict):
-    """The winner against the untuned defaults on the test part."""
+    """The winner against the untuned defaults and the baseline, on the test part."""
 
     untuned_winner: bool
     rows: int
@@ -204,6 +250,8 @@ class Comparison(TypedDict):
     failed_seeds: int
     metrics: dict[str, ComparedMetric]
     withheld: str | None  # why there are no intervals
+    baseline: BaselineComparison | None  # None if it failed, or the search ended before there was one
+    means_over_seeds: NotRequired[bool]  # the figures are means, as release 0.2 stored them
 
 
 class ComparisonRecord(_Record):
@@ -214,5 +262,5 @@ class ComparisonRecord(_Record):
 Record = (
     (MoveRecord | AskRecord | TellRecord | ErrorRecord | ReopenRecord)
     | (DriverRecord | PreparedRecord | WorkingRecord | WorkerRecord | LeaderRecord | EndingRecord)
-    | (FinalistsRecord | TrainingRecord | WinnerRecord | ComparisonRecord)
+    | (FinalistsRecord | TrainingRecord | BaselineRecord | WinnerRecord | EnsembleRecord | ComparisonRecord)
 )

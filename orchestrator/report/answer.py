@@ -1,10 +1,12 @@
-"""The top of the page: the winner against the untuned defaults."""
+"""The top of the page: the winner against the untuned defaults and a logistic regression."""
+
+from collections.abc import Mapping
 
 from flocktune.orchestrator.analysis.stored_tests import StoredTests
 from flocktune.orchestrator.analysis.tables import Table, counted, figure, shown
-from flocktune.orchestrator.analysis.verdict import looks_warning
+from flocktune.orchestrator.analysis.verdict import looks_warning, non_finite_warning, setting_name
 from flocktune.orchestrator.config.keys import flatten
-from flocktune.orchestrator.core.records import Comparison
+from flocktune.orchestrator.core.records import Comparison, Ensemble, Gain
 from flocktune.orchestrator.report.axes import DrawnScores
 from flocktune.orchestrator.report.blocks import Block, Chart, Row
 from flocktune.orchestrator.report.drawing import BLUE, GREY, as_svg, named_rows
@@ -15,52 +17,104 @@ _BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 1}  # so that the 
 
 def answer_blocks(scores: DrawnScores, tests: StoredTests | None, comparison: Comparison | None) -> list[Block]:
     chosen = _parameters(scores)
-    if not (tests and comparison and comparison["metrics"]):
+    if not (tests and comparison and (rivals := _rivals(comparison))):
         return [Row([chosen])]
-    table = _test_scores(tests, comparison)
-    if comparison["withheld"]:
-        return [Row([table, chosen])]
-    return [Row([table, _intervals(comparison)]), Row([chosen, _seeds(tests)])]
+    blocks: list[Block] = [_test_scores(tests, comparison, rivals)]
+    if certain := {name: gains for name, gains in rivals.items() if gains["score"]["low"] is not None}:
+        blocks.append(_intervals(comparison, certain))
+    blocks.append(chosen)
+    if ensemble := tests.state.ensemble:
+        blocks.append(_members(tests, ensemble["ensemble"]))
+    elif comparison["metrics"] and not comparison["withheld"]:
+        blocks.append(_seeds(tests))
+    return [Row(blocks[start : start + 2]) for start in range(0, len(blocks), 2)]
 
 
-def _test_scores(tests: StoredTests, comparison: Comparison) -> Table:
-    metrics = {name: comparison["metrics"][key] for key, name in _NAMES.items()}
-    cells = [[f"Test {name}", *_pair(each["winner"], each["defaults"])] for name, each in metrics.items()]
-    winner, defaults = map(tests.state.confirmed_score, tests.sides.values())
-    if winner is not None and defaults is not None:
-        cells.append(["Cross-validated J", *_pair(winner, defaults)])
-    weight, seeds = tests.accuracy_weight, comparison["seeds"]
+def _rivals(comparison: Comparison) -> dict[str, Mapping[str, Gain]]:
+    baseline = comparison["baseline"]
+    rivals: dict[str, Mapping[str, Gain]] = {"defaults": comparison["metrics"]}
+    return {
+        name: gains for name, gains in (rivals | {"logistic": baseline["metrics"] if baseline else {}}).items() if gains
+    }
+
+
+def _test_scores(tests: StoredTests, comparison: Comparison, rivals: dict[str, Mapping[str, Gain]]) -> Table:
+    state, first, baseline = tests.state, next(iter(rivals.values())), comparison["baseline"]
+    cells = [
+        _row(
+            f"Test {name}",
+            first[key]["winner"],
+            [gains[key]["winner"] - gains[key]["difference"] for gains in rivals.values()],
+        )
+        for key, name in _NAMES.items()
+    ]
+    winner = state.ensemble["ensemble"]["score"] if state.ensemble else state.confirmed_score(state.winner)
+    others = {
+        "defaults": state.confirmed_score(tests.sides["defaults"]),
+        "logistic": baseline and baseline["cross_validated"],
+    }
+    cells.append(_row("Cross-validated J", winner, [others[name] for name in rivals]))
+    weight, means = tests.accuracy_weight, f", as means over {comparison['seeds']} seeds"
     notes = [
         f"J is {weight:g} × accuracy + {1 - weight:g} × macro F1. Test scores are on {comparison['rows']:,} rows"
-        f"{f', as means over {seeds} seeds' if seeds > 1 else ''}. Cross-validation chose the winner, so it flatters."
+        f"{means if comparison.get('means_over_seeds') else ''}. Cross-validation chose the winner, so it flatters."
     ]
+    if baseline:
+        notes.append(
+            f"Logistic is a logistic regression on the same rows, tuned on the folds: C is {baseline['C']:.2g}."
+        )
     if failed := comparison["failed_seeds"]:
-        notes.append(f"With {counted(failed, 'further seed')} a training failed; the means leave those out.")
-    notes += looks_warning(tests.state.test_looks)
-    return Table("Scores", ["", "Winner", "Defaults", "Difference"], cells, notes)
+        notes.append(f"With {counted(failed, 'further seed')} a training failed; the intervals leave those out.")
+    notes += non_finite_warning(state.tests[state.served]["metrics"]) + looks_warning(state.test_looks)
+    return Table(
+        "Scores", ["", "Winner", *(each for name in rivals for each in (name.capitalize(), "Gain"))], cells, notes
+    )
 
 
-def _pair(winner: float, defaults: float) -> list[str]:
-    return [figure(winner), figure(defaults), f"{winner - defaults:+.3f}"]
+def _row(title: str, winner: float | None, others: list[float | None]) -> list[str]:
+    gains = ("" if winner is None or other is None else f"{winner - other:+.3f}" for other in others)
+    return [title, figure(winner), *(cell for pair in zip(map(figure, others), gains, strict=True) for cell in pair)]
 
 
-def _intervals(comparison: Comparison) -> Chart:
-    axes, metrics = named_rows(list(_NAMES.values())), [comparison["metrics"][key] for key in _NAMES]
+def _intervals(comparison: Comparison, rivals: dict[str, Mapping[str, Gain]]) -> Chart:
+    gains = {f"{name} over {rival}": each[key] for rival, each in rivals.items() for key, name in _NAMES.items()}
+    axes, bounds = (
+        named_rows(list(gains), row_height=0.3),
+        [(each["low"] or 0, each["high"] or 0) for each in gains.values()],
+    )
     axes.axvline(0, color=GREY, linewidth=1)
-    bounds = [(each["low"] or 0, each["high"] or 0) for each in metrics]
-    for row, (each, (low, high)) in enumerate(zip(metrics, bounds, strict=True)):
+    for row, (each, (low, high)) in enumerate(zip(gains.values(), bounds, strict=True)):
         axes.plot([low, high], [row, row], color=BLUE, linewidth=2)
         axes.plot(each["difference"], row, "o", color=BLUE)
         for end, side, away in ((low, "right", -5), (high, "left", 5)):
             place = {"xytext": (away, 0), "textcoords": "offset points", "ha": side, "va": "center"}
             axes.annotate(f"{end:+.3f}", (end, row), fontsize=8.5, bbox=_BACKING, **place)  # type: ignore[arg-type]
-    reach = 1.4 * max(abs(end) for ends in bounds for end in ends) or 0.01
-    axes.set(xlim=(-reach, reach), xlabel="← defaults better | winner better →")
+    ends = [0, *(end for ends in bounds for end in ends)]
+    margin = 0.3 * (max(ends) - min(ends)) or 0.01
+    axes.set(xlim=(min(ends) - margin, max(ends) + margin), xlabel="The winner's gain")
     covers = "which speakers were tested" if comparison["speakers"] else "which rows were tested, taken as independent"
     seeds = (
         ", and the luck of training." if comparison["seeds"] > 1 else ". With one seed, they omit the luck of training."
     )
     return Chart("Differences, with paired 95% intervals", as_svg(axes), f"They allow for {covers}{seeds}")
+
+
+def _members(tests: StoredTests, ensemble: Ensemble) -> Table:
+    state = tests.state
+    members = [
+        (
+            setting_name(each["evaluation"]),
+            len(each["folds"]),
+            each["weight"],
+            state.confirmed_score(each["evaluation"]),
+        )
+        for each in ensemble["settings"]
+    ]
+    if ensemble["linear_weight"] and state.baseline:
+        members.append(("the logistic regression", 1, ensemble["linear_weight"], state.baseline["score"]))
+    cells = [[name.capitalize(), str(count), f"{weight:.0%}", figure(score)] for name, count, weight, score in members]
+    notes = ["The winner averages these models' probabilities. Out-of-fold predictions set the weights."]
+    return Table("The winner's members", ["", "Models", "Weight", "Cross-validated J"], cells, notes)
 
 
 def _seeds(tests: StoredTests) -> Table:

@@ -31,7 +31,7 @@ class DrawnScores(Scores):
     def __init__(self, state: SearchState) -> None:
         super().__init__(state)
         self.name = label(f"Score {score_name(state)}" if "symbol" in state.objective else score_name(state))
-        self.best_name = "winner" if state.finished else "best so far"
+        self.best_name = "best so far" if not state.finished else "best setting" if state.ensemble else "winner"
         values = self.sign * self.of(self.evaluations)
         top = values.max()
         gaps = np.unique(top - without_penalties(values))[1:]

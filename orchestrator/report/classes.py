@@ -27,7 +27,7 @@ def classes_section(tests: StoredTests) -> Section:
     return Section(
         "The winner on the test part",
         [
-            f"Scores by class are those of the saved model, which is the first seed's.{scope}",
+            f"Scores by class are those of the saved model.{scope}",
             Row([_confusion(names, tests.confusion, kept), _per_class(tests, kept, curves)]),
             Row([roc, _modalities(tests)]),
         ],

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.config.schema import Config
+from flocktune.orchestrator.core.records import BASELINE
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.storage.table_files import check_destination, write_table
@@ -36,6 +37,8 @@ def _rows(state: SearchState) -> Iterator[dict[str, Any]]:
         yield _row(state, "search", {"evaluation": number, "fold": fold, **result})
     for folds in state.confirmations.values():
         yield from (_row(state, "confirm", folds[fold]) for fold in sorted(folds))
+    if fitted := state.baseline:
+        yield {"stage": "baseline", "score": fitted.get("score"), "error": fitted.get("error")}
     yield from (_row(state, "test", result) for result in state.tests.values())
     yield from (_row(state, "retest", result) | {"repeat": result["repeat"]} for result in state.retests.values())
 
@@ -45,6 +48,9 @@ def _row(state: SearchState, stage: str, result: Mapping[str, Any]) -> dict[str,
     if result["evaluation"] is None:
         assert state.defaults
         params = state.defaults["params"]
+    elif isinstance(name := result["evaluation"], str):
+        params = {}
+        row |= {"stage": "baseline_test" if name == BASELINE else "ensemble_test", "evaluation": None}
     else:
         evaluation = state.history.evaluations[result["evaluation"]]
         params = evaluation.params

@@ -7,7 +7,7 @@ import numpy as np
 from flocktune.orchestrator.analysis.scores import FoldScores, clipped
 from flocktune.orchestrator.analysis.series import last_jobs
 from flocktune.orchestrator.analysis.tables import Table, counted, shown
-from flocktune.orchestrator.core.records import Candidate
+from flocktune.orchestrator.core.records import ModelKey
 from flocktune.orchestrator.report.axes import DrawnScores, thinned
 from flocktune.orchestrator.report.blocks import Block, Chart, Row, Section
 from flocktune.orchestrator.report.drawing import BLUE, GREY, HALF, INK, ORANGE, SKY, STAR, WIDE, as_svg, panels
@@ -52,7 +52,7 @@ def folds_section(scores: DrawnScores) -> Section:
     return Section("Folds", [Row([_chart(scores, leaders), _racing(scores)]), _table(scores, leaders)])
 
 
-def _roles(scores: DrawnScores, candidate: Candidate) -> str:
+def _roles(scores: DrawnScores, candidate: ModelKey) -> str:
     return ", ".join(
         [scores.best_name] * (candidate == scores.best.number) + ["defaults"] * scores.is_defaults(candidate)
     )

@@ -5,22 +5,25 @@ from pathlib import Path
 from typing import Any
 
 from flocktune.orchestrator.config.keys import allowed_changes
-from flocktune.orchestrator.config.loading import build_config, merge_values, read_values
+from flocktune.orchestrator.config.loading import build_config, merge_values, read_values, with_recipe_of
 from flocktune.orchestrator.config.schema import Config, ExperimentSettings
-from flocktune.orchestrator.core.records import Json
+from flocktune.orchestrator.core.records import Json, StoredConfig
 from flocktune.orchestrator.storage.experiment_folder import ExperimentConfig, ExperimentFolder
 from flocktune.orchestrator.tasks import task_for
 from flocktune.trainer.errors import InputError
 
 
-def new_config(kind: str, path: Path, overrides: Mapping[str, Any]) -> tuple[ExperimentConfig, str | None]:
+def new_config(
+    kind: str, path: Path, overrides: Mapping[str, Any], begun: StoredConfig | None = None
+) -> tuple[ExperimentConfig, str | None]:
     """The folder's config, and `tracking.uri` with the credentials that the folder must not hold."""
     values = merge_values(read_values(path), overrides, path.absolute().parent)
-    config = build_config(values, {}, str(path), Path.cwd())
+    config = build_config(with_recipe_of(begun, values) if begun else values, {}, str(path), Path.cwd())
     if task_for(config).table() is None:
         raise InputError(f"{path}: objective: {kind} varies the built-in trainer's model, so it needs data.table")
-    if "test_seeds" not in config.search.model_fields_set:  # an experiment's table reads only the first seed
-        config = config.model_copy(update={"search": config.search.model_copy(update={"test_seeds": 1})})
+    # An experiment's table reads only the first seed, and an ensemble's linear member would blur its rows' differences.
+    single = dict.fromkeys({"test_seeds", "ensemble"} - config.search.model_fields_set, 1)
+    config = config.model_copy(update={"search": config.search.model_copy(update=single)})
     given = {section: values.get(section, {}) for section in ("model", "training")}
     return _stored(kind, given, config), config.tracking.uri
 

@@ -60,6 +60,8 @@ class ExperimentDriver(Driver[ExperimentSummary]):
         folder = ExperimentFolder(run_dir or new_run_path(f"{config_path.stem}-{kind}"))
         uri = usable_tracking_uri(configured_uri, folder)
         with folder.taken(config, may_resume) as is_new:
+            if not is_new:
+                config = new_config(kind, config_path, overrides, folder.read_config()["shared"])[0]
             require_resumable(folder, config)
             return cls(folder, str(config_path), config, uri, is_new)
 

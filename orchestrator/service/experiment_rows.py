@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from flocktune.orchestrator.config.binding import TrainerSettings, default_spec
-from flocktune.orchestrator.config.loading import validate_config
+from flocktune.orchestrator.config.loading import validate_config, with_recipe_of
 from flocktune.orchestrator.config.schema import Config, ExperimentSettings, RowSettings
 from flocktune.orchestrator.config.setting_names import left_to_presets, setting_named
 from flocktune.orchestrator.core.records import Json, PreparedRecord
@@ -138,24 +138,26 @@ def _resolve(
         "model": _inherited_model(given["model"], shared["model"]["name"], own) | own.model,
         "training": given["training"] | own.training,
     }
-    row = validate_config(shared | values | {"data": shared["data"] | {"modalities": modalities}, "space": own.space})
+    # Every row stops early if the config's own model does, and else none, so that all learn from the same rows.
+    if shared["training"]["patience"] is None:
+        values["training"].setdefault("patience", None)
+    unchecked = shared | values | {"data": shared["data"] | {"modalities": modalities}, "space": own.space}
+    row = validate_config(with_recipe_of(config["shared"], unchecked))
     assert row.model and row.training
     if _reads(row.model.name):
         modalities = [row.model.chosen_modality(tuple(modalities))]
     model = reduce(ModelSettings.without, [name for name in by_name if name not in modalities], row.model)
-    space = own.space
+    space, own_shapes = own.space, [by_name[name] for name in modalities]
     if space is None:
         fixed = {*variant.unsearched, *own.model, *own.training}
-        inherited = shared["space"] or default_spec(model, modalities)
+        inherited = shared["space"] or default_spec(model, row.training, own_shapes)
         space = _adapted(inherited, fixed if uses_weights(model.name) else {*fixed, "weights"}, modalities)
     if not (search if own.search is None else own.search) or not any(map(is_written_as_in_a_config, space.values())):
         space = _one_point(space, row.training.learning_rate)
     from_preset = left_to_presets(values, space)
-    TrainerSettings(model, row.training, from_preset).check(
-        space_from_spec(space), tuple(by_name[name] for name in modalities), resolver
-    )
+    TrainerSettings(model, row.training, from_preset).check(space_from_spec(space), own_shapes, resolver)
     points = _usable_points(
-        shared["search"]["points"], space, shared["space"] or default_spec(row.model, list(by_name))
+        shared["search"]["points"], space, shared["space"] or default_spec(row.model, row.training, shapes)
     )
     return Row(own.name, folder, modalities, asdict(model), asdict(row.training), space, points, from_preset)
 

@@ -51,9 +51,9 @@ class Winner:
         self.config = Config.from_stored(self.state.config)
         if self.state.prepared and not self.state.keeps_model:
             raise InputError(f"{run_dir} tuned an objective of your own, so it holds no model")
-        if self.state.last_winner is None:
+        if self.state.last_served is None:
             raise InputError(f"{run_dir} has no winner yet; finish it with `flocktune resume`")
-        self.model_dir = self.folder.winner if self.state.finished else self.folder.model(self.state.last_winner)
+        self.model_dir = self.folder.winner if self.state.finished else self.folder.model(self.state.last_served)
         assert self.config.data and self.state.dataset
         self._data, self._dataset = self.config.data, self.state.dataset
         self.synthetic = self._dataset["synthetic"]

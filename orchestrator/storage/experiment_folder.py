@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NotRequired, TypedDict
 
 from flocktune.orchestrator.core.records import EndState, Json, StoredConfig
+from flocktune.orchestrator.storage.older_formats import upgraded_config
 from flocktune.orchestrator.storage.run_folder import ROWS_FOLDER, RunFolder
 from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.locations import Location
@@ -98,7 +99,7 @@ class ExperimentFolder(ResultsFolder):
 
     def read_config(self) -> ExperimentConfig:
         config: ExperimentConfig = self.read_header()["config"]
-        return config
+        return {**config, "shared": upgraded_config(config["shared"])}
 
     def change_config(self, config: ExperimentConfig) -> None:
         header = self.read_header()

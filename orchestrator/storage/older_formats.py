@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from flocktune.orchestrator.core.records import Json, Objective, PreparedRecord, StoredConfig
+from flocktune.orchestrator.core.records import Comparison, Json, Objective, PreparedRecord, StoredConfig
 from flocktune.trainer.data.description import DatasetDescription, SplitRules
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.locations import Location
@@ -25,6 +25,18 @@ def upgraded(record: PreparedRecord, config: StoredConfig) -> PreparedRecord:
     if (dataset := record["dataset"]) and (data := config["data"]) and "reading" not in dataset:
         dataset["reading"] = _first_split_rules(dataset, data)
     return record
+
+
+def upgraded_config(config: StoredConfig) -> StoredConfig:
+    """A search that began before there were ensembles ends in a single model."""
+    config["search"].setdefault("ensemble", 1)
+    return config
+
+
+def upgraded_comparison(comparison: Comparison) -> Comparison:
+    if "baseline" in comparison.keys():  # noqa: SIM118
+        return comparison
+    return {**comparison, "baseline": None, "means_over_seeds": comparison["seeds"] > 1}
 
 
 def recipe_of(dataset: DatasetDescription, run_dir: Location, table: Location, resolver: "Resolver") -> "Recipe | None":

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from flocktune.orchestrator.config.uris import ON_CLUSTER
-from flocktune.orchestrator.core.records import Candidate, Record
+from flocktune.orchestrator.core.records import ModelKey, Record
 from flocktune.orchestrator.storage.journal import JournalReader, JournalWriter
 from flocktune.orchestrator.storage.locks import lock_at
 from flocktune.orchestrator.storage.state import SearchState
@@ -19,7 +19,7 @@ from flocktune.trainer.files.locations import Location, children, location
 from flocktune.trainer.files.output import PARTIAL_SUFFIX, write_durably
 from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 ROWS_FOLDER = "rows"  # of an experiment; it holds a run folder for each of its searches
 CLUSTER_HOME = Path("~/flocktune")
 
@@ -43,13 +43,14 @@ class RunFolder:
         self._reader = JournalReader(self.journal)
         self._made_here = False
 
-    def model(self, candidate: Candidate) -> Location:
-        """Where the files of its first final training go."""
-        return self.path / "models" / ("defaults" if candidate is None else f"evaluation-{candidate}")
+    def model(self, key: ModelKey, fold: int | None = None) -> Location:
+        """Where the files of its first final training go, or those of one of its folds."""
+        name = "defaults" if key is None else f"evaluation-{key}" if isinstance(key, int) else key
+        return self.path / "models" / (name if fold is None else f"{name}-fold-{fold}")
 
-    def predictions(self, candidate: Candidate, repeat: int) -> Location:
+    def predictions(self, key: ModelKey, repeat: int) -> Location:
         """Of a final training, for the test part."""
-        model = self.model(candidate)
+        model = self.model(key)
         return (
             self.path / "retests" / f"{model.name}-{repeat}.safetensors" if repeat else model / TEST_PROBABILITIES_FILE
         )
@@ -71,7 +72,7 @@ class RunFolder:
         write_durably(self.header, json.dumps(header, indent=2).encode())
 
     def upgrade_format(self) -> None:
-        """Call before adding records. Format 2 only has more kinds of them, which an older release would misread."""
+        """Call before adding records. Each format only has more kinds of them, which an older release would misread."""
         if json.loads(self.header.read_bytes())["format"] < FORMAT_VERSION:
             self.write_header(**self.read_header())
 

@@ -4,19 +4,21 @@ from statistics import fmean
 
 from flocktune.orchestrator.core.history import Evaluation, History
 from flocktune.orchestrator.core.records import (
-    Candidate,
+    BaselineRecord,
     Comparison,
     Defaults,
     DriverRecord,
     EndingRecord,
+    EnsembleRecord,
     LeaderRecord,
+    ModelKey,
     Objective,
     PreparedRecord,
     Record,
     StoredConfig,
     TrainingRecord,
 )
-from flocktune.orchestrator.storage.older_formats import upgraded
+from flocktune.orchestrator.storage.older_formats import upgraded, upgraded_comparison, upgraded_config
 from flocktune.trainer.data.description import DatasetDescription
 
 
@@ -24,7 +26,7 @@ class SearchState:
     def __init__(self, id: str, created: float, config: StoredConfig) -> None:
         self.id = id
         self.created = created
-        self.config = config
+        self.config = upgraded_config(config)
         self.history = History()
         self.driver: DriverRecord | None = None
         self.prepared: PreparedRecord | None = None
@@ -35,12 +37,14 @@ class SearchState:
         self.ended_at: dict[tuple[int, int], float] = {}  # by (evaluation, fold)
         self.ended_after: list[float] = []  # seconds of searching, for each of `history.ended`
         self.finalists: list[int] | None = None
-        self.confirmations: dict[Candidate, dict[int, TrainingRecord]] = {}  # then by fold
-        self.winner: int | None = None
-        self.last_winner: int | None = None  # when the search last finished; it outlasts an extension
-        self.tests: dict[Candidate, TrainingRecord] = {}
-        self.retests: dict[tuple[Candidate, int], TrainingRecord] = {}  # the same with further seeds, numbered from 1
-        self.comparison: Comparison | None = None  # of the winner with the defaults, over all those seeds
+        self.confirmations: dict[ModelKey, dict[int, TrainingRecord]] = {}  # then by fold
+        self.baseline: BaselineRecord | None = None
+        self.winner: int | None = None  # the best single setting
+        self.ensemble: EnsembleRecord | None = None
+        self.last_served: ModelKey = None  # when the search last finished; it outlasts an extension
+        self.tests: dict[ModelKey, TrainingRecord] = {}
+        self.retests: dict[tuple[ModelKey, int], TrainingRecord] = {}  # the same with further seeds, numbered from 1
+        self.comparison: Comparison | None = None  # of the served model with the defaults and the baseline
         self.test_looks = 0
         self.updated = created
         self.earlier_seconds = 0.0  # spent under earlier drivers
@@ -74,6 +78,10 @@ class SearchState:
             case "confirm":
                 assert record["fold"] is not None
                 self.confirmations.setdefault(record["evaluation"], {})[record["fold"]] = record
+            case "baseline":
+                self.baseline = record
+            case "ensemble":
+                self.ensemble = record
             case "winner":
                 self.winner = record["evaluation"]
                 if self.dataset and not self._looked:
@@ -83,10 +91,10 @@ class SearchState:
             case "retest":
                 self.retests[record["evaluation"], record["repeat"]] = record
             case "comparison":
-                self.comparison = record["comparison"]
+                self.comparison = upgraded_comparison(record["comparison"])
             case "ending":
                 self.ending = record
-                self.last_winner = self.winner if self.finished else self.last_winner
+                self.last_served = self.served if self.finished else self.last_served
         self.updated = record["time"]
 
     @property
@@ -96,6 +104,11 @@ class SearchState:
     @property
     def finished(self) -> bool:
         return self.ending is not None and self.ending["state"] == "finished"
+
+    @property
+    def served(self) -> ModelKey:
+        """The model that the search hands back, once it has a winner."""
+        return self.ensemble["name"] if self.ensemble else self.winner
 
     @property
     def seconds(self) -> float:
@@ -124,7 +137,7 @@ class SearchState:
     def defaults(self) -> Defaults | None:
         return self.prepared["defaults"] if self.prepared else None
 
-    def tests_of(self, candidate: Candidate) -> dict[int, TrainingRecord]:
+    def tests_of(self, candidate: ModelKey) -> dict[int, TrainingRecord]:
         """Its final trainings by the number of their seed. That of seed 0 is the saved model."""
         first = {0: self.tests[candidate]} if candidate in self.tests else {}
         return first | {repeat: each for (whose, repeat), each in self.retests.items() if whose == candidate}
@@ -134,7 +147,7 @@ class SearchState:
             return "failed"
         return "complete" if len(evaluation.scores) == self.folds else "partial"
 
-    def confirmed_score(self, candidate: Candidate) -> float | None:
+    def confirmed_score(self, candidate: ModelKey) -> float | None:
         """The mean over all folds with fresh seeds, if they all have a score."""
         scores = [each["score"] for each in self.confirmations.get(candidate, {}).values() if "score" in each]
         return fmean(scores) if len(scores) == self.folds else None
@@ -142,16 +155,17 @@ class SearchState:
     def _outdate_finishing(self) -> None:
         """More searching outdates the finishing step's choices, though not its trainings."""
         self.finalists, self.winner, self.ending, self._looked = None, None, None, False
-        self.comparison = None
+        self.ensemble, self.comparison = None, None
 
     def _seconds_at(self, time: float) -> float:
         return self.earlier_seconds + (time - self.working_since if self.working_since else 0.0)
 
     def _begin_driver(self, record: DriverRecord) -> None:
         self.earlier_seconds, self.working_since = self.seconds, None
-        self.driver, self.config = record, record["config"]
+        self.driver, self.config = record, upgraded_config(record["config"])
         if self.ending and self.ending["state"] == "failed":
             # The cause may have been mended since, so the finishing step's failures get another try.
+            self.baseline = self.baseline if "score" in (self.baseline or ()) else None
             self.tests = {candidate: each for candidate, each in self.tests.items() if "error" not in each}
             self.retests = {key: each for key, each in self.retests.items() if "error" not in each}
             self.confirmations = {

@@ -1,6 +1,6 @@
 """The built-in trainer as a task."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,14 +11,14 @@ from flocktune.orchestrator.config.setting_names import models_in
 from flocktune.orchestrator.core.messages import Assignment, JobEvent
 from flocktune.orchestrator.core.records import PreparedRecord
 from flocktune.orchestrator.tasks.base import WITHOUT_GPUS, Preparation, Runner, Task, WorkerContext, prepared_record
-from flocktune.orchestrator.tasks.builtin_finishing import ConfirmAndTest
+from flocktune.orchestrator.tasks.builtin_finishing import BaselineFit, ConfirmAndTest, FinalScoring, KeptFold
 from flocktune.search_spaces.space import space_from_spec
 from flocktune.trainer.data.description import DatasetDescription
 from flocktune.trainer.data.prepared import Dataset
 from flocktune.trainer.devices import CPU, require_gpu
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.locations import Location, location
-from flocktune.trainer.jobs import TrainingJob
+from flocktune.trainer.jobs import Failed, Outcome, TrainingJob
 from flocktune.trainer.settings import ModelSettings, TrainingSettings, is_own_model
 from flocktune.trainer.user_code.source import Reference
 
@@ -39,7 +39,11 @@ class BuiltinTask(Task):
         like, from_preset = (earlier["dataset"], earlier["from_preset"]) if earlier else (like, config.from_preset)
         dataset = config.dataset(self.resolver, like)
         settings = TrainerSettings(config.model or ModelSettings(), config.training or TrainingSettings(), from_preset)
-        spec = config.space or default_spec(settings.model, dataset.modalities)
+        spec = (
+            earlier["space"]
+            if earlier
+            else config.space or default_spec(settings.model, settings.training, dataset.shapes)
+        )
         space = space_from_spec(spec)
         settings.check(space, dataset.shapes, self.resolver)
         defaults_for = partial(settings.default_params, space, dataset.modalities)
@@ -104,17 +108,44 @@ class CohortRunner(Runner):
         self._trainer = CohortTrainer(
             dataset, shape.threads, device, checkpoint_seconds, gpu_share=share, resolver=worker.resolver
         )
-        self._settings = settings
+        self._dataset, self._settings, self._resolver = dataset, settings, worker.resolver
+        self._other_jobs: dict[str, Iterator[Outcome | None]] = {}  # by key; each yields after a step of its work
         self.capacity = self._trainer.capacity(settings.model, settings.training)
 
     @property
     def held(self) -> int:
-        return self._trainer.held
+        return self._trainer.held + len(self._other_jobs)
 
     def add(self, assignment: Assignment) -> None:
         key, fold, seed = assignment.key, assignment.fold, assignment.seed
-        settings = self._settings.with_params(assignment.params)
-        self._trainer.add(TrainingJob(key, settings.model, settings.training, fold, seed, assignment.checkpoint))
+        if isinstance(assignment, BaselineFit):
+            self._other_jobs[key] = self._fit_baseline(key)
+        elif isinstance(assignment, FinalScoring):
+            self._other_jobs[key] = self._score(key, assignment.files)
+        else:
+            settings, keep = self._settings.with_params(assignment.params), isinstance(assignment, KeptFold)
+            self._trainer.add(
+                TrainingJob(key, settings.model, settings.training, fold, seed, assignment.checkpoint, keep)
+            )
 
     def advance(self) -> Sequence[JobEvent]:
-        return self._trainer.advance()
+        events: list[JobEvent] = [*self._trainer.advance()]
+        for key, steps in list(self._other_jobs.items()):
+            try:
+                outcome = next(steps)
+            except Exception as error:  # a user's own model may raise anything
+                outcome = Failed(key, f"{type(error).__name__}: {error}")
+            if outcome:
+                events.append(outcome)
+                del self._other_jobs[key]
+        return events
+
+    def _fit_baseline(self, key: str) -> Iterator[Outcome | None]:
+        from flocktune.trainer.baseline import tune_baseline  # scikit-learn takes a second to import
+
+        yield from tune_baseline(key, self._dataset, self._trainer.table, self._settings.training.accuracy_weight)
+
+    def _score(self, key: str, files: dict[str, bytes]) -> Iterator[Outcome]:
+        from flocktune.trainer.cohort.results import result_of_saved
+
+        yield result_of_saved(key, files, self._dataset, self._trainer.table, self._resolver)

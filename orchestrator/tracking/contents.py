@@ -6,10 +6,10 @@ from functools import lru_cache
 from statistics import mean
 
 from flocktune.orchestrator.analysis.series import best_so_far, is_kept, swarm_spread
-from flocktune.orchestrator.analysis.summary import best_of, defaults_of, evaluations_made
+from flocktune.orchestrator.analysis.summary import best_of, defaults_of, evaluations_made, metrics_on_test_part
 from flocktune.orchestrator.config.keys import RESUMABLE_KEYS, flatten
 from flocktune.orchestrator.core.history import Evaluation, commonest_causes
-from flocktune.orchestrator.core.records import Candidate
+from flocktune.orchestrator.core.records import BASELINE, Candidate
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.tracking.runs import (
     ERROR_TAG,
@@ -168,7 +168,12 @@ def _add_results(run: RunContents, state: SearchState, time: float) -> None:
     step = results_step(state)
     run.add_metrics("best_", {"score": best_of(state)["score"]}, time, step)
     if state.dataset:
-        run.add_metrics("test_", state.tests[state.winner]["metrics"], time, step)
+        run.add_metrics("test_", state.tests[state.served]["metrics"], time, step)
+    if state.ensemble:
+        run.add_metrics("ensemble_", {"score": state.ensemble["ensemble"]["score"]}, time, step)
+    if state.baseline:
+        run.add_metrics("baseline_", {"score": state.baseline.get("score")}, time, step)
+        run.add_metrics("baseline_test_", metrics_on_test_part(state, BASELINE) or {}, time, step)
     if defaults := defaults_of(state):
         run.add_metrics("defaults_", {"score": defaults["score"]}, time, step)
         run.add_metrics("defaults_test_", defaults["test"] or {}, time, step)

@@ -33,7 +33,7 @@ def log_winner(client: MlflowClient, run_id: str, folder: RunFolder, state: Sear
 
     The model is tagged with a digest of its weights, so a second call finds it, and completes it if need be.
     """
-    digest = hashlib.sha256((folder.model(state.winner) / MODEL_WEIGHTS_FILE).read_bytes()).hexdigest()
+    digest = hashlib.sha256((folder.model(state.served) / MODEL_WEIGHTS_FILE).read_bytes()).hexdigest()
     run = client.get_run(run_id)
     try:
         logged = _find_or_create(client, run.info.experiment_id, run_id, state, digest)
@@ -70,7 +70,7 @@ def _log_as_artifact(client: MlflowClient, run: Run, folder: RunFolder, state: S
 
 @contextmanager
 def _packed(folder: RunFolder, state: SearchState, model: Model) -> Iterator[str]:
-    saved = folder.model(state.winner)
+    saved = folder.model(state.served)
     described, weights = read_description(saved), (saved / MODEL_WEIGHTS_FILE).read_bytes()
     with TemporaryDirectory() as path:
         write_model_folder(Path(path), model, described, weights, saved, resolver_of(folder))
@@ -92,5 +92,5 @@ def _test_metrics(state: SearchState, model_id: str) -> list[Metric]:
     """With the time and step that they have on the search's run, where MLflow therefore adds no second point."""
     assert state.ending
     time, step = milliseconds(state.ending["time"]), results_step(state)
-    metrics = state.tests[state.winner]["metrics"]
+    metrics = state.tests[state.served]["metrics"]
     return [Metric(f"test_{name}", value, time, step, model_id=model_id) for name, value in metrics.items()]

@@ -106,7 +106,7 @@ class SearchMirror(Mirror):
             case "tell" | "fail":
                 self._ended.add(record["evaluation"])
                 self._changed.add(record["evaluation"])
-            case "confirm" | "test" if record["evaluation"] is not None:
+            case "confirm" | "test" if isinstance(record["evaluation"], int):
                 self._changed.add(record["evaluation"])
             case "finalists" | "winner":
                 chosen = record["evaluations"] if record["kind"] == "finalists" else [record["evaluation"]]

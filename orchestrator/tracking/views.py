@@ -36,7 +36,9 @@ def view_tags(state: SearchState) -> dict[str, str]:
 
 
 def _searches(state: SearchState) -> Json:
-    tested = ["test_accuracy", "defaults_test_accuracy", "test_macro_f1"] if state.dataset else []
+    tested = (
+        ["test_accuracy", "defaults_test_accuracy", "baseline_test_accuracy", "test_macro_f1"] if state.dataset else []
+    )
     columns = [
         *_columns("metrics", ["best_score", *tested, "evaluations", "folds_trained"]),
         *_columns("params", ["search.strategy", "seed"]),

@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 from itertools import count
 from pathlib import Path
 
-from flocktune.orchestrator.config.binding import TrainerSettings
+from flocktune.cluster.workers import WorkerShape
 from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.report.page import write_report
 from flocktune.orchestrator.service.preparation import build_study, prepare
@@ -14,7 +14,9 @@ from flocktune.orchestrator.service.search_jobs import SearchJobs
 from flocktune.orchestrator.storage.recorder import Recorder
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.tasks import task_for
-from flocktune.trainer.jobs import Failed, Trained, TrainingJob
+from flocktune.orchestrator.tasks.base import WorkerContext
+from flocktune.trainer.jobs import Failed, Trained
+from flocktune.trainer.user_code.resolver import Resolver
 
 OBJECTIVE = {"function": "operator:add"}  # only looked up; `score` gives the scores
 
@@ -24,13 +26,14 @@ def run(path, values, score=None, stop=lambda state: False, fails=lambda job: Fa
     folder, config = RunFolder(path), Config.from_stored({"name": "test", **values})
     folder.lock() if folder.header.exists() else folder.create(config.stored())
     state, records = folder.read()
-    prepared, recorder = prepare(task_for(config), "test", state.prepared).record, Recorder(folder, state)
+    preparation, recorder = prepare(task_for(config), "test", state.prepared), Recorder(folder, state)
+    prepared = preparation.record
     recorder.append({"kind": "driver", "config": config.stored(), "versions": {}, "works": True})
     if state.prepared is None:
         recorder.append(prepared)
     study = build_study(config, prepared, records=records, on_record=recorder.append)
     source = SearchJobs(task_for(config), recorder, study, clock or partial(next, count(step=0.01)))
-    train = _scorer(score) if score else _trainer(config)
+    train = _scorer(score) if score else _trainer(preparation)
     try:
         while not (source.done or stop(state)):
             jobs = [job for _ in range(16) if (job := source.next_job())]
@@ -53,19 +56,15 @@ def _scorer(score):
     return lambda jobs: [outcome(job) for job in jobs]
 
 
-def _trainer(config):
-    from flocktune.trainer.cohort.trainer import CohortTrainer
-    from flocktune.trainer.data.dataset import prepare_dataset
-
-    trainer = CohortTrainer(prepare_dataset(config.data, config.search.folds, config.seed), device="cpu")
+def _trainer(preparation):
+    runner = preparation.make_runner(WorkerContext(WorkerShape(1, 1, 0), Resolver(), lambda path, *_: path))
 
     def train(jobs):
         for job in jobs:
-            settings = TrainerSettings(config.model, config.training, config.from_preset).with_params(job.params)
-            trainer.add(TrainingJob(job.key, settings.model, settings.training, job.fold, job.seed))
+            runner.add(job)
         outcomes = []
-        while trainer.held:
-            outcomes += trainer.advance()
+        while runner.held:
+            outcomes += runner.advance()
         return outcomes
 
     return train

@@ -1,6 +1,8 @@
 """Scores a member that has stopped, or a saved model. This is the only place where training touches the test part."""
 
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,9 +11,18 @@ from safetensors.numpy import save
 from flocktune.trainer.batches.device_table import DeviceTable
 from flocktune.trainer.batches.feed import Feed
 from flocktune.trainer.cohort.member import Member
+from flocktune.trainer.compute.precision import arithmetic
 from flocktune.trainer.data.prepared import Dataset
 from flocktune.trainer.explain import permutation_importance
-from flocktune.trainer.jobs import HELD_OUT_FILE, TEST_PROBABILITIES_FILE, Failed, Outcome, Trained, truth_of_test_part
+from flocktune.trainer.jobs import (
+    DIVERGED,
+    HELD_OUT_FILE,
+    TEST_PROBABILITIES_FILE,
+    Failed,
+    Outcome,
+    Trained,
+    truth_of_test_part,
+)
 from flocktune.trainer.metrics import score_probabilities
 from flocktune.trainer.models.building import own_class
 from flocktune.trainer.saved_model import SavedModel
@@ -28,7 +39,7 @@ def result_of(member: Member, dataset: Dataset, feed: Feed, resolver: Resolver) 
     if member.diverged:
         return Failed(
             job.key,
-            f"diverged: the held-out loss was {curve[-1]} after epoch {len(curve)}, "
+            f"{DIVERGED}: the held-out loss was {curve[-1]} after epoch {len(curve)}, "
             f"at learning rate {job.training.learning_rate:g}",
             retry=False,
         )
@@ -52,6 +63,18 @@ def result_of(member: Member, dataset: Dataset, feed: Feed, resolver: Resolver) 
             files[HELD_OUT_FILE] = save(held_out)
     metrics = result.metrics | {"epochs": float(len(member.curve)), "best_epoch": float(member.best_epoch)}
     return replace(result, metrics=metrics, curve=curve, seconds=member.seconds, files=files | result.files)
+
+
+def result_of_saved(
+    key: str, files: dict[str, bytes], dataset: Dataset, table: DeviceTable, resolver: Resolver
+) -> Trained:
+    """The model is loaded as `predict` loads it, so these are the scores of what is served."""
+    with TemporaryDirectory() as folder:
+        for name, content in files.items():
+            Path(folder, name).write_bytes(content)
+        model = SavedModel.load(folder, resolver=resolver)
+        with arithmetic(model.training.precision):
+            return result_on_test_part(key, model, dataset, table)
 
 
 def result_on_test_part(key: str, model: SavedModel, dataset: Dataset, table: DeviceTable) -> Trained:

@@ -1,0 +1,73 @@
+"""Which of the finalists' fold models make up the winner, and with what weights."""
+
+import hashlib
+import json
+from statistics import fmean
+
+import numpy as np
+from safetensors.numpy import load
+
+from flocktune.orchestrator.core.records import BASELINE, Candidate, Ensemble, EnsembleRecord, ModelKey
+from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.storage.state import SearchState
+from flocktune.trainer.ensembling import deal_folds, ensemble_files, select_weights
+from flocktune.trainer.jobs import HELD_OUT_FILE, MODEL_WEIGHTS_FILE
+from flocktune.trainer.metrics import score_probabilities
+from flocktune.trainer.model_description import ModelDescription, read_description
+from flocktune.trainer.settings import is_own_model
+
+MOST_BYTES = 512 << 20
+AUTO_NETWORKS = 10
+
+
+def choose_ensemble(
+    folder: RunFolder, state: SearchState, candidates: list[Candidate], most_networks: int | None
+) -> tuple[EnsembleRecord, dict[str, bytes]] | None:
+    """With its files. None if not even one model of each fold fits into `MOST_BYTES`."""
+    folds, best = range(state.folds), read_description(folder.model(state.winner, 0))
+    settings = [
+        each
+        for each in dict.fromkeys([state.winner, *candidates])
+        if state.confirmed_score(each) is not None and _may_join(read_description(folder.model(each, 0)), best)
+    ]
+    largest = max(len((folder.model(each, 0) / MODEL_WEIGHTS_FILE).read_bytes()) for each in settings)
+    if largest * min(state.folds, most_networks or state.folds) > MOST_BYTES:
+        return None
+    networks = min(most_networks or max(AUTO_NETWORKS, state.folds), MOST_BYTES // largest)
+    held_out = [[_held_out(folder, each, fold) for fold in folds] for each in settings]
+    labels = [each["labels"] for each in held_out[0]]
+    probabilities = [np.concatenate([each["probabilities"] for each in own]) for own in held_out]
+    if "score" in (state.baseline or ()) and _may_join(read_description(folder.model(BASELINE)), best):
+        probabilities.append(_held_out(folder, BASELINE)["probabilities"])
+    weights = select_weights(np.stack(probabilities), np.concatenate(labels))
+    dealt = deal_folds(weights[: len(settings)], state.folds, networks)
+    mixed = np.split(np.tensordot(weights, probabilities, 1), np.cumsum(list(map(len, labels)))[:-1])
+    scores = [score_probabilities(*fold, best.training.accuracy_weight) for fold in zip(labels, mixed, strict=True)]
+    linear_weight = float(weights[len(settings) :].sum())
+    ensemble: Ensemble = {
+        "settings": [
+            {"evaluation": setting, "weight": sum(own.values()), "folds": sorted(own)}
+            for setting, own in zip(settings, dealt, strict=True)
+            if own
+        ],
+        "linear_weight": linear_weight,
+        "score": fmean(each.metrics["score"] for each in scores),
+    }
+    members = [
+        (folder.model(setting, fold), weight)
+        for setting, own in zip(settings, dealt, strict=True)
+        for fold, weight in own.items()
+    ]
+    members += [(folder.model(BASELINE), linear_weight)] * bool(linear_weight)
+    name = f"ensemble-{hashlib.sha256(json.dumps(ensemble).encode()).hexdigest()[:8]}"
+    return {"kind": "ensemble", "name": name, "ensemble": ensemble}, ensemble_files(members)
+
+
+def _may_join(other: ModelDescription, best: ModelDescription) -> bool:
+    """The winner must need no modality, and no code of a user's, that the best setting doesn't."""
+    same_code = other.model.name == best.model.name or not is_own_model(other.model.name)
+    return same_code and other.used_shapes == best.used_shapes
+
+
+def _held_out(folder: RunFolder, key: ModelKey, fold: int | None = None) -> dict[str, np.ndarray]:
+    return load((folder.model(key, fold) / HELD_OUT_FILE).read_bytes())
