@@ -7,7 +7,7 @@ DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 setup: .venv/installed
 
 .venv/installed: pyproject.toml requirements/main.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "flocktune needs Python 3.11 or later: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and "flocktune needs Python 3.14: make PYTHON=python3.14")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint requirements/main.txt --editable '.[dev,benchmarks]'
 	touch $@

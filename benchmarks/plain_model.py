@@ -63,7 +63,7 @@ class Features:
     frame_mask: Tensor | None
     present: Tensor | None  # [rows, 1]
 
-    def __getitem__(self, rows: Tensor | slice) -> "Features":
+    def __getitem__(self, rows: Tensor | slice) -> Features:
         return Features(
             self.values[rows],
             None if self.frame_mask is None else self.frame_mask[rows],
@@ -113,7 +113,7 @@ class Part:
     features: list[Features]
     labels: Tensor
 
-    def __getitem__(self, rows: Tensor | slice) -> "Part":
+    def __getitem__(self, rows: Tensor | slice) -> Part:
         return Part([one[rows] for one in self.features], self.labels[rows])
 
 

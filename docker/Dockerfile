@@ -1,7 +1,7 @@
 # docker build --file docker/Dockerfile --target cuda --tag flocktune:cuda .    (or cpu)
 FROM chrislusf/seaweedfs:4.18 AS seaweedfs
 
-FROM python:3.11.15-slim-bookworm AS base
+FROM python:3.14.8-slim-bookworm AS base
 # Debian withdraws a package's version when it mends it, so these can't be pinned. wget serves the health checks.
 # hadolint ignore=DL3008
 RUN apt-get update && apt-get install --yes --no-install-recommends socat wget && rm -rf /var/lib/apt/lists/*

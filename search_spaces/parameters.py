@@ -218,7 +218,7 @@ def _same(first: Any, second: Any) -> bool:
         return False
     try:
         return first is second or bool(first == second)
-    except (ValueError, RuntimeError):
+    except ValueError, RuntimeError:
         return False
 
 

@@ -16,7 +16,7 @@ HELD_OUT_FILE = "held_out_probabilities.safetensors"
 DIVERGED = "diverged"  # how such a job's error begins
 
 
-def truth_of_test_part(dataset: "Dataset") -> dict[str, "Rows"]:
+def truth_of_test_part(dataset: Dataset) -> dict[str, Rows]:
     """What is stored beside the test probabilities: `labels`, and `speakers` as numbers where there are groups."""
     rows = dataset.split.test
     return {"labels": dataset.labels[rows]} | ({} if dataset.groups is None else {"speakers": dataset.groups[rows]})

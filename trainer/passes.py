@@ -166,7 +166,8 @@ def in_batches_of_like_length(
     batches = batches_of_frames(feed, usual, prediction_rows(feed, len(rows), _FRAMES_PER_MODULE_PREDICTION), scaling)
     pieces = pieces_of_frames(feed, long, scaling) if len(long) else ()
     with torch.no_grad():
-        return torch.cat([function(inputs) for inputs, _ in chain(batches, pieces)]).cpu().numpy()[np.argsort(order)]
+        results = torch.cat([function(inputs) for inputs, _ in chain(batches, pieces)])
+    return results.cpu()[np.argsort(order)].numpy()
 
 
 def _require_shape(found: Sequence[int], wanted: tuple[int, int]) -> None:

@@ -46,7 +46,7 @@ class SavedModel(ModelDescription):
         name: str | None = None,
         code: OwnCode | None = None,
         resolver: Resolver | None = None,
-    ) -> "SavedModel":
+    ) -> SavedModel:
         """A user's own model runs the code that `folder` keeps, or else the module that `model.name` names.
 
         `name` or `code` takes the place of both, for such a module that has moved or been mended.

@@ -179,11 +179,11 @@ class ModelSettings:
         require(name in modalities, "modality", self.modality, allowed)
         return name
 
-    def shared_in_a_stack(self) -> "ModelSettings":
+    def shared_in_a_stack(self) -> ModelSettings:
         """These settings, less those that may differ between the members of a stack."""
         return replace(self, dropout=ModelSettings.dropout, weights=None)
 
-    def without(self, modality: str) -> "ModelSettings":
+    def without(self, modality: str) -> ModelSettings:
         """For an ablation: these settings less that modality's weight, and less its encoder."""
         weights = {name: value for name, value in (self.weights or {}).items() if name != modality}
         settings = replace(self, weights=weights if any(weights.values()) else None)

@@ -151,7 +151,7 @@ class StoredTests:
         path = self._folder.predictions(candidate, repeat)
         try:
             return load(path.read_bytes())
-        except (FileNotFoundError, SafetensorError):
+        except FileNotFoundError, SafetensorError:
             raise UnavailableError(f"{path} is missing or damaged") from None
 
 

@@ -96,8 +96,7 @@ def summarize(folder: RunFolder, state: SearchState, running: bool) -> SearchSum
         "retries": state.history.retries,
         "folds": state.folds,
         "folds_trained": state.history.folds_ended,
-        "finishing_trainings": sum(map(len, (*state.confirmations.values(), state.tests, state.retests)))
-        + bool(state.baseline),
+        "finishing_trainings": _finishing_trainings(state),
         "seconds": round(state.seconds, 3),
         "best": best_of(state),
         "ensemble": state.ensemble["ensemble"] if state.ensemble else None,
@@ -139,6 +138,11 @@ def is_untuned(best: Best, defaults: Defaults | None) -> bool:
     if defaults is None or best["evaluation"] is None:
         return False
     return best["evaluation"] == defaults["evaluation"] or best["params"] == defaults["params"]
+
+
+def _finishing_trainings(state: SearchState) -> int:
+    folds = sum(map(len, state.confirmations.values()))
+    return folds + len(state.tests) + len(state.retests) + bool(state.baseline)
 
 
 def ships_the_defaults(state: SearchState) -> bool:

@@ -27,7 +27,9 @@ class Table:
     def text(self) -> str:
         lines = [[one_line(cell) for cell in line] for line in (self.heads, *self.cells)]
         first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
-        aligned = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]).rstrip() for name, *rest in lines]
+        aligned = [
+            "  ".join([name.ljust(first), *map(str.rjust, rest, widths, strict=True)]).rstrip() for name, *rest in lines
+        ]
         notes = ["", *map(one_line, self.notes)] if self.notes else []
         return "\n".join([one_line(self.title), "", *aligned, *notes])
 

@@ -21,7 +21,7 @@ _run_dir_option = click.option(
 )
 
 
-def _cluster(address: str | None) -> "Cluster":
+def _cluster(address: str | None) -> Cluster:
     from flocktune.orchestrator.remote.client import Cluster
 
     return Cluster(address)

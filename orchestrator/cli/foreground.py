@@ -34,7 +34,7 @@ class _Signals:
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self._handle)
 
-    def attach(self, control: "Control") -> None:
+    def attach(self, control: Control) -> None:
         self._control = control
         if self.received:
             control.interrupt(0)
@@ -98,7 +98,7 @@ def run_in_foreground(
 
 
 @contextmanager
-def _output_to(log: "Location") -> Iterator[tuple[TextIO, TextIO]]:
+def _output_to(log: Location) -> Iterator[tuple[TextIO, TextIO]]:
     """Send all that Ray, its processes and the user's code print to the log, and yield the real streams."""
     from flocktune.cluster.ray_internals import in_ray_job
     from flocktune.orchestrator.core.redaction import redact_standard_streams

@@ -55,7 +55,7 @@ class TrainerSettings:
     training: TrainingSettings
     from_preset: Sequence[str] = ()  # the settings that follow the preset of the model that the parameters name
 
-    def with_params(self, params: Params) -> "TrainerSettings":
+    def with_params(self, params: Params) -> TrainerSettings:
         changes: dict[str, dict[str, Any]] = {"model": {}, "training": {}}
         recipe = {} if self.training.stops_early else FIXED_EPOCH_DEFAULTS
         for model in models_in(params):
@@ -111,7 +111,7 @@ class TrainerSettings:
                 for context, value in product(contexts, _extremes(space, name)):
                     try:
                         check_model(self.with_params(context | {name: value}).model, shapes)
-                    except (TypeError, AttributeError):
+                    except TypeError, AttributeError:
                         raise ValueError(f"{value!r} is the wrong kind of value for this setting") from None
 
 

@@ -113,7 +113,7 @@ class SwarmSearch(Searcher):
             return
         try:
             score = float({**latest, **(result or {})}[str(self._metric)])
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             score = math.nan
         self.study.tell(job, score)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -21,8 +21,6 @@ from flocktune.search_spaces.parameters import Array, Parameter
 MOST_POINTS = 400  # in one panel
 _MOST_NAMED_OPTIONS = 6
 _CHARACTERS_ACROSS = 36  # of a slice's panel
-
-Item = TypeVar("Item")
 
 
 class DrawnScores(Scores):
@@ -106,7 +104,7 @@ class Coordinate:
         return [(parameter.encode(value)[0], f"{value:g}") for value in values]
 
 
-def thinned(items: Sequence[Item], most: int = MOST_POINTS) -> list[Item]:
+def thinned[Item](items: Sequence[Item], most: int = MOST_POINTS) -> list[Item]:
     """Evenly spaced, with the first and the last."""
     return [items[index] for index in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]
 

@@ -21,7 +21,7 @@ class ShadedTable(Table):
 class Row:
     """Side by side, where the window is wide enough."""
 
-    blocks: list["Block"]
+    blocks: list[Block]
 
 
 Block = str | Chart | Table | Row

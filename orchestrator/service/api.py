@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from flocktune.orchestrator.analysis.experiment_summary import ExperimentSummary
-from flocktune.orchestrator.analysis.summary import SearchSummary
+from flocktune.orchestrator.analysis.summary import SearchSummary, Summary
 from flocktune.orchestrator.service.experiment_driver import ExperimentDriver
 from flocktune.orchestrator.service.progress import Progress
 from flocktune.orchestrator.service.search_driver import SearchDriver
-from flocktune.orchestrator.service.supervisor import GRACE_SECONDS, AnySummary, Driver, Supervisor
+from flocktune.orchestrator.service.supervisor import GRACE_SECONDS, Driver, Supervisor
 
 
 def run_search(
@@ -62,7 +62,7 @@ def resume_experiment(
     return _run(ExperimentDriver.resume(run_dir, overrides or {}), on_progress)
 
 
-def _run(driver: Driver[AnySummary], on_progress: Callable[[Progress], None]) -> AnySummary:
+def _run[AnySummary: Summary](driver: Driver[AnySummary], on_progress: Callable[[Progress], None]) -> AnySummary:
     """Ctrl-C ends the search in good order, and is then raised as usual."""
     supervisor = Supervisor(driver)
     if threading.current_thread() is not threading.main_thread():

@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Generic, TypeVar
 
 from flocktune.orchestrator.analysis.summary import Summary
 from flocktune.orchestrator.core.redaction import redact
@@ -26,8 +25,6 @@ _LAST_STEP_SECONDS = 2.0
 _TICK = 0.1
 _SETTLING_SECONDS = 0.7  # after an interruption, for the scores in hand to reach the journal
 
-_Result = TypeVar("_Result")
-AnySummary = TypeVar("AnySummary", bound=Summary, covariant=True)
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +32,7 @@ logger = logging.getLogger(__name__)
 class Control:
     """What a supervisor and its driver's thread tell each other. A row's search stops with its `outer` one."""
 
-    def __init__(self, outer: "Control | None" = None) -> None:
+    def __init__(self, outer: Control | None = None) -> None:
         self._outer, self._deadline = outer, math.inf
         self.settled = threading.Event()  # no more results will come
 
@@ -50,7 +47,7 @@ class Control:
         return self.deadline() < math.inf
 
 
-class Driver(ABC, Generic[AnySummary]):
+class Driver[AnySummary: Summary](ABC):
     """The steps of a search or an experiment, in the order in which the supervisor takes them."""
 
     folder: RunFolder  # locked; the supervisor unlocks it
@@ -83,7 +80,7 @@ class Driver(ABC, Generic[AnySummary]):
     def summary(self) -> AnySummary: ...
 
 
-class Supervisor(Generic[AnySummary]):
+class Supervisor[AnySummary: Summary]:
     """The driver works in a thread, which leaves the caller's free for signals and the progress display."""
 
     def __init__(
@@ -184,11 +181,11 @@ class Supervisor(Generic[AnySummary]):
         except OSError as error:
             raise SearchError(self._explain(error)) from None
 
-    def _in_time(self, step: Callable[[], _Result]) -> _Result:
+    def _in_time[Result](self, step: Callable[[], Result]) -> Result:
         """On S3 any step can hang, and an interrupted driver must go all the same. Then it raises TimeoutError."""
         if isinstance(self._folder.path, Path):
             return step()
-        result: Future[_Result] = Future()
+        result: Future[Result] = Future()
 
         def take() -> None:
             try:

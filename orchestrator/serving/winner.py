@@ -61,7 +61,7 @@ class Winner:
         self._group = self._dataset["reading"]["group"] or "speaker"
 
     @cached_property
-    def model(self) -> "SavedModel":
+    def model(self) -> SavedModel:
         """This loads torch, so check the input first."""
         from flocktune.trainer.saved_model import SavedModel
 

@@ -137,7 +137,7 @@ def _strings_in(path: Path, content: bytes) -> str:
         return re.sub(r"(?m)(^|\s)#.*", "", os.fsdecode(content))
     try:
         nodes = list(ast.walk(ast.parse(content))) if path.suffix == ".py" else []
-    except (SyntaxError, ValueError, RecursionError):
+    except SyntaxError, ValueError, RecursionError:
         return ""
     passed_over = {id(node.value) for node in nodes if isinstance(node, ast.Expr)}
     strings = []

@@ -37,7 +37,7 @@ class JournalReader:
             self.count += 1
             yield record
 
-    def writer(self) -> "JournalWriter":
+    def writer(self) -> JournalWriter:
         """Goes on from the last record read."""
         return JournalWriter(self._segments.appender(), self.count)
 

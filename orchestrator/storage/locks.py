@@ -17,7 +17,7 @@ RENEWAL_SECONDS, EXPIRY_SECONDS = 2.0, 15.0
 _PATIENCE = 1.0  # seconds; `status` holds a disk's lock for an instant to see whether it is free
 
 
-def lock_at(path: Location) -> "DiskLock | Lease":
+def lock_at(path: Location) -> DiskLock | Lease:
     return Lease(path) if isinstance(path, S3Path) else DiskLock(path)
 
 
@@ -100,7 +100,7 @@ class Lease:
                     # The same content until it is known to have arrived, so that it is then recognized as ours.
                     self._etag = self._write(self._unsent, self._etag)
                     self._unsent = self._fresh_content()
-                except (FileExistsError, FileNotFoundError):
+                except FileExistsError, FileNotFoundError:
                     self.lost = True
 
     def release(self) -> None:

@@ -39,7 +39,7 @@ def upgraded_comparison(comparison: Comparison) -> Comparison:
     return {**comparison, "baseline": None, "means_over_seeds": comparison["seeds"] > 1}
 
 
-def recipe_of(dataset: DatasetDescription, run_dir: Location, table: Location, resolver: "Resolver") -> "Recipe | None":
+def recipe_of(dataset: DatasetDescription, run_dir: Location, table: Location, resolver: Resolver) -> Recipe | None:
     """From the journal, or for the first release, which didn't record it, from the search's table."""
     from flocktune.trainer.data.recipe import Recipe, read_recipe  # `status` starts without pyarrow
 

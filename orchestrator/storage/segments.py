@@ -52,7 +52,7 @@ class DiskSegments:
                     self._line += 1
                     yield path, self._line, line
 
-    def appender(self) -> "DiskAppender":
+    def appender(self) -> DiskAppender:
         return DiskAppender(self._directory)
 
 
@@ -106,7 +106,7 @@ class S3Segments:
                     yield path, number, line
                 self._last = last
 
-    def appender(self) -> "S3Appender":
+    def appender(self) -> S3Appender:
         """It goes on from what was read, and so fails if another driver has written since."""
         return S3Appender(self._directory, self._last)
 

@@ -38,7 +38,7 @@ UNKNOWN_STATUS: TrackingStatus = {
 def read_tracking_status(path: Location) -> TrackingStatus:
     try:
         stored: TrackingStatus = json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
+    except FileNotFoundError, NotADirectoryError, ValueError:
         return UNKNOWN_STATUS.copy()  # only a cache: the next mirror writes it again
     return UNKNOWN_STATUS | stored
 

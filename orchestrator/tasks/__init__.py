@@ -16,6 +16,6 @@ TASKS: list[type[Task]] = [
 ]
 
 
-def task_for(config: "Config", resolver: Resolver | None = None) -> Task:
+def task_for(config: Config, resolver: Resolver | None = None) -> Task:
     """Without a `resolver`, the files that the config names are read where it says."""
     return next(kind for kind in TASKS if kind.is_named_by(config))(config, resolver or Resolver())

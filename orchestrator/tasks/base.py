@@ -67,7 +67,7 @@ class Preparation:
 class Finishing:
     """Picks the winner once the study is done. This one takes the best evaluation, and trains nothing more."""
 
-    def __init__(self, config: "Config", recorder: Recorder, study: Study) -> None:
+    def __init__(self, config: Config, recorder: Recorder, study: Study) -> None:
         self._config, self._recorder, self._state, self._study = config, recorder, recorder.state, study
         self.done = False
 
@@ -97,12 +97,12 @@ class Task(ABC):
     input_name: ClassVar[str]  # what `doctor` calls the thing that a worker loads
     finishing: ClassVar[type[Finishing]] = Finishing
 
-    def __init__(self, config: "Config", resolver: Resolver) -> None:
+    def __init__(self, config: Config, resolver: Resolver) -> None:
         self.config, self.resolver = config, resolver
 
     @classmethod
     @abstractmethod
-    def is_named_by(cls, config: "Config") -> bool: ...
+    def is_named_by(cls, config: Config) -> bool: ...
 
     @abstractmethod
     def prepare(self, earlier: PreparedRecord | None, like: DatasetDescription | None) -> Preparation:

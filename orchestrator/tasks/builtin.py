@@ -31,7 +31,7 @@ class BuiltinTask(Task):
     finishing = ConfirmAndTest
 
     @classmethod
-    def is_named_by(cls, config: "Config") -> bool:
+    def is_named_by(cls, config: Config) -> bool:
         return config.data is not None
 
     def prepare(self, earlier: PreparedRecord | None, like: DatasetDescription | None) -> Preparation:

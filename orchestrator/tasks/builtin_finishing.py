@@ -53,7 +53,7 @@ class _Training(NamedTuple):
 class ConfirmAndTest(Finishing):
     """Derives what is left to do from the journal, so it resumes at any point and never repeats a training."""
 
-    def __init__(self, config: "Config", recorder: Recorder, study: Study) -> None:
+    def __init__(self, config: Config, recorder: Recorder, study: Study) -> None:
         super().__init__(config, recorder, study)
         self._trainings: dict[str, _Training] = {}
         # A single fold's model has missed a fifth of the rows, and no other makes up for it.

@@ -39,14 +39,14 @@ class FunctionTask(Task):
     input_name = "objective"
     runs_user_code = True
 
-    def __init__(self, config: "Config", resolver: Resolver) -> None:
+    def __init__(self, config: Config, resolver: Resolver) -> None:
         super().__init__(config, resolver)
         assert config.objective and config.space is not None
         self._objective, self._space = config.objective, config.space
         self._reference = Reference.parse(config.objective.function)
 
     @classmethod
-    def is_named_by(cls, config: "Config") -> bool:
+    def is_named_by(cls, config: Config) -> bool:
         return config.objective is not None
 
     def prepare(self, earlier: PreparedRecord | None, like: DatasetDescription | None) -> Preparation:

@@ -91,7 +91,7 @@ class MirrorProcess:
             self._process.kill()
 
 
-def follow(mirror: "Mirror", closing: threading.Event) -> None:
+def follow(mirror: Mirror, closing: threading.Event) -> None:
     """Syncs until a final sync succeeds, and notes each outcome in the folder. A store that fails is given a rest."""
     folder, wait, final_attempts = mirror.folder, _INTERVAL, 0
     while final_attempts < _FINAL_ATTEMPTS:
@@ -119,7 +119,7 @@ def _note_failure(folder: RunFolder, error: Exception | str) -> None:
     write_tracking_status(folder.tracking_status, error=readable(error))
 
 
-def _mirror_of(path: str, header: str, closing: threading.Event, on_progress: Callable[[], object]) -> "Mirror":
+def _mirror_of(path: str, header: str, closing: threading.Event, on_progress: Callable[[], object]) -> Mirror:
     # MLflow takes seconds to import, during which the driver may die, so `_watch_driver` starts first.
     from flocktune.orchestrator.tracking.mirror import EvaluationMirror, ExperimentMirror, SearchMirror
 

@@ -76,7 +76,7 @@ def connect(uri: str) -> Iterator[Connection]:
         except ModuleNotFoundError as error:
             remedy = f"Install it, or name another in the URI, as in {url.get_backend_name()}+DRIVER://"
             raise _refusal(uri, f"its driver, {error.name}, is not installed. {remedy}") from None
-        except (ArgumentError, ValueError):
+        except ArgumentError, ValueError:
             raise _refusal(uri, "it is not of the form DIALECT+DRIVER://USER:PASSWORD@HOST:PORT/DATABASE") from None
     with engine.connect() as database:
         yield database

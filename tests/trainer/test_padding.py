@@ -79,7 +79,7 @@ def test_training_and_predicting_ignore_the_padding(tmp_path):
     model = saved(expected, tmp_path)
     probabilities = model.predict(clean.path)
     np.testing.assert_array_equal(model.predict(dataset.path), probabilities)
-    served = tuple(map(modality_of, model.shapes, (CLEAN["face"], padded(first=True))))
+    served = tuple(map(modality_of, model.shapes, (CLEAN["face"], padded(first=True)), strict=False))
     np.testing.assert_array_equal(model.probabilities(served), probabilities)
 
 

@@ -26,13 +26,13 @@ class Scaling:
     clip: float = PAPERS_CLIP
 
     @classmethod
-    def stack(cls, members: list["Scaling"]) -> "Scaling":
+    def stack(cls, members: list[Scaling]) -> Scaling:
         def stacked(per_member: list[list[Tensor]]) -> list[Tensor]:
             return [torch.stack(parts).unsqueeze(1) for parts in zip(*per_member, strict=True)]
 
         return cls(stacked([one.means for one in members]), stacked([one.factors for one in members]), members[0].clip)
 
-    def to(self, device: torch.device) -> "Scaling":
+    def to(self, device: torch.device) -> Scaling:
         return Scaling([each.to(device) for each in self.means], [each.to(device) for each in self.factors], self.clip)
 
 

@@ -106,7 +106,7 @@ class Feed:
     def pieces(self, rows: Rows, scaling: int, fewest: int = 1) -> Iterator[tuple[Rows, Batch]]:
         """Batches of one member, with their places in `rows`: the long rows `fewest` at a time, then all the rest."""
         order = np.argsort(~self.long[rows], kind="stable")
-        last_cut = min(self.long[rows].sum() + fewest - 1, len(rows) - fewest)
+        last_cut = min(int(self.long[rows].sum()) + fewest - 1, len(rows) - fewest)
         for places in np.split(order, range(fewest, last_cut + 1, fewest)):
             own = rows[places]
             frames = np.maximum(self.table.lengths[:, own].max(axis=1), 1).tolist()

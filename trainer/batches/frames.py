@@ -24,7 +24,7 @@ class Frames:
     padded: bool  # whether `mask` is False anywhere
 
     @classmethod
-    def of(cls, name: str, values: Tensor, lengths: Tensor) -> "Frames":
+    def of(cls, name: str, values: Tensor, lengths: Tensor) -> Frames:
         mask = torch.arange(values.shape[1]) < lengths.unsqueeze(1)
         return cls(name, values, lengths, to_device(mask, values.device), not mask.all())
 
@@ -33,7 +33,7 @@ class Frames:
         """[rows, 1]; False where the modality is missing."""
         return self.mask[:, :1]
 
-    def holding(self, values: Tensor) -> "Frames":
+    def holding(self, values: Tensor) -> Frames:
         """The same frames with other features."""
         return replace(self, values=values)
 

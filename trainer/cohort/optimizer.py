@@ -71,7 +71,7 @@ class StackState:
     steps: Tensor
 
     @classmethod
-    def zeros(cls, slots: int, size: int, device: torch.device) -> "StackState":
+    def zeros(cls, slots: int, size: int, device: torch.device) -> StackState:
         steps = torch.zeros(slots, 1, device=device)
         parameters, first_moments, second_moments = (aligned_zeros(steps, slots, size) for _ in range(3))
         return cls(parameters, first_moments, second_moments, steps)

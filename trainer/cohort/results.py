@@ -59,8 +59,8 @@ def result_of(member: Member, dataset: Dataset, feed: Feed, resolver: Resolver) 
             job.key, member.rows.held_out_labels, member.best_log_probabilities, job.training.accuracy_weight
         )
         if job.keep:
-            held_out = {"probabilities": np.exp(member.best_log_probabilities), "labels": member.rows.held_out_labels}
-            files[HELD_OUT_FILE] = save(held_out)
+            probabilities = np.exp(member.best_log_probabilities)
+            files[HELD_OUT_FILE] = save({"probabilities": probabilities, "labels": member.rows.held_out_labels})
     metrics = result.metrics | {"epochs": float(len(member.curve)), "best_epoch": float(member.best_epoch)}
     return replace(result, metrics=metrics, curve=curve, seconds=member.seconds, files=files | result.files)
 
@@ -88,8 +88,9 @@ def result_on_test_part(key: str, model: SavedModel, dataset: Dataset, table: De
     if broken.any():
         result.metrics["non_finite_rows"] = float(broken.sum())
     importance = modality_importance(model, dataset, str(table.device))
-    predictions = {"rows": rows, "probabilities": np.exp(log_probabilities), "importance": importance}
-    return replace(result, files={TEST_PROBABILITIES_FILE: save(predictions | truth_of_test_part(dataset))})
+    truth = truth_of_test_part(dataset)
+    predictions = save({"rows": rows, "probabilities": np.exp(log_probabilities), "importance": importance, **truth})
+    return replace(result, files={TEST_PROBABILITIES_FILE: predictions})
 
 
 def modality_importance(model: SavedModel, dataset: Dataset, device: str = "cpu") -> NDArray[np.float64]:

@@ -49,10 +49,10 @@ class Node:
     padded: Tensor | None = None  # a parameter as `ParameterLayout.padded_views` gives it
 
     @classmethod
-    def input(cls, extended: Tensor) -> "Node":
+    def input(cls, extended: Tensor) -> Node:
         return cls(extended[..., :-1], extended)
 
-    def columns(self) -> list["Node"]:
+    def columns(self) -> list[Node]:
         """Views, to serve as factors of `Tape.weighted_sum`: each of them once, if this node has a gradient."""
         gradients = [None] * self.value.shape[2] if self.gradient is None else self.gradient.split(1, dim=2)
         return [Node(value, gradient=part) for value, part in zip(self.value.split(1, dim=2), gradients, strict=True)]

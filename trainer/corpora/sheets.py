@@ -163,7 +163,7 @@ def _count_lines(path: Path) -> int:
     return max(feeds, returns) + unended
 
 
-def _lines(path: Path, longest: int) -> Generator[str, None, None]:
+def _lines(path: Path, longest: int) -> Generator[str]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         for number, line in enumerate(iter(partial(file.readline, longest + 1), ""), 1):
             if len(line) > longest:

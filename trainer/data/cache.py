@@ -39,7 +39,7 @@ def _column_folder(folder: Path, column: str) -> Path:
 def _is_whole(folder: Path, column: str) -> bool:
     try:
         Modality.open(column, _column_folder(folder, column))
-    except (OSError, ValueError, EOFError):
+    except OSError, ValueError, EOFError:
         return False
     return True
 

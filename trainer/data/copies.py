@@ -48,7 +48,7 @@ def find_copies(table: FeatureTable, labels: Rows, grouped: bool) -> Rows:
     `labels` may hold UNKNOWN_LABEL, for rows whose label must not be read.
     """
     hashes = np.array([_hash_rows(modality) for modality in table])  # [modalities, rows, halves]
-    whole, count = hashes.sum(axis=2), len(labels)
+    whole, count = hashes.sum(axis=2, dtype=np.uint64), len(labels)
     counts = np.bincount(labels[labels != UNKNOWN_LABEL])
     chance = np.square(counts / counts.sum()).sum()  # that two rows have the same label
     most_recurrences = _MOST_RECURRENCES_IN_GROUPS if grouped else _MOST_RECURRENCES
@@ -56,7 +56,8 @@ def find_copies(table: FeatureTable, labels: Rows, grouped: bool) -> Rows:
     for compared in _comparisons(whole != 0):
         rows = np.flatnonzero(whole[compared].all(axis=0))
         # One feature to a modality leaves its second half empty, so alternate modalities swap their halves.
-        halves = np.sum([np.roll(hashes[index, rows], place, axis=1) for place, index in enumerate(compared)], axis=0)
+        swapped = [np.roll(hashes[index, rows], place, axis=1) for place, index in enumerate(compared)]
+        halves = np.sum(swapped, axis=0, dtype=np.uint64)
         _, firsts, sets, sizes = np.unique(
             halves.sum(axis=1), return_index=True, return_inverse=True, return_counts=True
         )
@@ -140,7 +141,7 @@ def _differ_elsewhere(row_hashes: Hashes, sets: Rows, count: int) -> NDArray[np.
 def _label_agreement(labels: Rows, sets: Rows, count: int) -> tuple[Rows, NDArray[np.float64]]:
     """For each set, how many of its labels are known, and the share of their pairs that agree."""
     known = labels != UNKNOWN_LABEL
-    classes = max(labels.max() + 1, 1)
+    classes = max(int(labels.max()) + 1, 1)
     cells, alike = np.unique(sets[known] * classes + labels[known], return_counts=True)
     sizes = np.bincount(sets[known], minlength=count)
     return sizes, np.bincount(cells // classes, alike * (alike - 1), count) / np.maximum(sizes * (sizes - 1), 1)

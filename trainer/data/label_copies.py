@@ -146,7 +146,7 @@ def _is_recoded(values: Values, codes: Rows, width: int) -> bool:
 def _decides(both: Rows, width: int) -> bool:
     """Whether, in a contingency table, the column is nearly a function of the row, and not a constant one."""
     chosen = np.bincount(both.argmax(axis=1), both.max(axis=1)).astype(np.int64)
-    return _are_few(both.sum() - chosen.sum(), chosen) and _beyond_chance(chosen[chosen > 0], width)
+    return _are_few(int(both.sum() - chosen.sum()), chosen) and _beyond_chance(chosen[chosen > 0], width)
 
 
 def _are_few(exceptions: int, counts: Rows) -> bool:
@@ -169,7 +169,7 @@ def _boundary(lower: Values, upper: Values) -> tuple[float, float, float]:
     misplaced = (above + np.searchsorted(upper, lower, side="right")).min()
     depth = min(len(lower), len(upper)) // 4
     spread = sum(np.ptp(np.quantile(each, [0.25, 0.75])) for each in (lower, upper))
-    return misplaced, upper[depth] - lower[-1 - depth], spread
+    return float(misplaced), upper[depth] - lower[-1 - depth], spread
 
 
 def _are_class_scores(values: Values, codes: Rows) -> bool:

@@ -66,7 +66,7 @@ def _noisy_column(
 ) -> pa.Array:
     rows, size = means.shape
     clips = means + generator.standard_normal(means.shape, np.float32)
-    absent = np.less(generator.random(rows), missing)
+    absent = np.asarray(generator.random(rows) < missing)
     if not longest:
         return _lists(pa.array(clips[~absent].ravel()), np.where(absent, 0, size), absent)
     lengths = np.where(absent, 0, generator.integers(1 if ragged else longest, longest + 1, rows))

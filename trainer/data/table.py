@@ -42,7 +42,7 @@ class Modality:
     kept: Rows | None = None  # the lengths, where a row's frames don't run up to the next row's
 
     @classmethod
-    def open(cls, name: str, folder: Path) -> "Modality":
+    def open(cls, name: str, folder: Path) -> Modality:
         """Raises OSError or ValueError if the folder is absent or cut short."""
         summary = json.loads((folder / SUMMARY_FILE).read_text())
         offsets = np.load(folder / OFFSETS_FILE, mmap_mode="r")
@@ -55,13 +55,13 @@ class Modality:
         return cls(shape, values, offsets, summary["non_finite"])
 
     @classmethod
-    def absent(cls, shape: ModalityShape, rows: int) -> "Modality":
+    def absent(cls, shape: ModalityShape, rows: int) -> Modality:
         return cls(shape, np.full((1, shape.features), np.nan, np.float32), np.full(rows + 1, BLANK_FRAME + 1), 0)
 
     def lengths(self) -> Rows:
         return np.diff(self.offsets) if self.kept is None else self.kept
 
-    def cut(self, skipped: Rows, kept: Rows) -> "Modality":
+    def cut(self, skipped: Rows, kept: Rows) -> Modality:
         """A view in which each row skips its first frames, and keeps some of those that follow."""
         return replace(self, offsets=self.offsets + np.append(skipped, 0), kept=kept)
 
@@ -85,7 +85,7 @@ class Modality:
         steps = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
         return np.repeat(self.offsets[rows], lengths) + steps, steps
 
-    def take(self, rows: Rows) -> "Modality":
+    def take(self, rows: Rows) -> Modality:
         """A copy in memory of these rows, in this order."""
         offsets = BLANK_FRAME + 1 + np.append(0, np.cumsum(self.lengths()[rows]))
         values = self.values[np.append(BLANK_FRAME, self.frames_of(rows)[0])]

@@ -25,7 +25,7 @@ from flocktune.trainer.files.output import replacing
 
 FORMAT_VERSION = 1
 
-Finished = Generator[tuple[Request, dict[str, Extracted]], None, None]
+Finished = Generator[tuple[Request, dict[str, Extracted]]]
 Runner = Callable[[Recipe, Sequence[Request]], Finished]  # yields every request once, in any order
 ShowProgress = Callable[[str, int, int], None]  # the stage, the clips done and the clips in all
 

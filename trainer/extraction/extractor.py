@@ -84,7 +84,7 @@ class Extractor:
             faults |= {name: track.fault or crash for name, track in readers.items()}
         return {name: faults.get(name) or _result_or_fault(finish[name]) for name in request.modalities}
 
-    def _begin(self, name: str, clip: Clip) -> "tuple[Track | None, Callable[[], Any]]":
+    def _begin(self, name: str, clip: Clip) -> tuple[Track | None, Callable[[], Any]]:
         """The track to decode into, if any, and what then gives the encoder's input."""
         step = self._steps[name]
         if isinstance(step, PoseStep):

@@ -64,7 +64,7 @@ class Join:
         fit = ends.lengths_count_frames(given, self._source.has_own_lengths)
         self._ignores_lengths = not fit and bool((given < stored).any())
         skipped, kept = ends.kept(given if fit else None, ends.zero_padded())
-        return dict(zip(ids, map(slice, skipped, skipped + kept), strict=True))
+        return dict(zip(ids, map(slice, skipped, skipped + kept, strict=True), strict=True))
 
     @cached_property
     def _has_one_row_per_clip(self) -> bool:

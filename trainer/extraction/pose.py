@@ -65,6 +65,6 @@ def _read_people(path: Path, min_confidence: float) -> list[Points]:
                 people.append(np.where(seen[:, None], points[:, :2], np.nan))
     except OSError as error:
         raise unreadable(error) from None
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except ValueError, KeyError, TypeError, RecursionError:
         raise FaultError("corrupt", f"{path.name} is not OpenPose JSON with 25 or 18 joints a person") from None
     return people

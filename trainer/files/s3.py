@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import Any
 
 from flocktune.trainer.files.s3_client import ReadCheck, TransientError, as_os_errors, aws_session, digest_metadata
 
@@ -22,7 +22,6 @@ _TRANSIENT_SECONDS = 15.0  # for which any request waits for a store that does a
 WRITE_INTERVAL = 1.0  # Cloudflare R2 takes one write a second to a key
 _PAUSE_SECONDS = WRITE_INTERVAL  # between tries
 _retry_seconds: ContextVar[float | None] = ContextVar("retry_seconds", default=None)
-_Answer = TypeVar("_Answer")
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +46,7 @@ class S3Path:
     def __str__(self) -> str:
         return f"s3://{self.bucket}/{self.key}".removesuffix("/")
 
-    def __truediv__(self, name: str) -> "S3Path":
+    def __truediv__(self, name: str) -> S3Path:
         return S3Path(self.bucket, f"{self._prefix}{name}")
 
     @property
@@ -59,7 +58,7 @@ class S3Path:
         return PurePosixPath(self.name).stem
 
     @property
-    def parent(self) -> "S3Path":
+    def parent(self) -> S3Path:
         return S3Path(self.bucket, self.key.rpartition("/")[0])
 
     def exists(self) -> bool:
@@ -73,7 +72,7 @@ class S3Path:
         now = parsedate_to_datetime(answer["ResponseMetadata"]["HTTPHeaders"]["date"])
         return ObjectInfo(answer["ETag"], answer["ContentLength"], (now - answer["LastModified"]).total_seconds())
 
-    def iterdir(self, after: str = "") -> Iterator["S3Path"]:
+    def iterdir(self, after: str = "") -> Iterator[S3Path]:
         """The objects and prefixes just below this one; with `after`, only those whose names sort later."""
         query = {"Bucket": self.bucket, "Prefix": self._prefix, "Delimiter": "/"}
         query |= {"StartAfter": self._prefix + after} if after else {}
@@ -155,7 +154,7 @@ class S3Path:
 
         return self._with_retries(get)
 
-    def _with_retries(self, request: Callable[[], _Answer], retry_seconds: float = 0.0) -> _Answer:
+    def _with_retries[Answer](self, request: Callable[[], Answer], retry_seconds: float = 0.0) -> Answer:
         """`wait_out_outages` overrides `retry_seconds`. They count from the first failure: a transfer may be long."""
         if (of_thread := _retry_seconds.get()) is not None:
             retry_seconds = of_thread

@@ -45,13 +45,13 @@ def as_os_errors(place: str) -> Iterator[None]:
         yield
     except exceptions.ClientError as error:
         raise _refusal(error.response, place) from None
-    except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError):
+    except exceptions.NoCredentialsError, exceptions.PartialCredentialsError:
         raise OSError(errno.EACCES, f"No credentials; {_CHECK_KEYS}", place) from None
-    except (RetriesExceededError, exceptions.IncompleteReadError, exceptions.ResponseStreamingError, SSLError):
+    except RetriesExceededError, exceptions.IncompleteReadError, exceptions.ResponseStreamingError, SSLError:
         raise TransientError(errno.EAGAIN, "S3's answer was cut short", place) from None
-    except (exceptions.FlexibleChecksumError, S3DownloadFailedError, S3ValidationError):
+    except exceptions.FlexibleChecksumError, S3DownloadFailedError, S3ValidationError:
         raise TransientError(errno.EAGAIN, "It was damaged or replaced while it was read", place) from None
-    except (exceptions.ConnectionError, exceptions.HTTPClientError):
+    except exceptions.ConnectionError, exceptions.HTTPClientError:
         raise OSError(errno.EAGAIN, "S3 doesn't answer; check AWS_ENDPOINT_URL", place) from None
     except exceptions.BotoCoreError as error:
         raise OSError(errno.EIO, str(error).splitlines()[0], place) from None

@@ -26,7 +26,7 @@ class BlockSettings:
     modalities: tuple[str, ...]  # those that may pass through the block
 
     @classmethod
-    def of(cls, settings: ModelSettings, shapes: Sequence[ModalityShape]) -> "BlockSettings":
+    def of(cls, settings: ModelSettings, shapes: Sequence[ModalityShape]) -> BlockSettings:
         return cls(settings.width, settings.heads, settings.dropout, tuple(shape.name for shape in shapes))
 
 

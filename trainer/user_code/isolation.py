@@ -20,9 +20,9 @@ from typing import Any
 
 from flocktune.trainer.user_code.source import OwnCode, Reference, files_of, imported_files, is_installed
 
-_projects: dict[str, "_Project"] = {}
+_projects: dict[str, _Project] = {}
 _lock = RLock()
-_lender: ContextVar["_Project | None"] = ContextVar("lender", default=None)
+_lender: ContextVar[_Project | None] = ContextVar("lender", default=None)
 _REGISTERED_TWICE = re.compile(r"already|multiple times|duplicate", re.I)
 
 

@@ -93,7 +93,7 @@ class Resolver:
         """For a saved model. Code that can't be read is left to be imported from where it is."""
         try:
             code = code or self.current_code(name)
-        except (ImportError, OSError, SyntaxError):
+        except ImportError, OSError, SyntaxError:
             return {}
         return {} if name.startswith("__main__:") else files_to_keep(code)
 

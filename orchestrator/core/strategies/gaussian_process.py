@@ -56,7 +56,7 @@ def distances(first: Array, second: Array) -> Array:
     squares = first @ (-10 * second.T)
     squares += 5 * np.einsum("ij,ij->i", first, first)[:, None]
     squares += 5 * np.einsum("ij,ij->i", second, second)
-    return np.sqrt(np.maximum(squares, 0))
+    return np.asarray(np.sqrt(np.maximum(squares, 0)))
 
 
 def prior_mean(inputs: Array) -> Array:
@@ -68,7 +68,8 @@ def trend_terms(inputs: Array) -> Array:
     """A slope and a curvature for each input, and a curvature that they share."""
     centred = 2 * inputs - 1
     squares = centred**2 - 1 / 3
-    return np.hstack([centred, 2 * squares, squares.sum(axis=1, keepdims=True)]) * math.sqrt(3 / inputs.shape[1])
+    terms: Array = np.hstack([centred, 2 * squares, squares.sum(axis=1, keepdims=True)])
+    return terms * math.sqrt(3 / inputs.shape[1])
 
 
 def fold_terms(folds: int) -> Array:

@@ -88,7 +88,7 @@ class Surrogate:
         for number, fold in seen.history.asked[self._asked :]:
             self._expected.observe(self._job_rows(number, fold), 0.0, self._variances(number))
         for (number, fold), score in zip(seen.scored[self._told :], seen.scores[self._told :], strict=True):
-            value = self._scale(score, fold)
+            value = self._scale(np.asarray(score), fold)
             variance = self._variances(number) + misfit(value)
             self._known.observe(self._job_rows(number, fold), value - self._priors[number], variance)
         if len(self.means) < len(seen.positions) or self._told < len(seen.scored):
@@ -125,7 +125,7 @@ class Surrogate:
         return Prediction(self._mean(inputs, rows), rows @ self._expected.root[: self._width], left_out)
 
     def _mean(self, inputs: Array, rows: Array) -> Array:
-        return rows @ self._known.mean[: self._width] + prior_mean(inputs)
+        return np.asarray(rows @ self._known.mean[: self._width] + prior_mean(inputs))
 
     def _choose_basis(self, inputs: Array, numbers: Indices, values: Array) -> Basis:
         """Inducing points go where the scores are good, since that is where detail matters."""

@@ -61,7 +61,7 @@ class SheetLayout:
                 width = max((len(frame) for frame in cells[0] if isinstance(frame, list)), default=0)
                 cells = [frame or [None] * width for frame in cells[0]] if width else cells[0]
             return np.array(cells, np.float64)
-        except (ValueError, TypeError):  # blanks, decimal commas, or something to be named in an error
+        except ValueError, TypeError:  # blanks, decimal commas, or something to be named in an error
             pass
         try:
             return np.array([row.number(column) for column in self.features], np.float64)

@@ -26,7 +26,7 @@ ENCODERS: dict[str, Callable[[EncoderStep, dict[str, Any]], bool]] = {
 }
 
 
-def load_encoder(step: EncoderStep, folder: Path | None, device: "torch.device") -> Encoder:
+def load_encoder(step: EncoderStep, folder: Path | None, device: torch.device) -> Encoder:
     config = json.loads((folder / "config.json").read_bytes()) if folder else {}
     module = next(name for name, takes in ENCODERS.items() if takes(step, config))
     encoder: Encoder = import_module(f"{__name__}.{module}").Encoder(step, folder, device)
