@@ -42,6 +42,7 @@ _READ_AT_IMPORT = {
     "REPORTER_UPDATE_INTERVAL_MS": "3600000",
 }
 _HIGH_DESCRIPTOR = 500
+_PIDFD_OPEN = 434  # the system call, which portable builds of Python leave out of `os`
 _LIBC, _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _CLONE_FS = ctypes.CDLL(None), 1, 4, 0x200
 
 
@@ -137,7 +138,7 @@ def serve(listener, folder):
                 os.close(descriptor)
             if pid:
                 (link := folder / str(stand_in)).symlink_to(str(pid))  # for benchmarks/harness.py
-                forks[os.pidfd_open(pid)] = pid, connection, link
+                forks[_LIBC.syscall(_PIDFD_OPEN, pid, 0)] = pid, connection, link
 
 
 def take_the_place_of(pid, user, request, descriptors):
