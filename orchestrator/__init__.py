@@ -8,7 +8,6 @@ from flocktune.trainer.errors import InputError
 if TYPE_CHECKING:
     from flocktune.orchestrator.analysis.experiment_summary import experiment_status as experiment_status
     from flocktune.orchestrator.analysis.summary import search_status as search_status
-    from flocktune.orchestrator.config.starter import init_config as init_config
     from flocktune.orchestrator.core.history import Evaluation as Evaluation
     from flocktune.orchestrator.core.history import Job as Job
     from flocktune.orchestrator.core.strategies.base import SwarmSettings as SwarmSettings
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     from flocktune.orchestrator.service.api import run_comparison as run_comparison
     from flocktune.orchestrator.service.api import run_search as run_search
     from flocktune.orchestrator.service.evaluation import evaluate_winner as evaluate_winner
+    from flocktune.orchestrator.service.starter import init_config as init_config
     from flocktune.orchestrator.serving.classifier import Classifier as Classifier
     from flocktune.orchestrator.serving.classifier import predict as predict
     from flocktune.orchestrator.serving.explanation import explain_winner as explain_winner
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "analysis.experiment_summary": ["experiment_status"],
     "analysis.summary": ["search_status"],
-    "config.starter": ["init_config"],
     "core.history": ["Evaluation", "Job"],
     "core.strategies.base": ["SwarmSettings"],
     "core.study": ["Budget", "Study"],
@@ -43,6 +42,7 @@ _EXPORTS = {
     "report.export": ["export_folds"],
     "report.page": ["write_report"],
     "service.api": ["resume_experiment", "resume_search", "run_ablation", "run_comparison", "run_search"],
+    "service.starter": ["init_config"],
     "service.evaluation": ["evaluate_winner"],
     "serving.classifier": ["Classifier", "predict"],
     "serving.explanation": ["explain_winner"],

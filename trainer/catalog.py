@@ -45,6 +45,7 @@ MODELS = {
     "vavl": _audio_visual(depth=3, shared_depth=2),
     "uavm": _audio_visual(depth=3, shared_depth=3),
     "auxformer": _audio_visual(fewest_modalities=2, width=130, heads=10, depth=2, shared_depth=2),
+    "mlp": ModelEntry({"width": 128, "dropout": 0.15}, {"learning_rate": 8e-3}, uses_weights=True),
     "linear": ModelEntry(),
 }
 

@@ -258,14 +258,16 @@ class TrainingSettings:
 FIXED_EPOCH_DEFAULTS: dict[str, Any] = {
     "patience": None,
     "schedule": "cosine",
-    "max_epochs": 40,
+    "max_epochs": 30,
     "batch_size": 64,
     "learning_rate": 3e-3,
     "weight_decay": 0.1,
-    "input_noise": 0.1,
+    "input_noise": 0.15,
     "mixup": 0.2,
     "label_smoothing": 0.05,
-    "modality_dropout": 0.1,
+    "modality_dropout": 0.05,
+    "time_mask": 0.2,
+    "feature_mask": 0.2,
 }
 
 

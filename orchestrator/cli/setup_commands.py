@@ -31,7 +31,7 @@ def init(
     trust: str | None,
 ) -> None:
     """Write a commented config that fits the feature TABLE, a path or an s3:// URI."""
-    from flocktune.orchestrator.config.starter import init_config
+    from flocktune.orchestrator.service.starter import init_config
 
     starter = init_config(
         table,

@@ -1,6 +1,7 @@
 """Ties the names in a space to the built-in trainer's settings."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from itertools import product
@@ -24,21 +25,24 @@ from flocktune.trainer.settings import (
 )
 from flocktune.trainer.user_code.resolver import Resolver
 
+# The guided swarm expects good values near the middle of a range, so each range has the usual value there.
+_REGULARIZERS = {
+    "weight_decay": {"loguniform": [0.005, 1.0]},
+    "input_noise": {"loguniform": [0.03, 1.0]},
+    "mixup": {"loguniform": [0.05, 1.0]},
+    "label_smoothing": {"uniform": [0.0, 0.15]},
+    "modality_dropout": {"uniform": [0.0, 0.25]},
+    "time_mask": {"uniform": [0.0, 0.4]},
+    "feature_mask": {"uniform": [0.0, 0.4]},
+}
+
 
 def default_spec(model: ModelSettings, training: TrainingSettings, shapes: Sequence[ModalityShape]) -> dict[str, Any]:
-    """The ECMAF paper's space, and without early stopping, what limits overfitting. All less what would do nothing."""
+    """The ECMAF paper's space, and without early stopping, the regularizers that are on. Less what would do nothing."""
     spec, rate = ecmaf_spec([shape.name for shape in shapes]), training.learning_rate
     if not training.stops_early:
-        spec |= {
-            "learning_rate": {"loguniform": [rate / 5, rate * 5]},
-            "weight_decay": {"loguniform": [0.01, 3.0]},
-            "input_noise": {"uniform": [0.0, 1.0]},
-            "mixup": {"uniform": [0.0, 1.0]},
-            "label_smoothing": {"uniform": [0.0, 0.2]},
-            "modality_dropout": {"uniform": [0.0, 0.4]},
-            "time_mask": {"uniform": [0.0, 0.4]},
-            "feature_mask": {"uniform": [0.0, 0.4]},
-        }
+        spec |= {"learning_rate": {"loguniform": [rate / 8, rate * 4]}, "dropout": {"uniform": [0.0, 0.4]}}
+        spec |= {name: deepcopy(entry) for name, entry in _REGULARIZERS.items() if getattr(training, name)}
     useful = dict.fromkeys(("time_mask", "feature_mask"), any(shape.sequence for shape in shapes)) | {
         "weights": uses_weights(model.name),
         "weight_decay": training.optimizer == "adamw",  # as an L2 penalty, these values would be ruinous

@@ -10,8 +10,8 @@ from ruamel.yaml import YAML
 
 from flocktune.orchestrator.cli.main import main
 from flocktune.orchestrator.config.loading import load_config
-from flocktune.orchestrator.config.starter import init_config
 from flocktune.orchestrator.service.preparation import prepare
+from flocktune.orchestrator.service.starter import init_config
 from flocktune.orchestrator.tasks import task_for
 from flocktune.trainer.data.dataset import prepare_dataset
 from flocktune.trainer.errors import DataError

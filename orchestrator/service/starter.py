@@ -1,23 +1,31 @@
 """`flocktune init`: writes a commented config that fits a feature table."""
 
 import io
+import math
+import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ruamel.yaml import YAML
 
+from flocktune.orchestrator.analysis.tables import counted
 from flocktune.orchestrator.config.binding import default_spec
-from flocktune.orchestrator.config.fitting import Fit, fit_table
 from flocktune.orchestrator.config.keys import SCHEMA_FILE
-from flocktune.orchestrator.config.loading import build_config
-from flocktune.orchestrator.config.schema import DEFAULT_EVALUATIONS, MAX_NAME
+from flocktune.orchestrator.config.loading import build_config, validate_config
+from flocktune.orchestrator.config.schema import MAX_NAME, SearchSettings
 from flocktune.orchestrator.config.yaml_text import parse_yaml
+from flocktune.orchestrator.service.fitting import Fit, fit_table
 from flocktune.trainer.data.columns import shorten
 from flocktune.trainer.errors import InputError
 from flocktune.trainer.files.locations import Location, absolute
 from flocktune.trainer.settings import DEFAULT_FOLDS, DataSettings, ModelSettings, TrainingSettings
+
+EVALUATIONS = 60
+# As measured with benchmarks/winner.
+_FOLDS_PER_EVALUATION, _START_AND_END_SECONDS = 1.6, 20
 
 
 @dataclass(frozen=True)
@@ -50,7 +58,11 @@ def init_config(
         fit = fit_table(DataSettings(str(place), chosen, label or "", group, split, trusted=tuple(trusted)))
     except ValueError as error:
         raise InputError(str(error)) from None
-    text = _config_text(fit, place.stem[:MAX_NAME], _named_from(path.parent, place))
+    name = place.stem[:MAX_NAME]
+    untuned = validate_config({"name": name, "data": {"table": ""}, "model": fit.model, "training": fit.training})
+    assert untuned.model and untuned.training
+    spec = default_spec(untuned.model, untuned.training, fit.dataset.shapes)
+    text = _config_text(fit, spec, name, _named_from(path.parent, place))
     build_config(parse_yaml(text, str(out)), {}, str(out), path.parent)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -58,7 +70,7 @@ def init_config(
             file.write(text)
     except OSError as error:
         raise InputError(f"{out}: can't be written: {error.strerror}") from None
-    return Starter(path, [*_findings(fit), *fit.dataset.notes])
+    return Starter(path, [*_findings(fit), *fit.dataset.notes, _duration(fit, untuned.model, untuned.training)])
 
 
 def _findings(fit: Fit) -> list[str]:
@@ -78,17 +90,27 @@ def _findings(fit: Fit) -> list[str]:
     return findings + fit.notes
 
 
-def _config_text(fit: Fit, name: str, table: str) -> str:
-    data, modalities, training = fit.data, fit.dataset.modalities, TrainingSettings()
-    spec = default_spec(ModelSettings(), training, fit.dataset.shapes)
-    slowest, fastest = spec["learning_rate"]["loguniform"]
-    weights = f"  weights: {{simplex: {_list(modalities)}}}  # they sum to 1\n" if len(modalities) > 1 else ""
+def _duration(fit: Fit, model: ModelSettings, training: TrainingSettings) -> str:
+    from flocktune.trainer.cohort.timing import seconds_per_fold  # torch loads only once the table is accepted
+
+    search, cores = SearchSettings(), os.process_cpu_count() or 1
+    trainings = _FOLDS_PER_EVALUATION * EVALUATIONS + (search.finalists + 1) * fit.folds + search.test_seeds
+    rounds = math.ceil(trainings / cores)
+    minutes = math.ceil((_START_AND_END_SECONDS + rounds * seconds_per_fold(fit.dataset, model, training)) / 60)
+    about = counted(minutes, "minute") if minutes < 120 else f"{round(minutes / 60)} hours"
+    return f"The search should take about {about} on this machine's {counted(cores, 'core')}, without a GPU."
+
+
+def _config_text(fit: Fit, spec: dict[str, Any], name: str, table: str) -> str:
+    data = fit.data
+    space = {name: _entry(entry) for name, entry in spec.items() if name != "weights" or len(fit.dataset.shapes) > 1}
     parts = (
         f"split: {_text(data.split)}  # says which rows are for"
         if data.split
         else f"split: null  # no column gives the parts\n  parts: {list(data.parts)}  # the shares for"
     )
     trusted = f"  trusted: {_list(data.trusted)}  # features, though they look like the label\n" if data.trusted else ""
+    order = "  # in each pair, the earlier attends to the later" * (fit.model["name"] == "ecmaf")
     findings = "\n".join(f"# {line}" for line in _findings(fit))
     return f"""\
 # yaml-language-server: $schema={SCHEMA_FILE.as_uri()}
@@ -101,7 +123,7 @@ seed: 0
 
 data:
   table: {_text(table)}  # a relative path starts at this file
-  modalities: {_list(data.modalities or ())}  # in each pair, the earlier attends to the later
+  modalities: {_list(data.modalities or ())}{order}
 {trusted}\
   label: {_text(data.label)}
   group: {_text(data.group) if data.group else "null"}  # the speakers; null for no groups
@@ -109,24 +131,28 @@ data:
 
 # The untuned defaults, with which the winner is compared.
 model:
-  name: {ModelSettings.name}
-  width: {fit.width}  # a rule of thumb for these rows and features; the paper's is {ModelSettings.width}
+{_section(fit.model)}
 training:
-  max_epochs: {training.max_epochs}
-  patience: {training.patience}  # epochs without a lower held-out loss
-  batch_size: {training.batch_size}
+{_section(fit.training)}
 
 # What is searched: any model or training setting, also as {{integer: [1, 4]}} or {{choice: [16, 32]}}.
 space:
-{weights}\
-  learning_rate: {{loguniform: [{slowest:.1e}, {fastest:.1e}]}}
-  dropout: {{uniform: {spec["dropout"]["uniform"]}}}
+{_section(space)}
 
 search:
   folds: {fit.folds}
-  max_evaluations: {DEFAULT_EVALUATIONS}  # `flocktune resume` can extend it
+  max_evaluations: {EVALUATIONS}  # `flocktune resume` can extend it
   # max_time: 90m
 """
+
+
+def _section(values: Mapping[str, object]) -> str:
+    return "\n".join(f"  {name}: {value}" for name, value in values.items())
+
+
+def _entry(entry: dict[str, Any]) -> str:
+    ((kind, values),) = entry.items()
+    return f"{{{kind}: {_list(values) if kind == 'simplex' else values}}}"
 
 
 def _named_from(folder: Path, table: Location) -> str:

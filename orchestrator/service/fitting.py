@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from flocktune.trainer.data.columns import SettingError, find_column, holds_floats, open_parquet
 from flocktune.trainer.data.dataset import prepare_dataset
@@ -12,10 +13,9 @@ from flocktune.trainer.data.roles import find_label, find_roles, notes_on_unread
 from flocktune.trainer.data.splits import Split
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.locations import local_path
-from flocktune.trainer.settings import DEFAULT_FOLDS, DataSettings, ModelSettings
+from flocktune.trainer.settings import DEFAULT_FOLDS, FIXED_EPOCH_DEFAULTS, DataSettings
 
-_NARROWEST = 32
-_ROWS_PER_UNIT = 16
+_FEWEST_STEPS, _MOST_EPOCHS = 400, 100
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,8 @@ class Fit:
     data: DataSettings
     dataset: Dataset
     folds: int
-    width: int
+    model: dict[str, Any]  # the config's sections
+    training: dict[str, Any]
     notes: list[str]  # on the columns that are left out
 
 
@@ -58,7 +59,7 @@ def _fit(path: Path, wanted: DataSettings) -> Fit:
             schema, [label, data.group, data.split, *(each.lengths_column for each in dataset.shapes)]
         )
     data = replace(data, modalities=tuple(dataset.columns.values()))
-    return Fit(data, dataset, len(dataset.split.folds), _width(dataset), notes)
+    return Fit(data, dataset, len(dataset.split.folds), _model(dataset), _training(dataset), notes)
 
 
 def _most_folds(request: SplitRequest) -> Split:
@@ -68,7 +69,17 @@ def _most_folds(request: SplitRequest) -> Split:
     return split_table(request._replace(folds=2))
 
 
-def _width(dataset: Dataset) -> int:
-    """A rule of thumb: a power of two that grows with the rows and the features, up to the paper's width."""
-    wanted = min(len(dataset.split.train) // _ROWS_PER_UNIT, sum(shape.features for shape in dataset.shapes))
-    return min(1 << (max(wanted, _NARROWEST) - 1).bit_length(), ModelSettings.width)
+def _model(dataset: Dataset) -> dict[str, Any]:
+    """The best for its time of those that docs/figures.md compares. Twice these widths gained nothing there."""
+    sequences = [shape.sequence for shape in dataset.shapes]
+    if not any(sequences):
+        return {"name": "mlp", "width": 128}
+    return {"name": "cnn", "filters": 64, "width": 128} if sequences == [True] else {"name": "ecmaf", "width": 64}
+
+
+def _training(dataset: Dataset) -> dict[str, Any]:
+    """A small table gets smaller batches and more epochs, so that it still has enough steps."""
+    rows, epochs = len(dataset.split.fitted(0, stops_early=False)), FIXED_EPOCH_DEFAULTS["max_epochs"]
+    usual = FIXED_EPOCH_DEFAULTS["batch_size"]
+    batch = usual if rows * epochs >= _FEWEST_STEPS * usual else usual // 2
+    return {"max_epochs": min(max(epochs, _FEWEST_STEPS * batch // rows), _MOST_EPOCHS), "batch_size": batch}
