@@ -1,8 +1,9 @@
 PYTHON ?= python3
+AUTOGLUON_PYTHON ?= python3.13
 BIN := .venv/bin
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: setup demo test lint setup-mlflow-2 setup-espnet setup-media test-media
+.PHONY: setup demo test lint setup-mlflow-2 setup-espnet setup-autogluon setup-media test-media
 
 setup: .venv/installed
 
@@ -13,7 +14,7 @@ setup: .venv/installed
 	touch $@
 
 demo: setup
-	$(BIN)/python -m flocktune.trainer.data.synthetic build/synthetic.parquet
+	$(BIN)/python examples/digits_table.py build/digits.parquet
 	$(BIN)/flocktune search examples/demo.yaml --run-dir $(DEMO)
 
 test: setup
@@ -34,7 +35,12 @@ setup-espnet: .espnet/installed
 	$(BIN)/pip install --quiet --upgrade --no-deps --no-compile --target .espnet espnet==202511 typeguard==4.8.0
 	touch $@
 
-# The media extra needs torchvision and several GB, so it has an environment of its own.
+# For benchmarks/winner. AutoGluon has no release for Python 3.14.
+setup-autogluon:
+	$(AUTOGLUON_PYTHON) -m venv .venv-autogluon
+	.venv-autogluon/bin/pip install --quiet 'autogluon.tabular[lightgbm]==1.6.3' torch==2.16.0
+
+# The media extra has an environment of its own, so that the other tests show what works without it.
 setup-media: .venv-media/installed
 
 .venv-media/installed: pyproject.toml requirements/media.txt

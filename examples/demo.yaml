@@ -1,7 +1,7 @@
-# `make demo` writes this table. It is synthetic: its scores say nothing about real emotions.
-name: demo-synthetic
+# `make demo` writes this table: three views of real handwritten digits. Its scores say nothing about emotions.
+name: demo-digits
 data:
-  table: ../build/synthetic.parquet
-model: {name: ecmaf, width: 64}
+  table: ../build/digits.parquet
+model: {name: mlp}
 search:
-  max_evaluations: 100
+  max_evaluations: 60

@@ -23,7 +23,7 @@ from flocktune.trainer.passes import in_batches_of_like_length
 from flocktune.trainer.saved_model import SavedModel
 from flocktune.trainer.settings import ModelSettings, TrainingSettings
 
-INVERSE_PENALTIES = np.logspace(-4, 2, 13)  # scikit-learn's C
+PENALTIES = np.logspace(4, -2, 13)  # scikit-learn's alpha
 _PATIENCE = 2  # weaker penalties take ever longer to fit, so the grid is left once this many in a row are no better
 _MOST_ITERATIONS = 300
 
@@ -41,13 +41,13 @@ class _Regression:
         self.weight = np.zeros((classes, features.shape[1]), np.float32)
         self.bias = np.full(classes, -30, np.float32)  # a class that these rows lack is never predicted
 
-    def fit(self, inverse_penalty: float) -> None:
+    def fit(self, penalty: float) -> None:
         if len(seen := np.unique(self._labels)) == 1:
             self.bias[seen] = 0
             return
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             standardized = (self._features[self._rows] - self._mean) * self._factor
-            fitted = self._estimator.set_params(C=inverse_penalty).fit(standardized, self._labels)
+            fitted = self._estimator.set_params(alpha=penalty).fit(standardized, self._labels)
         weight = fitted.coef_ * self._factor
         bias = fitted.intercept_ - weight @ self._mean
         if len(seen) == 2:  # scikit-learn then gives the second class's logit alone
@@ -75,10 +75,10 @@ def tune_baseline(key: str, dataset: Dataset, table: DeviceTable, accuracy_weigh
     held_out = [rows.searchsorted(each) for each in split.folds]
     folds = [_Regression(features, labels, np.delete(np.arange(len(rows)), each), classes) for each in held_out]
     best_score, best_penalty, best_probabilities, lowest_loss, worse = -1.0, 0.0, [], np.inf, 0
-    for inverse_penalty in INVERSE_PENALTIES:
+    for penalty in PENALTIES:
         probabilities = []
         for fold, own in zip(folds, held_out, strict=True):
-            fold.fit(inverse_penalty)
+            fold.fit(penalty)
             probabilities.append(fold.probabilities(own))
             yield None
         pairs = [(labels[own], each) for own, each in zip(held_out, probabilities, strict=True)]
@@ -86,7 +86,7 @@ def tune_baseline(key: str, dataset: Dataset, table: DeviceTable, accuracy_weigh
         loss = fmean(log_loss(*pair) for pair in pairs)
         worse, lowest_loss = 0 if score > best_score or loss < lowest_loss else worse + 1, min(loss, lowest_loss)
         if score > best_score:
-            best_score, best_penalty, best_probabilities = score, float(inverse_penalty), probabilities
+            best_score, best_penalty, best_probabilities = score, float(penalty), probabilities
         if worse == _PATIENCE:
             break
     (whole := _Regression(features, labels, np.arange(len(rows)), classes)).fit(best_penalty)
@@ -95,4 +95,4 @@ def tune_baseline(key: str, dataset: Dataset, table: DeviceTable, accuracy_weigh
     files[HELD_OUT_FILE] = save(
         {"probabilities": np.concatenate(best_probabilities), "labels": labels[np.concatenate(held_out)]}
     )
-    yield Trained(key, {"score": best_score, "C": best_penalty}, [], time.perf_counter() - started, [], files)
+    yield Trained(key, {"score": best_score, "alpha": best_penalty}, [], time.perf_counter() - started, [], files)

@@ -17,14 +17,14 @@ CONFIG, NAME = "project/ravdess.yaml", "ravdess"
 # The search gets its limit when it is resubmitted, so that it can't end before the faults do.
 SETTINGS = {"data.table": f"s3://{BUCKET}/tables/features.parquet", "search.max_evaluations": 100_000}
 # Folds are made slow enough that a few hundred outlast the faults.
-REAL = {"search.max_in_flight": 6, "model.width": 128}
+REAL = {"search.max_in_flight": 6, "training.max_epochs": 100}
 SHORT = {
     "search.max_in_flight": 6,
     "search.folds": 2,
     "search.finalists": 1,
     "search.test_seeds": 1,
     "model.width": 16,
-    "training.patience": 100,
+    "training.max_epochs": 100,
 }
 
 

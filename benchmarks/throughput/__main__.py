@@ -23,7 +23,8 @@ SHARES = (0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5, 1.0)  # of the peer's time, at 
 
 def settings(table, width, seed, **search):
     data = {"table": str(table), "modalities": MODALITIES}
-    return {"data": data, "model": {"width": width}, "space": ecmaf_spec(MODALITIES), "seed": seed, "search": search}
+    papers = {"model": {"width": width}, "training": {"patience": 10}, "space": ecmaf_spec(MODALITIES)}
+    return {"data": data, **papers, "seed": seed, "search": {"ensemble": 1, **search}}
 
 
 def race(folder, table, width, seed=0, **budget):

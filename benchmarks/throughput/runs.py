@@ -37,7 +37,7 @@ def run_flocktune(folder, **config):
     folds = [
         {"time": each["time"] - started, "score": each["score"], "epochs": each["metrics"].get("epochs")}
         for each in journal(folder / "run", "tell", "confirm", "test")
-        if "score" in each
+        if "score" in each and not isinstance(each["evaluation"], str)  # the baseline's test is no training
     ]
     params = [each["move"]["params"] for each in journal(folder / "run", "move")]
     picks = [

@@ -22,8 +22,8 @@ def score(labels, predicted):
 
 def logistic_regression(x, y, new, chosen=None):
     model = LogisticRegression(max_iter=1000, warm_start=True)
-    for c in [chosen] if chosen else np.logspace(-3, 1, 9):
-        yield c, model.set_params(C=c).fit(x, y).predict(new)
+    for alpha in [chosen] if chosen else np.logspace(3, -1, 9):
+        yield alpha, model.set_params(alpha=alpha).fit(x, y).predict(new)
 
 
 def svm(x, y, new, chosen=None):

@@ -9,3 +9,4 @@ training: {max_epochs: 30, patience: 5, batch_size: 128}
 search:
   folds: 5
   max_folds: 300
+  ensemble: 1

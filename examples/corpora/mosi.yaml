@@ -9,3 +9,4 @@ training: {max_epochs: 40, patience: 5, batch_size: 32}
 search:
   folds: 5
   max_folds: 300
+  ensemble: 1

@@ -9,3 +9,4 @@ training: {max_epochs: 100, patience: 10, batch_size: 32}
 search:
   folds: 5
   max_folds: 100
+  ensemble: 1

@@ -24,6 +24,7 @@ search:
   cognitive: 1.5
   social: 1.5
   folds: 5
+  ensemble: 1
 experiment:
   models:
     - ecmaf

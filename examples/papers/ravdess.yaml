@@ -11,7 +11,7 @@ space:
   weights: {simplex: [visual, audio, text]}
   learning_rate: {loguniform: [1e-3, 3e-2]}
   dropout: {uniform: [0.0, 0.6]}
-search: {folds: 5, max_folds: 25, finalists: 1}
+search: {folds: 5, max_folds: 25, finalists: 1, ensemble: 1}
 experiment:
   repeats: 3
   models: [ecmaf, tfn, lmf, cross-modal-transformer, cnn]

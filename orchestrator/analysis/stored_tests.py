@@ -91,7 +91,7 @@ class StoredTests:
         if not (gains and (fitted := self.state.baseline)):
             return None
         return {
-            "C": fitted["C"],
+            "alpha": fitted["alpha"],
             "cross_validated": fitted["score"],
             "metrics": {name: {**gain, "baseline": self._metric(BASELINE, name)} for name, gain in gains.items()},
             "withheld": withheld,

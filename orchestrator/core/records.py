@@ -188,7 +188,7 @@ class BaselineRecord(_Record):
     kind: Literal["baseline"]
     error: NotRequired[str]
     score: NotRequired[float]  # the mean over the folds
-    C: NotRequired[float]  # the inverse of its penalty, as in scikit-learn
+    alpha: NotRequired[float]  # its L2 penalty, as in scikit-learn
 
 
 class WinnerRecord(_Record):
@@ -234,7 +234,7 @@ class BaselineMetric(Gain):
 
 
 class BaselineComparison(TypedDict):
-    C: float
+    alpha: float
     cross_validated: float
     metrics: dict[str, BaselineMetric]
     withheld: str | None

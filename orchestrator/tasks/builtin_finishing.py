@@ -96,7 +96,7 @@ class ConfirmAndTest(Finishing):
             record["error"] = outcome.error
         else:
             self._write_all(self._recorder.folder.model(BASELINE), outcome.files)
-            record |= {"score": outcome.metrics["score"], "C": outcome.metrics["C"]}
+            record |= {"score": outcome.metrics["score"], "alpha": outcome.metrics["alpha"]}
         self._recorder.append(record)
 
     def _assignment(self, training: _Training) -> Assignment:

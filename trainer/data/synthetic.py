@@ -1,4 +1,4 @@
-"""Writes a made-up feature table with a planted signal, for the demo, the tests and the benchmarks."""
+"""Writes a made-up feature table with a planted signal, for the tests and the benchmarks."""
 
 import argparse
 from pathlib import Path
