@@ -18,6 +18,7 @@ from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.shipped import keep_shipped
 from flocktune.trainer.corpora import read_manifest
 from flocktune.trainer.extraction import read_recipe
+from flocktune.trainer.model_description import read_description
 
 RELEASE = Path(__file__).parent / "fixtures/release-0.2.0"
 EXPECTED = json.loads((RELEASE / "expected.json").read_text())
@@ -105,6 +106,9 @@ def test_a_finished_search_or_experiment_is_extended(stored, name, budget, evalu
     summary = summary_of("resume", stored / name, *changes, *moved(stored))
     assert (summary["state"], summary["evaluations"]) == ("finished", evaluations)
     assert summary["mlflow"]["up_to_date"]
+    for path in (stored / name).rglob("winner/model.json"):
+        described = read_description(path.parent)
+        assert (described.members, described.training.stops_early, described.training.augments) == ((), True, False)
 
 
 def test_a_row_with_work_left_in_a_finished_experiment_reads_the_submitted_table(stored, monkeypatch):

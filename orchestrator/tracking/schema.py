@@ -65,7 +65,7 @@ def connect(uri: str) -> Iterator[Connection]:
         # Not mode=ro, in which SQLite can't roll back what a killed writer left, and leaves -wal and -shm files behind.
         address = f"{path.as_uri()}?mode=rw"
         engine = create_engine(
-            "sqlite://", creator=lambda: sqlite3.connect(address, _SECONDS, uri=True), poolclass=NullPool
+            "sqlite://", creator=lambda: sqlite3.connect(address, timeout=_SECONDS, uri=True), poolclass=NullPool
         )
     else:
         try:

@@ -50,7 +50,7 @@ def write_runs(path: Path, experiment: str, changes: Sequence[tuple[StoredRun | 
 
 
 def _connect(path: Path) -> sqlite3.Connection:
-    return sqlite3.connect(f"{path.as_uri()}?mode=rw", _BUSY_SECONDS, uri=True)
+    return sqlite3.connect(f"{path.as_uri()}?mode=rw", timeout=_BUSY_SECONDS, uri=True)
 
 
 def _create(store: sqlite3.Connection, experiment: str, artifacts: str, run: RunContents) -> StoredRun:

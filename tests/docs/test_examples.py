@@ -74,7 +74,7 @@ def follow(project, monkeypatch):
 def test_readme(readme, project):
     printed, summary = readme[0].printed, search_status("runs/first")
     assert (summary["state"], summary["failed_evaluations"], summary["mlflow"]["up_to_date"]) == ("finished", 0, True)
-    assert "Winner" in printed["search"] and "Winner" in printed["resume"]
+    assert "The winner is an ensemble" in printed["search"] and "logistic regression" in printed["resume"]
     assert "clip0000000" in printed["predict"]
 
 

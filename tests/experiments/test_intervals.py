@@ -49,8 +49,9 @@ def test_one_speaker_gives_no_interval():
     assert comparison.differences([predictions(labels, False)])["accuracy"] == {"mean": -1, "low": None, "high": None}
 
 
+@pytest.mark.parametrize("method", [PairedComparison.differences, PairedComparison.differences_of_the_first])
 @pytest.mark.parametrize(("between_speakers", "between_seeds"), [(0.08, 0.01), (0.0, 0.06)])
-def test_intervals_cover_a_true_difference_when_seeds_share_few_speakers(between_speakers, between_seeds):
+def test_intervals_cover_a_true_difference_when_seeds_share_few_speakers(between_speakers, between_seeds, method):
     rng, covered = np.random.default_rng(0), []
     for _ in range(400):
         speakers = np.repeat(np.arange(4), rng.integers(30, 120, 4))
@@ -58,6 +59,6 @@ def test_intervals_cover_a_true_difference_when_seeds_share_few_speakers(between
         gain = 0.05 + rng.normal(0, between_speakers, 4)[speakers]
         first = [predictions(labels, ease < 0.6)] * 3
         second = [predictions(labels, ease < 0.6 + gain + rng.normal(0, between_seeds)) for _ in range(3)]
-        interval = PairedComparison([ScoredRows(labels, speakers)] * 3, first).differences(second)["accuracy"]
+        interval = method(PairedComparison([ScoredRows(labels, speakers)] * 3, first), second)["accuracy"]
         covered.append(interval["low"] <= 0.05 <= interval["high"])
     assert 0.92 <= np.mean(covered) <= 0.99

@@ -15,6 +15,7 @@ from flocktune.orchestrator.storage.journal import JournalReader
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.search_spaces.space import space_from_spec
 from flocktune.trainer.data.table import ModalityShape
+from flocktune.trainer.settings import TrainingSettings
 from flocktune.trainer.user_code.resolver import Resolver
 
 THREE = ("visual", "audio", "text")
@@ -30,8 +31,28 @@ def rows_of(kind, folder, modalities=THREE, sequence=False, **config):
     return {row.name: row for row in plan.rows}
 
 
+@pytest.mark.parametrize(("model", "patience"), [("ecmaf", None), ("branchformer", 5)])
+def test_all_rows_stop_early_or_none_and_each_is_a_single_model(tmp_path, model, patience):
+    experiment = {"models": ["ecmaf", "conformer"]}
+    path = write_config(tmp_path, data={"table": "unread"}, model={"name": model}, experiment=experiment)
+    rows = plan_of("compare", path).rows
+    assert {row.training["patience"] is None for row in rows} == {patience is None}
+    assert new_config("compare", path, {})[0]["shared"]["search"]["ensemble"] == 1
+
+
+@pytest.mark.parametrize("name", ["ecmaf", "ravdess", "audio-visual", "crema-d-enterface", "conformer-depths"])
+def test_the_papers_configs_keep_their_recipe(name, pytestconfig):
+    path = pytestconfig.rootpath / f"examples/papers/{name}.yaml"
+    config = load_config(path, {})
+    assert config.search.ensemble == 1 or config.search.folds == 1
+    for row in plan_of("compare", path, config.data.modalities, sequence=True).rows:
+        training = TrainingSettings(**row.training)
+        assert (training.stops_early, training.augments, training.schedule) == (True, False, "constant")
+        assert row.space.keys() <= {"weights", "learning_rate", "dropout"}
+
+
 def test_the_first_papers_seven_ablations(tmp_path):
-    rows = rows_of("ablate", tmp_path, model={"width": 8})
+    rows = rows_of("ablate", tmp_path, model={"width": 8}, training={"patience": 10})
     assert list(rows) == ["full", "no PSO", "no attention", "fixed weights", *(f"without {name}" for name in THREE)]
     full = rows["full"]
     assert rows["no PSO"].model == full.model | {"learn_weights": True}
@@ -197,6 +218,6 @@ def test_a_resume_may_change_nothing_else(stored, change):
 
 
 def test_a_newer_format_is_refused_by_number(stored):
-    stored.header.write_text(stored.header.read_text().replace('"format": 2', '"format": 99'))
+    stored.header.write_text(stored.header.read_text().replace('"format": 3', '"format": 99'))
     with pytest.raises(InputError, match="format 99"):
         changed_config(stored, {})

@@ -178,7 +178,8 @@ def test_a_store_of_the_released_version_is_brought_up_to_date(runs, monkeypatch
     assert project(folder) is None
     _, parent, children = runs_of(folder)
     for before, after in zip(old, [parent, *map(children.get, range(12))], strict=True):
-        assert (after.info.run_id, after.data.params) == (before.info.run_id, before.data.params)
+        added = {"search.ensemble": "1"} if after is parent else {}
+        assert (after.info.run_id, after.data.params) == (before.info.run_id, before.data.params | added)
         assert before.data.metrics.keys() < after.data.metrics.keys()
         assert "flocktune.kind" in after.data.tags
     assert len(history(client, children[0], "fold_score")) == 2

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import numpy as np
@@ -78,7 +79,22 @@ def test_the_columns_and_folds_fit_the_table(init, tmp_path, changes, options, e
 def test_a_label_among_the_float_lists_is_no_modality(init, tmp_path):
     assert "Left out of the modalities" in init({"labels": VECTORS, "voice": None}).stdout
     config, record = accepted(tmp_path / "search.yaml")
-    assert (config.data.modalities, list(record["space"])) == (("face",), ["learning_rate", "dropout"])
+    assert config.data.modalities == ("face",)
+    assert not {"weights", "modality_dropout"} & record["space"].keys()
+
+
+FRAMES = [[each] * (1 + row % 3) for row, each in enumerate(VECTORS)]
+
+
+@pytest.mark.parametrize(
+    ("changes", "model"), [({}, "mlp"), ({"voice": FRAMES}, "ecmaf"), ({"face": None, "voice": FRAMES}, "cnn")]
+)
+def test_the_model_and_the_space_fit_the_table_and_the_time_is_told(init, tmp_path, changes, model):
+    assert re.search(r"should take about \d+ minutes? on this machine's", init(changes).stdout)
+    config, record = accepted(tmp_path / "search.yaml")
+    assert (config.model.name, "time_mask" in record["space"]) == (model, model != "mlp")
+    assert (config.training.batch_size, config.training.max_epochs) == (32, 100)  # for so few rows
+    assert record["defaults"]["evaluation"] == 0
 
 
 def test_odd_names_stay_text(init, tmp_path):

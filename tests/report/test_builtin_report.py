@@ -35,8 +35,8 @@ def config(table, data=(), **search):
     return {
         "data": {"table": str(table), **dict(data)},
         "model": {"width": 16},
-        "training": {"max_epochs": 6, "accuracy_weight": 0.25},
-        "search": {"max_evaluations": 2, "folds": 2, "points": [{"learning_rate": 0.01}], **search},
+        "training": {"max_epochs": 6, "patience": 10, "accuracy_weight": 0.25},
+        "search": {"max_evaluations": 2, "folds": 2, "ensemble": 1, "points": [{"learning_rate": 0.01}], **search},
     }
 
 
@@ -62,19 +62,18 @@ def test_the_interval_is_over_speakers_and_seeds(finished, table):
     labels, speakers = truth(table, files[0][0], state)
     predicted = np.array([[file["probabilities"].argmax(1) for file in side] for side in files])
     gains = (predicted[0] == labels) * 1.0 - (predicted[1] == labels)
-    by_speaker = [gains[:, speakers == each].mean() for each in np.unique(speakers)]  # they have equally many clips
-    parts = np.array([stats.sem(by_speaker), stats.sem(gains.mean(axis=1))]) ** 2
+    by_speaker = [gains[0, speakers == each].mean() for each in np.unique(speakers)]  # they have equally many clips
+    parts = np.array([stats.sem(by_speaker), stats.tstd(gains.mean(axis=1))]) ** 2
     freedom = parts.sum() ** 2 / (parts**2 / [len(by_speaker) - 1, 2]).sum()
     comparison = search_status(folder.path)["comparison"]
     accuracy, score = comparison["metrics"]["accuracy"], comparison["metrics"]["score"]
     assert parts.all()
-    assert (accuracy["low"], accuracy["high"]) == pytest.approx(
-        stats.t.interval(0.95, freedom, gains.mean(), np.sqrt(parts.sum()))
-    )
-    f1 = [np.mean([metrics.f1_score(labels, each, average="macro") for each in side]) for side in predicted]
-    assert (score["low"] + score["high"]) / 2 == pytest.approx(0.25 * gains.mean() + 0.75 * (f1[0] - f1[1]))
+    reach = max(stats.t.ppf(0.975, freedom) * parts.sum() ** 0.5, stats.t.ppf(0.975, 5) * parts[0] ** 0.5)
+    assert (accuracy["low"], accuracy["high"]) == pytest.approx((gains[0].mean() - reach, gains[0].mean() + reach))
+    f1 = [metrics.f1_score(labels, side[0], average="macro") for side in predicted]
+    assert (score["low"] + score["high"]) / 2 == pytest.approx(0.25 * gains[0].mean() + 0.75 * (f1[0] - f1[1]))
     assert verdict(folder, state).startswith("The winner beats the untuned defaults on the test part. ")
-    assert verdict(folder, state).endswith("over 6 speakers and 3 seeds).")
+    assert "over 6 speakers and 3 seeds)." in verdict(folder, state)
 
 
 def test_scores_by_class_are_those_of_scikit_learn(finished, page, table):
@@ -82,7 +81,9 @@ def test_scores_by_class_are_those_of_scikit_learn(finished, page, table):
     saved = load_file(folder.winner / "test_probabilities.safetensors")
     labels, probabilities = truth(table, saved, state)[0], saved["probabilities"]
     expected = [
-        *metrics.precision_recall_fscore_support(labels, probabilities.argmax(1), zero_division=np.nan)[:3],
+        *metrics.precision_recall_fscore_support(labels, probabilities.argmax(1), average=None, zero_division=np.nan)[
+            :3
+        ],
         metrics.roc_auc_score(labels, probabilities, multi_class="ovr", average=None),
     ]
     found = [[float(cell.replace("–", "nan")) for cell in row[2:]] for row in page.tables["Scores by class"][1:]]
@@ -125,7 +126,7 @@ def test_further_seeds_change_neither_the_saved_model_nor_its_scores_and_survive
     assert (state.tests[1]["metrics"], state.test_looks) == (first.tests[1]["metrics"], 1)
     assert len({(each.winner / "model.safetensors").read_bytes() for each in (one, many)}) == 1
     assert "With one seed, they omit the luck of training" in Page(one.path).text
-    assert export_folds(many.path, tmp_path / "folds.csv") == len(state.history.ended) + 4 + 20
+    assert export_folds(many.path, tmp_path / "folds.csv") == len(state.history.ended) + 4 + 20 + 2  # the baseline's
     with (tmp_path / "folds.csv").open() as file:
         assert {row["repeat"] for row in csv.DictReader(file) if row["stage"] == "retest"} == set("123456789")
 
@@ -156,7 +157,7 @@ def test_a_table_without_speakers_is_paired_by_row(table, tmp_path):
 
 def test_winning_defaults_are_trained_once(table, tmp_path):
     folder, state = run(tmp_path / "run", config(table, max_evaluations=1))
-    assert (len(state.tests), state.retests) == (1, {})
+    assert (state.tests.keys(), state.retests) == ({0, "baseline"}, {})
     assert "nothing better than the untuned defaults" in Page(folder.path).text
 
 
@@ -197,5 +198,5 @@ def test_predictions_without_labels_are_completed_from_an_unchanged_table(table,
     state.comparison = None
     assert (Page(folder.path).text, verdict(RunFolder(folder.path), state)) == (whole.text, said)
     write_synthetic_table(own, rows=360, seed=1)
-    assert verdict(folder, state).endswith("has changed since.")
+    assert "has changed since." in verdict(folder, state)
     assert "ROC curves" not in Page(folder.path).figures

@@ -59,7 +59,7 @@ def test_the_summary_has_the_winner_and_its_test_scores(original):
     assert summary["best"]["score"] >= summary["defaults"]["score"]
     assert summary["test"]["accuracy"] > 1 / 6 < summary["test"]["macro_f1"]
     assert moves(runs / "first")[0]["params"] == summary["defaults"]["params"]
-    assert summary["defaults"]["params"]["learning_rate"] == 1e-4
+    assert summary["defaults"]["params"]["learning_rate"] == 3e-3
     assert summary_of("status", runs / "first") == summary
     assert "synthetic" in flocktune("status", runs / "first").stdout
 
@@ -68,6 +68,7 @@ def test_the_winner_is_saved_and_nothing_is_a_pickle(original):
     runs, summary = original
     description = json.loads((runs / "first/winner/model.json").read_text())
     assert description["model"]["dropout"] == summary["best"]["params"]["dropout"]
+    assert sum(member["weight"] for member in description["members"]) == pytest.approx(1)
     suffixes = {path.suffix for path in (runs / "first").rglob("*") if path.is_file()}
     assert suffixes == {".json", ".jsonl", ".safetensors", ".log", ".lock", ".html"}
 
@@ -85,9 +86,14 @@ def test_mlflow_holds_the_search_and_each_fold(original):
     runs, summary = original
     parent, children = mirrored(summary)
     assert parent.data.metrics["test_accuracy"] == summary["test"]["accuracy"]
+    baseline = summary["comparison"]["baseline"]["metrics"]["accuracy"]
+    assert (baseline["winner"], baseline["baseline"]) == (
+        parent.data.metrics["test_accuracy"],
+        parent.data.metrics["baseline_test_accuracy"],
+    )
     assert parent.data.metrics["majority_accuracy"] == pytest.approx(1 / 6, abs=0.02)
     assert parent.data.params["model.width"] == "16"
-    assert parent.data.params["space.learning_rate.loguniform"] == "[1e-05, 0.01]"
+    assert parent.data.params["space.learning_rate.loguniform"] == "[0.000375, 0.012]"
     assert {"dataset.fingerprint", "dataset.split_fingerprint", "version.torch"} <= parent.data.tags.keys()
     client, tells = MlflowClient(summary["mlflow"]["tracking_uri"]), journal(runs / "first", "tell")
     for number, run in children.items():

@@ -41,7 +41,11 @@ def test_it_resumes_as_it_began(split, tmp_path):
     assert allowed_changes(before.stored(), config.stored()) == []
     modalities = {name: {} for name in ("a", "frames", "score")}
     described = {"fingerprint": file_fingerprint(path), "split_fingerprint": RELEASED_SPLIT, "modalities": modalities}
-    earlier = upgraded({"dataset": described | {"parts": {"train": {"groups": None}}}}, before.stored())
+    stored = {
+        "dataset": described | {"parts": {"train": {"groups": None}}},
+        "space": {"dropout": {"uniform": [0, 0.5]}},
+    }
+    earlier = upgraded(stored, before.stored())
     assert prepare(task_for(config), "t", earlier).record == earlier
     described = earlier["dataset"]
     dataset = prepare_dataset(config.data, 2, 0, like=described)

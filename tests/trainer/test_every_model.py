@@ -20,6 +20,7 @@ SMALL = {"dropout": 0.1, "shared_depth": 1, "filters": 8, "lstm_units": 8, "lear
 MODELS = {name: {"name": name} for name in MODEL_NAMES} | {
     "ecmaf without attention": {"attention": False},
     "ecmaf with learned weights": {"learn_weights": True},
+    "mlp with learned weights": {"name": "mlp", "learn_weights": True},
     "ecmaf with its audio encoder": {"audio_encoder": "cnn-bilstm"},
     "branchformer with every option": {"name": "branchformer", "audio_encoder": "cnn-bilstm", "learn_weights": True},
     "a user's own": {"name": f"{Path(__file__).with_name('own_models.py')}:MeanModel"},

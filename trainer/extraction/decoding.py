@@ -108,7 +108,7 @@ def decode(path: Path, start: float, end: float | None, tracks: list[Track]) -> 
     """Feeds the tracks from `start` to `end` of the file. Whatever is wrong with it becomes their `fault`."""
     try:
         check_file(path)
-        with av.open(str(path.absolute()), metadata_errors="ignore") as container:
+        with av.open(str(path.absolute())) as container:
             _feed(container, start, end, tracks)
         return
     except FaultError as error:
