@@ -11,6 +11,7 @@ from statistics import fmean
 from threadpoolctl import threadpool_limits
 
 from benchmarks.winner.methods import METHODS, PAPERS_DEFAULTS, Case
+from benchmarks.winner.prediction_rate import rates_against_a_single_model
 from benchmarks.winner.simple_models import SIMPLE_MODELS, score
 from benchmarks.winner.tables import TABLES, table_file
 from flocktune.orchestrator.analysis.intervals import PairedComparison, ScoredRows
@@ -54,6 +55,10 @@ def main():
                     case.result(method)
         print(name)
         gains.append(report(cases, METHODS))
+        if "flocktune" in options.methods:
+            rates = [rates_against_a_single_model(case.run_dir("flocktune"), case.table) for case in cases]
+            means = (f"{fmean(each[way] for each in rates):.2f} from {way}" for way in rates[0])
+            print(f"  Rows a second, as a share of a single model's: {', '.join(means)}")
     print("The winner's mean gain over the tables")
     for method in (method for method in gains[0] if all(method in each for each in gains)):
         print(f"  {method:<20} {fmean(each[method] for each in gains):+.3f}")

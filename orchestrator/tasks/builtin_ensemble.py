@@ -17,7 +17,7 @@ from flocktune.trainer.model_description import ModelDescription, read_descripti
 from flocktune.trainer.settings import is_own_model
 
 MOST_BYTES = 512 << 20
-AUTO_NETWORKS = 10
+AUTO_NETWORKS = 5  # each costs a prediction as much as a single model does
 
 
 def choose_ensemble(
