@@ -14,6 +14,7 @@ from flocktune.trainer.jobs import MODEL_DESCRIPTION_FILE, MODEL_WEIGHTS_FILE
 from flocktune.trainer.model_description import EnsembleMember, member_prefix, read_description
 from flocktune.trainer.user_code.source import KEPT_CODE_FILE
 
+MOST_BYTES = 256 << 20  # of an ensemble's networks. They pass through the driver, which needs several times that
 _ROUNDS = 20
 
 

@@ -32,7 +32,7 @@ class TrainingJob:
     fold: int | None  # None: a final training, on the whole training part and scored on the test part
     seed: int
     checkpoint: bytes | None = field(default=None, repr=False)
-    keep: bool = False  # a fold's model and its held-out predictions, as for an ensemble
+    keep: bool = False  # a fold's model and its held-out predictions, if they are small enough for an ensemble
 
     @property
     def keeps_model(self) -> bool:

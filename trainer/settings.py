@@ -5,7 +5,7 @@ A field's docstring is its description in the config's JSON Schema.
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -269,6 +269,11 @@ FIXED_EPOCH_DEFAULTS: dict[str, Any] = {
     "time_mask": 0.2,
     "feature_mask": 0.2,
 }
+
+
+def fixed_epoch_defaults(optimizers: Container[object]) -> dict[str, Any]:
+    """For a search that may use these. As Adam's L2 penalty, the usual weight decay would leave nothing learnt."""
+    return FIXED_EPOCH_DEFAULTS | ({"weight_decay": 0.0} if "adam" in optimizers else {})
 
 
 def is_own_model(name: str) -> bool:

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from flocktune.orchestrator.config.setting_names import SETTINGS, models_in, setting_named
+from flocktune.orchestrator.config.setting_names import SETTINGS, models_in, options_in, setting_named
 from flocktune.search_spaces import Choice, Params, Simplex, Space
 from flocktune.search_spaces.space import ecmaf_spec, naming
 from flocktune.trainer.catalog import model_entry
 from flocktune.trainer.data.table import ModalityShape
 from flocktune.trainer.model_description import check_model
 from flocktune.trainer.settings import (
-    FIXED_EPOCH_DEFAULTS,
     ModelSettings,
     TrainingSettings,
+    fixed_epoch_defaults,
     is_own_model,
     model_preset,
     uses_weights,
@@ -61,7 +61,8 @@ class TrainerSettings:
 
     def with_params(self, params: Params) -> TrainerSettings:
         changes: dict[str, dict[str, Any]] = {"model": {}, "training": {}}
-        recipe = {} if self.training.stops_early else FIXED_EPOCH_DEFAULTS
+        optimizers = [self.training.optimizer, *options_in(params, "optimizer")]
+        recipe = {} if self.training.stops_early else fixed_epoch_defaults(optimizers)
         for model in models_in(params):
             for section, field in map(SETTINGS.__getitem__, self.from_preset):
                 default = recipe.get(field, getattr(type(getattr(self, section)), field))

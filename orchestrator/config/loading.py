@@ -11,14 +11,14 @@ from pydantic import ValidationError
 
 from flocktune.orchestrator.config.keys import described_keys
 from flocktune.orchestrator.config.schema import Config, RowSettings
-from flocktune.orchestrator.config.setting_names import left_to_presets, models_in, setting_named
+from flocktune.orchestrator.config.setting_names import left_to_presets, models_in, options_in, setting_named
 from flocktune.orchestrator.config.uris import ON_CLUSTER, anchored
 from flocktune.orchestrator.config.yaml_text import parse_yaml
 from flocktune.orchestrator.core.records import StoredConfig
 from flocktune.orchestrator.core.redaction import redact
 from flocktune.trainer.errors import DataError, InputError
 from flocktune.trainer.files.locations import absolute
-from flocktune.trainer.settings import FIXED_EPOCH_DEFAULTS, TrainingSettings, is_own_model, model_preset
+from flocktune.trainer.settings import TrainingSettings, fixed_epoch_defaults, is_own_model, model_preset
 from flocktune.trainer.user_code.source import Reference
 
 MAX_BYTES = 256 * 1024
@@ -119,7 +119,9 @@ def _with_preset(values: Mapping[str, Any]) -> dict[str, Any]:
     if not values.get("objective") and all(isinstance(each, dict) for each in sections):
         filled.setdefault("from_preset", left_to_presets(values, values.get("space")))
         if not _stops_early(values):
-            filled["training"] = FIXED_EPOCH_DEFAULTS | (filled.get("training") or {})
+            training = filled.get("training") or {}
+            optimizers = [training.get("optimizer"), *options_in(values.get("space"), "optimizer")]
+            filled["training"] = fixed_epoch_defaults(optimizers) | training
     return filled
 
 

@@ -22,8 +22,12 @@ def setting_named(name: str) -> str:
 
 
 def models_in(spec: Mapping[str, Any] | None) -> list[str]:
-    """The models that a space chooses among, or the one that it fixes."""
-    entry = next((entry for name, entry in (spec or {}).items() if setting_named(name) == "name"), None)
+    return options_in(spec, "name")
+
+
+def options_in(spec: Mapping[str, Any] | None, setting: str) -> list[str]:
+    """The texts that a space chooses among for this setting, or the one that it fixes."""
+    entry = next((entry for name, entry in (spec or {}).items() if setting_named(name) == setting), None)
     options = entry.get("choice") if isinstance(entry, Mapping) else [entry]
     return [each for each in options if isinstance(each, str)] if isinstance(options, list) else []
 

@@ -175,6 +175,7 @@ class TrainingRecord(_Record):
     evaluation: ModelKey
     fold: int | None  # None unless it is a fold
     repeat: NotRequired[int]  # a retest's seed, numbered from 1
+    kept_code: NotRequired[str]  # if the fold's model is kept: a digest of the user's code in it, or empty for none
     error: NotRequired[str]
     score: NotRequired[float]
     metrics: NotRequired[Metrics]
@@ -212,7 +213,7 @@ class Ensemble(TypedDict):
 
 class EnsembleRecord(_Record):
     kind: Literal["ensemble"]
-    name: str  # the same for the same members
+    name: str  # the same for the same files
     ensemble: Ensemble
 
 

@@ -61,7 +61,7 @@ def _test_scores(tests: StoredTests, comparison: Comparison, rivals: dict[str, M
     ]
     if baseline:
         notes.append(
-            f"Logistic is a logistic regression on the same rows. The folds chose its penalty, {baseline['alpha']:.3g}."
+            f"Logistic is a logistic regression on all other rows, with a tuned penalty of {baseline['alpha']:.3g}."
         )
     if failed := comparison["failed_seeds"]:
         notes.append(f"With {counted(failed, 'further seed')} a training failed; the intervals leave those out.")

@@ -64,13 +64,14 @@ def init_config(
     spec = default_spec(untuned.model, untuned.training, fit.dataset.shapes)
     text = _config_text(fit, spec, name, _named_from(path.parent, place))
     build_config(parse_yaml(text, str(out)), {}, str(out), path.parent)
+    duration = _duration(fit, untuned.model, untuned.training)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
     except OSError as error:
         raise InputError(f"{out}: can't be written: {error.strerror}") from None
-    return Starter(path, [*_findings(fit), *fit.dataset.notes, _duration(fit, untuned.model, untuned.training)])
+    return Starter(path, [*_findings(fit), *fit.dataset.notes, duration])
 
 
 def _findings(fit: Fit) -> list[str]:
@@ -93,12 +94,16 @@ def _findings(fit: Fit) -> list[str]:
 def _duration(fit: Fit, model: ModelSettings, training: TrainingSettings) -> str:
     from flocktune.trainer.cohort.timing import seconds_per_fold  # torch loads only once the table is accepted
 
+    advice = " The model mlp, which averages the frames, is far faster." * (model.name != "mlp")
+    if (seconds := seconds_per_fold(fit.dataset, model, training)) is None:
+        return f"A trial training failed on this machine, so the search's time is not known.{advice}"
     search, cores = SearchSettings(), os.process_cpu_count() or 1
     trainings = _FOLDS_PER_EVALUATION * EVALUATIONS + (search.finalists + 1) * fit.folds + search.test_seeds
     rounds = math.ceil(trainings / cores)
-    minutes = math.ceil((_START_AND_END_SECONDS + rounds * seconds_per_fold(fit.dataset, model, training)) / 60)
+    minutes = math.ceil((_START_AND_END_SECONDS + rounds * seconds) / 60)
     about = counted(minutes, "minute") if minutes < 120 else f"{round(minutes / 60)} hours"
-    return f"The search should take about {about} on this machine's {counted(cores, 'core')}, without a GPU."
+    estimate = f"The search should take about {about} on this machine's {counted(cores, 'core')}, without a GPU."
+    return estimate + advice * (minutes >= 120)
 
 
 def _config_text(fit: Fit, spec: dict[str, Any], name: str, table: str) -> str:

@@ -83,7 +83,7 @@ class SearchState:
             case "ensemble":
                 self.ensemble = record
             case "winner":
-                self.winner = record["evaluation"]
+                self.winner, self.ensemble = record["evaluation"], None
                 if self.dataset and not self._looked:
                     self.test_looks, self._looked = self.test_looks + 1, True
             case "test":
@@ -165,6 +165,8 @@ class SearchState:
         self.driver, self.config = record, upgraded_config(record["config"])
         if self.ending and self.ending["state"] == "failed":
             # The cause may have been mended since, so the finishing step's failures get another try.
+            if self.ensemble and "error" in self.tests.get(self.served, ()):
+                self.ensemble, self.confirmations = None, {}  # its members hold the user's code as it was
             self.baseline = self.baseline if "score" in (self.baseline or ()) else None
             self.tests = {candidate: each for candidate, each in self.tests.items() if "error" not in each}
             self.retests = {key: each for key, each in self.retests.items() if "error" not in each}

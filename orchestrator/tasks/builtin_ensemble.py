@@ -1,7 +1,6 @@
 """Which of the finalists' fold models make up the winner, and with what weights."""
 
 import hashlib
-import json
 from statistics import fmean
 
 import numpy as np
@@ -10,29 +9,28 @@ from safetensors.numpy import load
 from flocktune.orchestrator.core.records import BASELINE, Candidate, Ensemble, EnsembleRecord, ModelKey
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
-from flocktune.trainer.ensembling import deal_folds, ensemble_files, select_weights
+from flocktune.trainer.ensembling import MOST_BYTES, deal_folds, ensemble_files, select_weights
 from flocktune.trainer.jobs import HELD_OUT_FILE, MODEL_WEIGHTS_FILE
 from flocktune.trainer.metrics import score_probabilities
 from flocktune.trainer.model_description import ModelDescription, read_description
 from flocktune.trainer.settings import is_own_model
 
-MOST_BYTES = 512 << 20
 AUTO_NETWORKS = 5  # each costs a prediction as much as a single model does
 
 
 def choose_ensemble(
     folder: RunFolder, state: SearchState, candidates: list[Candidate], most_networks: int | None
 ) -> tuple[EnsembleRecord, dict[str, bytes]] | None:
-    """With its files. None if not even one model of each fold fits into `MOST_BYTES`."""
+    """With its files. None if the best setting's fold models weren't all kept, or hold different code of the user's."""
+    if len(code := _kept_code(state, state.winner)) > 1 or None in code:
+        return None
     folds, best = range(state.folds), read_description(folder.model(state.winner, 0))
     settings = [
         each
         for each in dict.fromkeys([state.winner, *candidates])
-        if state.confirmed_score(each) is not None and _may_join(read_description(folder.model(each, 0)), best)
+        if _kept_code(state, each) <= {*code, ""} and _may_join(read_description(folder.model(each, 0)), best)
     ]
     largest = max(len((folder.model(each, 0) / MODEL_WEIGHTS_FILE).read_bytes()) for each in settings)
-    if largest * min(state.folds, most_networks or state.folds) > MOST_BYTES:
-        return None
     networks = min(most_networks or max(AUTO_NETWORKS, state.folds), MOST_BYTES // largest)
     held_out = [[_held_out(folder, each, fold) for fold in folds] for each in settings]
     labels = [each["labels"] for each in held_out[0]]
@@ -59,8 +57,15 @@ def choose_ensemble(
         for fold, weight in own.items()
     ]
     members += [(folder.model(BASELINE), linear_weight)] * bool(linear_weight)
-    name = f"ensemble-{hashlib.sha256(json.dumps(ensemble).encode()).hexdigest()[:8]}"
-    return {"kind": "ensemble", "name": name, "ensemble": ensemble}, ensemble_files(members)
+    files, digest = ensemble_files(members), hashlib.sha256()
+    for content in files.values():
+        digest.update(content)
+    return {"kind": "ensemble", "name": f"ensemble-{digest.hexdigest()[:8]}", "ensemble": ensemble}, files
+
+
+def _kept_code(state: SearchState, setting: ModelKey) -> set[str | None]:
+    """Of its folds' models, which the user may have edited between two. None stands for a fold without a model."""
+    return {each.get("kept_code") for each in state.confirmations[setting].values()}
 
 
 def _may_join(other: ModelDescription, best: ModelDescription) -> bool:

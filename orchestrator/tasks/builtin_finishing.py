@@ -1,5 +1,6 @@
 """The built-in trainer's finishing step: pick the winner free of the search's luck, then score it on the test part."""
 
+import hashlib
 from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,6 +17,7 @@ from flocktune.trainer.errors import SearchError
 from flocktune.trainer.files.locations import Location, children
 from flocktune.trainer.files.output import PARTIAL_SUFFIX, write_durably
 from flocktune.trainer.jobs import DIVERGED, TEST_PROBABILITIES_FILE, Failed, Outcome
+from flocktune.trainer.user_code.source import KEPT_CODE_FILE
 
 if TYPE_CHECKING:
     from flocktune.orchestrator.config.schema import Config
@@ -86,6 +88,9 @@ class ConfirmAndTest(Finishing):
                 self._write(folder.predictions(model, repeat), outcome.files[TEST_PROBABILITIES_FILE])
             else:
                 self._write_all(folder.model(model, fold), outcome.files)
+            if fold is not None and outcome.files:
+                code = outcome.files.get(KEPT_CODE_FILE)
+                record["kept_code"] = hashlib.sha256(code).hexdigest() if code else ""
             record |= {"score": outcome.metrics["score"], "metrics": outcome.metrics}
             record |= {"curve": outcome.curve, "confusion": outcome.confusion}
         self._recorder.append(record)
@@ -123,6 +128,7 @@ class ConfirmAndTest(Finishing):
             self._recorder.append({"kind": "winner", "evaluation": winner})
         if self._wants_ensemble and state.ensemble is None:
             self._build_ensemble(candidates)
+            return self._due()
         # Further seeds serve only to widen the interval.
         repeats = range(1 if ships_the_defaults(state) else self._config.search.test_seeds)
         wanted = [_Training(state.served, None), *[_Training(BASELINE, None)] * ("score" in state.baseline)]
@@ -169,7 +175,7 @@ class ConfirmAndTest(Finishing):
             for each in candidates
             if each is not None
             and (score := state.confirmed_score(each)) is not None
-            and (each not in diverged or state.ensemble)
+            and (each not in diverged or self._wants_ensemble)
         }
         if not scores:
             results = [

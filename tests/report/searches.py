@@ -34,14 +34,16 @@ def run(path, values, score=None, stop=lambda state: False, fails=lambda job: Fa
     study = build_study(config, prepared, records=records, on_record=recorder.append)
     source = SearchJobs(task_for(config), recorder, study, clock or partial(next, count(step=0.01)))
     train = _scorer(score) if score else _trainer(preparation)
+    ending = "failed"
     try:
         while not (source.done or stop(state)):
             jobs = [job for _ in range(16) if (job := source.next_job())]
             source.record([Failed(job.key, "diverged", retry=False) for job in jobs if fails(job)])
             source.record(train([job for job in jobs if not fails(job)]))
         source.note_leader()
+        ending = "finished" if source.done else "interrupted"
     finally:
-        recorder.close({"kind": "ending", "state": "finished" if source.done else "interrupted"})
+        recorder.close({"kind": "ending", "state": ending})
         folder.unlock()
     return folder, state
 

@@ -14,8 +14,10 @@ from sklearn.metrics import accuracy_score
 from flocktune.orchestrator import evaluate_winner, explain_winner, predict, search_status
 from flocktune.orchestrator.config.loading import validate_config, with_recipe_of
 from flocktune.orchestrator.tasks import builtin_ensemble
+from flocktune.trainer.cohort import results
 from flocktune.trainer.data.dataset import prepare_dataset
 from flocktune.trainer.data.synthetic import EMOTIONS, write_synthetic_table
+from flocktune.trainer.errors import SearchError
 from flocktune.trainer.saved_model import SavedModel
 from flocktune.trainer.settings import DataSettings
 from tests.report.searches import Page, run
@@ -93,9 +95,10 @@ def test_the_networks_are_limited(table, tmp_path, most):
 
 
 def test_models_too_large_for_an_ensemble_are_shipped_alone(table, tmp_path, monkeypatch):
-    monkeypatch.setattr(builtin_ensemble, "MOST_BYTES", 1000)
+    monkeypatch.setattr(results, "MOST_BYTES", 1000)
     folder, state = run(tmp_path / "run", config(table, max_evaluations=2))
     assert (state.finished, state.ensemble, SavedModel.load(folder.winner).members) == (True, None, ())
+    assert not list(folder.path.glob("models/*-fold-*/*"))
 
 
 @pytest.mark.parametrize("stage", ["confirmations", "ensemble"])
@@ -140,15 +143,46 @@ class Fragile(torch.nn.Module):
 @pytest.mark.parametrize("most", [1, None])
 def test_a_nan_on_a_test_row_changes_no_winner(table, tmp_path, most):
     Path(code := tmp_path / "fragile.py").write_text(FRAGILE)
-    rows, results = pq.read_table(table).to_pylist(), []
+    rows, winners = pq.read_table(table).to_pylist(), []
     row = next(row for row in prepare_dataset(DataSettings(table), 3, 0).split.test if rows[row]["visual"])
     for value in (0.0, 1000.0):
         rows[row]["visual"][0] = value
         pq.write_table(pa.Table.from_pylist(rows), own := tmp_path / f"{value}.parquet")
         folder, state = run(tmp_path / str(value), config(own, f"{code}:Fragile", max_evaluations=3, ensemble=most))
-        results.append((state.served, (folder.winner / "model.safetensors").read_bytes()))
-    assert results[0] == results[1]
+        winners.append((state.served, (folder.winner / "model.safetensors").read_bytes()))
+    assert winners[0] == winners[1]
     assert "isn't finite for 1 test row" in Page(folder.path).text
+
+
+def test_a_model_that_raised_on_the_test_part_is_mended_and_resumed(table, tmp_path):
+    rows, code = pq.read_table(table).to_pylist(), tmp_path / "fragile.py"
+    row = next(row for row in prepare_dataset(DataSettings(table), 3, 0).split.test if rows[row]["visual"])
+    rows[row]["visual"][0] = 1000.0
+    pq.write_table(pa.Table.from_pylist(rows), own := tmp_path / "own.parquet")
+    values = config(own, f"{code}:Fragile", max_evaluations=2)
+    code.write_text(FRAGILE.replace("        return self", "        assert values.max() < 5.9\n        return self"))
+    with pytest.raises(SearchError, match="AssertionError"):
+        run(tmp_path / "run", values)
+    code.write_text(FRAGILE)
+    assert run(tmp_path / "run", values)[1].ensemble
+
+
+def test_an_ensemble_never_mixes_two_versions_of_a_users_model(table, tmp_path):
+    (code := tmp_path / "fragile.py").write_text(FRAGILE)
+    run(tmp_path / "run", config(table, f"{code}:Fragile", max_evaluations=1))
+    code.write_text(FRAGILE.replace("self.layer", "self.renamed"))
+    folder, state = run(tmp_path / "run", config(table, f"{code}:Fragile", max_evaluations=8))
+    versions = {each: folds[0]["kept_code"] for each, folds in state.confirmations.items()}
+    assert len(set(versions.values())) == 2
+    assert {versions[each["evaluation"]] for each in state.ensemble["ensemble"]["settings"]} == {versions[state.winner]}
+    assert np.isfinite(SavedModel.load(folder.winner).predict(table)).all()
+
+
+@pytest.mark.parametrize(
+    "given", [{"training": {"optimizer": "adam"}}, {"space": {"optimizer": {"choice": ["adam", "adamw"]}}}]
+)
+def test_adam_gets_no_weight_decay_by_default(given):
+    assert validate_config({"name": "t", "data": {"table": "unread"}, **given}).training.weight_decay == 0
 
 
 def test_a_released_search_keeps_its_recipe_when_its_config_is_run_again(pytestconfig):

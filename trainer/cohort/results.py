@@ -13,10 +13,12 @@ from flocktune.trainer.batches.feed import Feed
 from flocktune.trainer.cohort.member import Member
 from flocktune.trainer.compute.precision import arithmetic
 from flocktune.trainer.data.prepared import Dataset
+from flocktune.trainer.ensembling import MOST_BYTES
 from flocktune.trainer.explain import permutation_importance
 from flocktune.trainer.jobs import (
     DIVERGED,
     HELD_OUT_FILE,
+    MODEL_WEIGHTS_FILE,
     TEST_PROBABILITIES_FILE,
     Failed,
     Outcome,
@@ -58,7 +60,9 @@ def result_of(member: Member, dataset: Dataset, feed: Feed, resolver: Resolver) 
         result = _scored(
             job.key, member.rows.held_out_labels, member.best_log_probabilities, job.training.accuracy_weight
         )
-        if job.keep:
+        if job.keep and len(files[MODEL_WEIGHTS_FILE]) * len(dataset.split.folds) > MOST_BYTES:
+            files = {}
+        elif job.keep:
             probabilities = np.exp(member.best_log_probabilities)
             files[HELD_OUT_FILE] = save({"probabilities": probabilities, "labels": member.rows.held_out_labels})
     metrics = result.metrics | {"epochs": float(len(member.curve)), "best_epoch": float(member.best_epoch)}
