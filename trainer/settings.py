@@ -266,8 +266,6 @@ FIXED_EPOCH_DEFAULTS: dict[str, Any] = {
     "mixup": 0.2,
     "label_smoothing": 0.05,
     "modality_dropout": 0.05,
-    "time_mask": 0.2,
-    "feature_mask": 0.2,
 }
 
 

@@ -92,7 +92,7 @@ FRAMES = [[each] * (1 + row % 3) for row, each in enumerate(VECTORS)]
 def test_the_model_and_the_space_fit_the_table_and_the_time_is_told(init, tmp_path, changes, model):
     assert re.search(r"should take about \d+ minutes? on this machine's", init(changes).stdout)
     config, record = accepted(tmp_path / "search.yaml")
-    assert (config.model.name, "time_mask" in record["space"]) == (model, model != "mlp")
+    assert (config.model.name, "weights" in record["space"]) == (model, model != "cnn")
     assert (config.training.batch_size, config.training.max_epochs) == (32, 100)  # for so few rows
     assert record["defaults"]["evaluation"] == 0
 

@@ -185,6 +185,13 @@ def test_adam_gets_no_weight_decay_by_default(given):
     assert validate_config({"name": "t", "data": {"table": "unread"}, **given}).training.weight_decay == 0
 
 
+def test_the_default_space_has_the_regularizers_that_are_on(table, tmp_path):
+    values = config(table, max_evaluations=1)
+    values["training"] |= {"mixup": 0, "time_mask": 0.1}
+    space = run(tmp_path / "run", values, stop=lambda state: True)[1].prepared["space"]
+    assert space.keys() & {"mixup", "time_mask", "feature_mask", "input_noise"} == {"time_mask", "input_noise"}
+
+
 def test_a_released_search_keeps_its_recipe_when_its_config_is_run_again(pytestconfig):
     header = json.loads((pytestconfig.rootpath / "tests/fixtures/release-0.2.0/search/run.json").read_text())
     begun = header["config"] | {"search": {"ensemble": 1}}
