@@ -103,7 +103,6 @@ def autogluon(case):
 PAPERS_DEFAULTS = {f"paper-{width}": partial(papers_defaults, width) for width in (64, 512)}
 METHODS = {
     "flocktune": search,
-    "short-search": partial(search, method="short-search", settings={"search.max_evaluations": 1}),
     "random-search": random_search,
     **PAPERS_DEFAULTS,
     **{name: partial(simple_model, model) for name, model in SIMPLE_MODELS.items()},

@@ -70,7 +70,7 @@ def _most_folds(request: SplitRequest) -> Split:
 
 
 def _model(dataset: Dataset) -> dict[str, Any]:
-    """The best for its time of those that docs/figures.md compares. Twice these widths gained nothing there."""
+    """docs/figures.md has the measurements for vectors, and docs/models.md those for one sequence."""
     sequences = [shape.sequence for shape in dataset.shapes]
     if not any(sequences):
         return {"name": "mlp", "width": 128}

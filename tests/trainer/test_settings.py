@@ -70,7 +70,7 @@ def test_every_preset_is_valid_and_a_copy(name):
     TrainingSettings(**preset["training"])
     preset["training"]["batch_size"] = 0
     assert model_preset(name) != preset
-    assert uses_weights(name) == (name in ("ecmaf", "branchformer", "conformer"))
+    assert uses_weights(name) == (name in ("ecmaf", "mlp", "branchformer", "conformer"))
 
 
 @pytest.mark.parametrize(
