@@ -41,17 +41,19 @@ setup-autogluon:
 	.venv-autogluon/bin/pip install --quiet 'autogluon.tabular[lightgbm]==1.6.3' torch==2.16.0
 
 # The media extra has an environment of its own, so that the other tests show what works without it.
+# It takes what it can from .venv, which saves installing torch's several GB twice.
 setup-media: .venv-media/installed
 
-.venv-media/installed: pyproject.toml requirements/media.txt
+.venv-media/installed: .venv/installed requirements/media.txt
 	$(PYTHON) -m venv .venv-media
+	realpath .venv/lib/*/site-packages >"$$(realpath .venv-media/lib/*/site-packages)/main.pth"
 	.venv-media/bin/pip install --quiet --constraint requirements/media.txt --editable '.[dev,media]'
 	.venv-media/bin/python -m tests.media.download_models
 	touch $@
 
 test-media: setup-media
-	.venv-media/bin/pytest --numprocesses 2 --dist loadfile --no-forks tests/media
-	TRITON_INTERPRET=1 .venv-media/bin/pytest --confcutdir tests/trainer tests/trainer/test_kernels.py
+	.venv-media/bin/python -m pytest --numprocesses 2 --dist loadfile --no-forks tests/media
+	TRITON_INTERPRET=1 .venv-media/bin/python -m pytest --confcutdir tests/trainer tests/trainer/test_kernels.py
 
 # mypy can't follow package-dir, so it sees the four folders through a link named flocktune.
 lint: setup
