@@ -25,6 +25,8 @@ RayJob = dict[str, Any]
 
 ENDED = ("STOPPED", "SUCCEEDED", "FAILED")
 _TIMEOUTS = (10, 120)  # seconds to connect, and between bytes
+# A new head answers before its job agent is up. It waits ten seconds for that, and then refuses the job.
+_AGENT_NOT_READY, _SUBMISSIONS = "No available agent", 6
 _RECONNECTIONS = 3  # before giving up on a log that never came; also the longest pause between two, in seconds
 
 
@@ -49,7 +51,13 @@ class JobsApi:
             self._request("PUT", f"packages/gcs/{name}", data=files)
             environment["working_dir"] = f"gcs://{name}"
         job = {"submission_id": id, "entrypoint": command, "metadata": dict(metadata), "runtime_env": environment}
-        self._request("POST", "jobs/", json=job)
+        for tries_left in reversed(range(_SUBMISSIONS)):
+            try:
+                self._request("POST", "jobs/", json=job)
+                return
+            except JobsError as error:
+                if not (tries_left and _AGENT_NOT_READY in str(error)):
+                    raise
 
     def jobs(self) -> list[RayJob]:
         """The oldest first."""

@@ -3,8 +3,12 @@
 import socket
 import threading
 from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
 
 from flocktune.cluster.jobs import JobsApi
+from flocktune.trainer.errors import JobsError
 from tests.cluster.servers import RayCluster
 
 
@@ -52,3 +56,21 @@ def test_the_log_comes_once_and_whole_even_over_a_broken_connection(tmp_path, mo
         assert log.endswith("tick é 4\nwaiting\nlast")
         assert log == direct.log("job") == "".join(direct.follow("job"))
         relay.server.close()
+
+
+def test_a_job_is_submitted_again_only_while_the_heads_agent_is_starting():
+    refusals = [b"No available agent to submit job, please try again later."] * 2 + [b"another cause", b"unread"]
+
+    class Head(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(500)
+            self.end_headers()
+            self.wfile.write(refusals.pop(0))
+
+    with HTTPServer(("127.0.0.1", 0), Head) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        with pytest.raises(JobsError, match="another cause"):
+            JobsApi(f"http://127.0.0.1:{server.server_port}").submit("job", "true", {})
+        server.shutdown()
+    assert refusals == [b"unread"]
