@@ -52,8 +52,8 @@ def write_video(path, pictures, fps=25, sound=None, rotation=0, pixel_aspect=1):
 
     with av.open(str(path), "w") as container:
         video = container.add_stream("mpeg4", rate=fps)
-        video.height, video.width = pictures[0].shape[:2]
-        video.bit_rate = 4_000_000
+        video.cctx.height, video.cctx.width = pictures[0].shape[:2]
+        video.cctx.bit_rate = 4_000_000
         video.codec_context.sample_aspect_ratio = Fraction(pixel_aspect)
         if rotation:
             video.set_display_rotation(rotation)

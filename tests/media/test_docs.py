@@ -60,7 +60,7 @@ def test_no_other_page_is_left_to_this_file():
 def test_crema_d(crema_d):
     table = pq.read_table("runs/crema-d/features.parquet")
     assert (table.num_rows, {table[name].null_count for name in ("visual", "audio")}) == (12, {0})
-    assert "Winner" in crema_d.printed["search"]
+    assert "The winner is an ensemble" in crema_d.printed["search"]
 
 
 def test_predicting(crema_d, monkeypatch, capsys):

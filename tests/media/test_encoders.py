@@ -35,7 +35,7 @@ def test_faces_of_the_nine_videos_match_the_librarys_pipeline(videos, preset, mo
         np.testing.assert_allclose(features[1], plain(crop), atol=2e-4)
 
 
-def test_boxes_match_mtcnn_on_the_full_picture(videos):
+def test_boxes_match_mtcnn_on_the_full_picture(videos, monkeypatch):
     from facenet_pytorch import MTCNN
     from torchvision.ops import box_iou
 
@@ -46,7 +46,10 @@ def test_boxes_match_mtcnn_on_the_full_picture(videos):
         frame = frames_at(video, 0.1)[0]
         with torch.inference_mode():
             (ours,) = Mtcnn(0.1, torch.device("cpu"))([frame])
-        theirs = MTCNN().detect(frame)[0][:1].astype(float)
+        with monkeypatch.context() as patch:
+            patch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")  # for the weights in its package
+            reference = MTCNN()
+        theirs = reference.detect(frame)[0][:1].astype(float)
         assert box_iou(torch.tensor(ours), torch.tensor(theirs)).max() > 0.8
 
 
@@ -71,7 +74,7 @@ def test_a_hub_detector_takes_mtcnns_place():
 
     frame = frames_at(crema(), 0.1)[0]
     boxes = [np.clip(list(one["box"].values()), 0, frame.size * 2) for one in pipeline("object-detection", DETR)(frame)]
-    expected = frame.crop(tuple(max(boxes, key=lambda box: np.prod(box[2:] - box[:2])))).resize((224, 224))
+    expected = frame.crop(max(boxes, key=lambda box: np.prod(box[2:] - box[:2])).tolist()).resize((224, 224))
     (crop,) = inputs(extractor("branchformer", detector=DETR, fps=1), "visual", Clip(video=crema(), end=0.5))
     assert np.abs(crop - np.asarray(expected, float)).mean() < 5
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib.resources import files
 from itertools import count
 from pathlib import Path
 
@@ -20,6 +21,7 @@ Boxes = NDArray[np.float64]  # [faces, 4]: left, top, right, bottom
 Detector = Callable[[Sequence[Image.Image]], list[Boxes]]  # a batch of pictures to the boxes in each
 
 _FACE_PIXELS = 24  # what MTCNN's second network sees, so a face needs no more to be found
+_THRESHOLDS, _PYRAMID_FACTOR = (0.6, 0.7, 0.7), 0.709  # facenet-pytorch's defaults
 _BATCH_PICTURES, _BATCH_PIXELS = 32, 32 << 20
 _FEWEST_FACES = 0.1  # as a share of the pictures; fewer are likelier to be false positives
 
@@ -36,23 +38,29 @@ class Mtcnn:
     """Its cost grows with a picture's area, so pictures are downscaled as far as the smallest wanted face allows."""
 
     def __init__(self, min_face: float, device: torch.device) -> None:
-        from facenet_pytorch import MTCNN
+        from facenet_pytorch import ONet, PNet, RNet
 
-        self._min_face = min_face
-        self._network = MTCNN(device=device)
+        self._min_face, self._device = min_face, device
+        self._networks = [kind(pretrained=False).to(device) for kind in (PNet, RNet, ONet)]
+        for network in self._networks:
+            # The package's own files, trusted as its code is. torch reads their old format only as a pickle.
+            with (files("facenet_pytorch") / "data" / f"{type(network).__name__.lower()}.pt").open("rb") as weights:
+                network.load_state_dict(torch.load(weights, weights_only=False))
 
     def __call__(self, pictures: Sequence[Image.Image]) -> list[Boxes]:
+        from facenet_pytorch.models.utils.detect_face import detect_face
+
         width, height = pictures[0].size
         smallest = self._min_face * min(width, height)
         scale = min(1.0, _FACE_PIXELS / smallest)
         size = (round(width * scale), round(height * scale))
-        self._network.min_face_size = max(12, round(smallest * scale))
-        if min(size) <= self._network.min_face_size:
+        if min(size) <= (least := max(12, round(smallest * scale))):
             return [np.empty((0, 4))] * len(pictures)
         small = np.stack([picture.resize(size, Image.Resampling.BOX, reducing_gap=1.0) for picture in pictures])
-        found, _ = self._network.detect(small)
+        with torch.no_grad():
+            found, _ = detect_face(small, least, *self._networks, _THRESHOLDS, _PYRAMID_FACTOR, self._device)
         stretch = np.tile([width / size[0], height / size[1]], 2)
-        return [np.empty((0, 4)) if boxes is None else np.asarray(boxes, np.float64) * stretch for boxes in found]
+        return [np.asarray(boxes, np.float64).reshape(-1, 5)[:, :4] * stretch for boxes in found]
 
 
 class ObjectDetector:
