@@ -25,7 +25,8 @@ def _fill(out, strides, values, starts, lengths, rows, means, factors, frames, f
     for start in range(0, features, block):
         columns = start + tl.arange(0, block)
         inside, own = columns < features, member * features + columns
-        value = tl.load(source + columns, inside & is_frame)
+        # Not `inside & is_frame`, which Triton 3.9's interpreter makes an integer and then refuses as a mask.
+        value = tl.load(source + columns, columns < tl.where(is_frame, features, 0))
         value = (value - tl.load(means + own, inside)) * tl.load(factors + own, inside)
         value = tl.where(is_frame & (value == value), tl.clamp(value, -most, most), 0.0)
         tl.store(out + member * strides[0] + place * strides[1] + columns, value, inside)
