@@ -33,8 +33,10 @@ _REMEDIES: dict[tuple[str, type], str] = {
 }
 
 
-def load_config(path: Path, overrides: Mapping[str, Any]) -> Config:
-    return build_config(read_values(path), overrides, str(path), path.absolute().parent)
+def load_config(path: Path, overrides: Mapping[str, Any], begun: StoredConfig | None = None) -> Config:
+    """`begun` is the stored config of a search that this file goes on with."""
+    values = merge_values(read_values(path), overrides, path.absolute().parent)
+    return build_config(with_recipe_of(begun, values) if begun else values, {}, str(path), Path.cwd())
 
 
 def with_recipe_of(begun: StoredConfig, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from flocktune.cluster.environment import is_shared
 from flocktune.cluster.placement import Placement
 from flocktune.orchestrator.analysis.summary import SearchSummary, summarize
 from flocktune.orchestrator.config.keys import WORK_KEYS, allowed_changes
-from flocktune.orchestrator.config.loading import build_config, merge_values, read_values, with_recipe_of
+from flocktune.orchestrator.config.loading import build_config, load_config
 from flocktune.orchestrator.config.schema import Config, SearchSettings
 from flocktune.orchestrator.core.records import EndingRecord, StoredConfig
 from flocktune.orchestrator.execution.dispatcher import Dispatcher, Limits
@@ -67,19 +67,12 @@ class SearchDriver(Driver[SearchSummary]):
     def start(
         cls, config_path: Path, run_dir: str | Path | None, overrides: Mapping[str, Any], may_resume: bool = False
     ) -> Self:
-        values = merge_values(read_values(config_path), overrides, config_path.absolute().parent)
-        build = partial(build_config, overrides={}, source=str(config_path), folder=Path.cwd())
-        config = build(values)
+        config = load_config(config_path, overrides)
         folder = RunFolder(run_dir or new_run_path(config_path.stem))
         uri = usable_tracking_uri(config.tracking.uri, folder)
         with folder.taken(config.stored(), may_resume) as is_new:
-            return cls(
-                folder,
-                str(config_path),
-                lambda begun: config if is_new else build(with_recipe_of(begun, values)),
-                uri,
-                is_new,
-            )
+            configure = (lambda _: config) if is_new else partial(load_config, config_path, overrides)
+            return cls(folder, str(config_path), configure, uri, is_new)
 
     @classmethod
     def resume(cls, run_dir: str | Path, overrides: Mapping[str, Any]) -> Self:
