@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any
 
@@ -9,6 +10,8 @@ from flocktune.search_spaces.parameters import Choice, Integer, LogUniform, Para
 
 _RANGES: dict[str, Callable[..., Parameter]] = {"uniform": Uniform, "loguniform": LogUniform, "integer": Integer}
 KINDS = [*_RANGES, "choice", "simplex"]
+OPTIONS = {"uniform": ["step"], "integer": ["step", "log"], "simplex": ["floor"]}  # besides `when`, which all take
+_ALL_OPTIONS = ["when", "step", "log", "floor"]
 MISTAKEN_KINDS = ["low", "high", "min", "max"]  # a range as other tools write it, not fixed weights
 
 # Where other libraries define their distributions. They are known by name, so that none has to be imported.
@@ -18,6 +21,15 @@ _DISTRIBUTION_MODULES = (
     *("keras_tuner.src.engine.hyperparameters", "autogluon.common.space", "torch.distributions"),
 )
 _USE_OURS = "use Uniform, LogUniform, Integer, Choice or Simplex from flocktune.search_spaces"
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Put a parameter's name in front of any complaint about it."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
 
 
 def read_entry(entry: Any) -> Any:
@@ -31,7 +43,7 @@ def read_entry(entry: Any) -> Any:
             _refuse_nested_parameters(option, "an option of a choice")
     elif not isinstance(entry, Parameter):
         refuse_foreign_distribution(entry)
-        _refuse_nested_parameters(entry, "a dict or list")
+        _refuse_nested_parameters(entry, "a list")
         if ambiguous := [each for each in _walk(entry) if _could_be_options(each)]:
             raise ValueError(
                 f"{reprlib.repr(ambiguous[0])} could be options, bounds or one value: use Choice or a range such as "
@@ -40,26 +52,50 @@ def read_entry(entry: Any) -> Any:
     return entry
 
 
+def entries_from_spec(spec: Mapping[str, Any]) -> dict[str, Any]:
+    entries = {}
+    for name, entry in spec.items():
+        with naming(name):
+            entries[name] = entry_from_spec(entry)
+    return entries
+
+
 def entry_from_spec(entry: Any) -> Any:
     """From `{loguniform: [1e-5, 1e-2]}` and the like."""
     if isinstance(entry, list):
         raise ValueError(f"a bare list is ambiguous: write {{choice: {entry}}}, or name a range such as uniform")
     if not isinstance(entry, Mapping):
         return entry
-    if "simplex" in entry and set(entry) <= {"simplex", "floor"}:
-        return Simplex(entry["simplex"], entry.get("floor", 0.0))
-    if set(entry) == {"choice"}:
-        return Choice(entry["choice"])
-    if len(entry) == 1 and (kind := next(iter(entry))) in _RANGES:
-        if not isinstance(entry[kind], list | tuple) or len(entry[kind]) != 2:
-            raise ValueError(f"{kind} needs two bounds, [low, high], got {entry[kind]!r}")
-        return _RANGES[kind](*entry[kind])
+    if len(kinds := set(entry) - {*_ALL_OPTIONS}) == 1 and (kind := kinds.pop()) in KINDS:
+        return _parameter(kind, entry[kind], {key: value for key, value in entry.items() if key != kind})
+    if not set(entry) & {*KINDS, "when"} and any(isinstance(each, Mapping) for each in entry.values()):
+        return entries_from_spec(entry)
     if entry and not set(entry) & {*KINDS, *MISTAKEN_KINDS} and _all_numbers(entry):
         return dict(entry)  # fixed weights
-    unknown = [str(key) for key in entry if key not in KINDS]
-    near = get_close_matches(unknown[0].lower(), [*KINDS, "floor"], n=1) if unknown else []
+    unknown = [str(key) for key in entry if key not in (*KINDS, *_ALL_OPTIONS)]
+    near = get_close_matches(unknown[0].lower(), [*KINDS, *_ALL_OPTIONS], n=1) if unknown else []
     hint = f"; did you mean {near[0]}?" if near else ""
     raise ValueError(f"expected a plain value or exactly one of {', '.join(KINDS)}, got {dict(entry)}{hint}")
+
+
+def _parameter(kind: str, values: Any, options: dict[str, Any]) -> Parameter:
+    if unused := options.keys() - {"when", *OPTIONS.get(kind, ())}:
+        hint = "; for floats on a log scale, write loguniform" * (kind == "uniform" and "log" in unused)
+        raise ValueError(f"{kind} takes no {min(unused)}{hint}")
+    if kind not in _RANGES:
+        return (Choice if kind == "choice" else Simplex)(values, **options)
+    if not isinstance(values, list | tuple) or len(values) != 2:
+        raise ValueError(f"{kind} needs two bounds, [low, high], got {values!r}")
+    return _RANGES[kind](*values, **options)
+
+
+def is_group(entry: Any) -> bool:
+    """Whether it is a dict of further entries, of which at least one is searched."""
+    if not isinstance(entry, Mapping) or is_written_as_in_a_config(entry):
+        return False
+    return any(
+        isinstance(each, Parameter) or is_written_as_in_a_config(each) or is_group(each) for each in entry.values()
+    )
 
 
 def refuse_foreign_distribution(value: Any) -> None:
@@ -79,7 +115,7 @@ def _refuse_nested_parameters(value: Any, place: str) -> None:
 
 
 def is_written_as_in_a_config(entry: Any) -> bool:
-    if not (isinstance(entry, Mapping) and set(entry) <= {*KINDS, "floor"}):
+    if not (isinstance(entry, Mapping) and set(entry) <= {*KINDS, *_ALL_OPTIONS}):
         return False
     return any(isinstance(entry.get(kind), list | tuple) for kind in KINDS)
 

@@ -3,7 +3,8 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
+from decimal import Decimal
 from numbers import Real
 from typing import Any
 
@@ -14,9 +15,14 @@ Array = NDArray[np.float64]
 
 MAX_OPTIONS = 256
 MAX_INTEGERS = 2**48  # a coordinate, being a float, tells no more apart
+MAX_ON_A_LOG_SCALE = 2**40  # likewise
 
 
+@dataclass(frozen=True)
 class Parameter(ABC):
+    # By the name of another parameter, the values with which this one exists. All must hold.
+    when: Mapping[str, Any] | None = field(default=None, kw_only=True, repr=False)
+
     @property
     def dimensions(self) -> int:
         return 1
@@ -40,6 +46,10 @@ class Parameter(ABC):
     def project(self, coordinates: Array) -> Array:
         """The nearest allowed coordinates, along the last axis."""
         return np.clip(coordinates, 0.0, 1.0)
+
+    def coordinate_of(self, index: int, count: int) -> float:
+        """Of the value with this index, among `count` that are spread over its range."""
+        return (index + 0.5) / count
 
 
 def _is_number(value: Any) -> bool:
@@ -73,20 +83,55 @@ class _Range(Parameter):
         if not (_is_number(value) and self.low <= value <= self.high):
             raise ValueError(f"{value!r} is outside [{self.low}, {self.high}]")
 
+    def _require_whole_steps(self, step: float) -> None:
+        if not (_is_number(step) and step > 0):
+            raise ValueError(f"step must be a number above 0, got {step!r}")
+        if (count := (self.high - self.low) / step + 1) > MAX_INTEGERS:
+            raise ValueError(f"[{self.low}, {self.high}] holds {count:.0f} numbers; the limit is {MAX_INTEGERS}")
+        if not self._steps_to(self.high, step):
+            raise ValueError(f"a step of {step} is wider than [{self.low}, {self.high}]")
+
+    def _steps_to(self, value: float, step: float) -> int:
+        steps = (value - self.low) / step
+        # A float may have been computed, as 3 * 0.05, and so be off in its last digits.
+        slack = 0 if isinstance(self, Integer) else 1e-9 + 4 * math.ulp(max(abs(value), abs(self.low))) / step
+        if abs(steps - round(steps)) > slack:
+            raise ValueError(f"{value!r} is not {self.low} plus a multiple of the step, {step}")
+        return round(steps)
+
     def _clamp(self, value: float) -> float:
         # Rounding can carry a value just past its bound.
         return float(min(max(value, self.low), self.high))
 
 
+@dataclass(frozen=True)
 class Uniform(_Range):
-    """A float between two bounds, both included."""
+    """A float between two bounds, both included. With a `step`, only `low` plus its multiples."""
+
+    step: float | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.step is not None:
+            self._require_whole_steps(self.step)
+
+    @property
+    def count(self) -> int | None:
+        return None if self.step is None else round((self.high - self.low) / self.step) + 1
 
     def decode(self, coordinates: Array) -> float:
-        return self._clamp(self.low + coordinates[0] * (self.high - self.low))
+        if self.count is None:
+            return self._clamp(self.low + coordinates[0] * (self.high - self.low))
+        # In decimals, where three steps of 0.05 are 0.15.
+        return self._clamp(float(Decimal(str(self.low)) + _bin(coordinates, self.count) * Decimal(str(self.step))))
 
     def encode(self, value: Any) -> Array:
-        self._require_inside(value)
-        return np.array([(value - self.low) / (self.high - self.low)])
+        if self.step is None or self.count is None:
+            self._require_inside(value)
+            return np.array([(value - self.low) / (self.high - self.low)])
+        if not (_is_number(value) and self.low - self.step / 2 < value < self.high + self.step / 2):
+            self._require_inside(value)  # a computed one may lie just past a bound
+        return np.array([self.coordinate_of(self._steps_to(value, self.step), self.count)])
 
 
 @dataclass(frozen=True)
@@ -108,27 +153,55 @@ class LogUniform(_Range):
 
 @dataclass(frozen=True)
 class Integer(_Range):
-    """A whole number between two bounds, both included."""
+    """A whole number between two bounds, both included: `low` plus a multiple of `step`, or any on a `log` scale."""
+
+    _: KW_ONLY
+    step: int = 1
+    log: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.low % 1 or self.high % 1:
             raise ValueError(f"bounds must be whole numbers, got [{self.low}, {self.high}]")
-        if self.count > MAX_INTEGERS:
-            raise ValueError(f"[{self.low}, {self.high}] holds {self.count} numbers; the limit is {MAX_INTEGERS}")
+        self._require_whole_steps(self.step)
+        if self.step % 1:
+            raise ValueError(f"step must be a whole number, got {self.step}")
+        if not isinstance(self.log, bool):
+            raise ValueError(f"log must be true or false, got {self.log!r}")
+        if self.log and self.step != 1:
+            raise ValueError("a log scale takes no step; for powers of two, list them in a choice")
+        if self.log and not (self.low >= 1 and self.high <= MAX_ON_A_LOG_SCALE):
+            raise ValueError(f"a log scale needs bounds from 1 to {MAX_ON_A_LOG_SCALE}, got [{self.low}, {self.high}]")
 
     @property
     def count(self) -> int:
-        return int(self.high - self.low) + 1
+        return int(self.high - self.low) // int(self.step) + 1
 
     def decode(self, coordinates: Array) -> int:
-        return int(self.low) + _bin(coordinates, self.count)
+        if self.log:
+            return int(self._values_at(coordinates)[0])
+        return int(self.low) + _bin(coordinates, self.count) * int(self.step)
 
     def encode(self, value: Any) -> Array:
         self._require_inside(value)
         if value % 1:
             raise ValueError(f"{value!r} is not a whole number")
-        return np.array([(value - self.low + 0.5) / self.count])
+        return np.array([self.coordinate_of(self._steps_to(value, self.step), self.count)])
+
+    def coordinate_of(self, index: int, count: int) -> float:
+        return float(self._places_of(np.array(self.low + index))) if self.log else super().coordinate_of(index, count)
+
+    def snap_on_log_scale(self, coordinates: Array) -> Array:
+        return self._places_of(self._values_at(coordinates))
+
+    # On a log scale, each number has the stretch that rounds to it.
+
+    def _values_at(self, coordinates: Array) -> Array:
+        values = (self.low - 0.5) * ((self.high + 0.5) / (self.low - 0.5)) ** coordinates
+        return np.asarray(np.rint(values).clip(self.low, self.high))
+
+    def _places_of(self, values: Array) -> Array:
+        return np.asarray(np.log(values / (self.low - 0.5)) / np.log((self.high + 0.5) / (self.low - 0.5)))
 
 
 @dataclass(frozen=True)
@@ -149,7 +222,7 @@ class Choice(Parameter):
 
     def encode(self, value: Any) -> Array:
         for index, option in enumerate(self.options):
-            if _same(option, value):
+            if same(option, value):
                 return np.array([(index + 0.5) / self.count])
         raise ValueError(f"{value!r} is not one of {list(self.options)}")
 
@@ -212,7 +285,7 @@ class Simplex(Parameter):
         return super().project(coordinates - shifts.max(axis=-1, keepdims=True))
 
 
-def _same(first: Any, second: Any) -> bool:
+def same(first: Any, second: Any) -> bool:
     """Equality that tells True from 1, and takes arrays, whose == gives no single answer, by identity."""
     if isinstance(first, bool) != isinstance(second, bool):
         return False
@@ -228,6 +301,6 @@ def _distinct(items: Sequence[Any], noun: str) -> tuple[Any, ...]:
     if len(items) > MAX_OPTIONS:
         raise ValueError(f"{len(items)} {noun}s; the limit is {MAX_OPTIONS}")
     for index, item in enumerate(items):
-        if any(_same(item, earlier) for earlier in items[:index]):
+        if any(same(item, earlier) for earlier in items[:index]):
             raise ValueError(f"the {noun} {item!r} is listed twice")
     return tuple(items)

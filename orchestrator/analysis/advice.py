@@ -12,7 +12,8 @@ _FEWEST_VALUES = 3  # of two, each is a bound
 
 
 def bound_hints(space: Space, params: Params) -> list[str]:
-    return [hint for name, parameter in space.parameters.items() for hint in _hints(name, parameter, params[name])]
+    values = space.values_in(params).items()
+    return [hint for name, value in values for hint in _hints(name, space.parameters[name], value)]
 
 
 def _hints(name: str, parameter: Parameter, value: Any) -> Iterator[str]:

@@ -11,7 +11,8 @@ import numpy as np
 
 from flocktune.orchestrator.config.setting_names import SETTINGS, models_in, options_in, setting_named
 from flocktune.search_spaces import Choice, Params, Simplex, Space
-from flocktune.search_spaces.space import ecmaf_spec, naming
+from flocktune.search_spaces.entries import is_group, naming
+from flocktune.search_spaces.space import ecmaf_spec
 from flocktune.trainer.catalog import model_entry
 from flocktune.trainer.data.table import ModalityShape
 from flocktune.trainer.model_description import check_model
@@ -101,6 +102,8 @@ class TrainerSettings:
         # Each model's preset must suit the values that the space fixes, and every value that it searches.
         fixed = {name: entry for name, entry in space.entries.items() if name in SETTINGS.keys() - space.parameters}
         contexts = [fixed | each for each in models] or [{}]
+        if groups := [name for name, entry in space.as_given.items() if is_group(entry)]:
+            raise ValueError(f"space.{groups[0]}: name each setting by itself, as width or model.width")
         seen: dict[tuple[str, str], str] = {}
         for name in space.entries:
             with naming(f"space.{name}"):
@@ -113,7 +116,8 @@ class TrainerSettings:
                     raise ValueError(f"the same setting as space.{other}")
                 if SETTINGS[name][1] == "accuracy_weight" and name in space.parameters:
                     raise ValueError("it defines the score, so scores at different values can't be compared")
-                for context, value in product(contexts, _extremes(space, name)):
+                reached = [each for each in contexts if not space.rules_out(name, each)]
+                for context, value in product(reached, _extremes(space, name)):
                     try:
                         check_model(self.with_params(context | {name: value}).model, shapes)
                     except TypeError, AttributeError:

@@ -96,12 +96,26 @@ def _entry() -> Schema:
     """The forms that `space_from_spec` reads."""
 
     def form(kind: str, description: str, value: Schema, **optional: Schema) -> Schema:
-        properties = {kind: {"description": description, "type": "array", **value}, **optional}
+        properties = {kind: {"description": description, "type": "array", **value}, **optional, "when": when}
         return {"type": "object", "properties": properties, "required": [kind], "additionalProperties": False}
 
     def bounds(**item: Any) -> Schema:
         return {"items": {"type": "number", **item}, "minItems": 2, "maxItems": 2, "uniqueItems": True}
 
+    when = {
+        "description": "It exists only with these values of other parameters, as {optimizer: [sgd]}.",
+        "type": "object",
+        "minProperties": 1,
+    }
+    step = {"description": "Only the lower bound plus multiples of this.", "type": "number", "exclusiveMinimum": 0}
+    log = {"description": "Whether it is searched on a log scale.", "type": "boolean"}
+    group = {
+        "description": "Further entries, which your function gets as a dict.",
+        "type": "object",
+        "propertyNames": {"not": {"enum": [*KINDS, "when"]}},
+        "additionalProperties": _ENTRY,
+        "not": {"additionalProperties": {"not": {"type": "object"}}},
+    }
     distinct = {"minItems": 1, "maxItems": MAX_OPTIONS, "uniqueItems": True}
     share = {"type": "number", "minimum": 0, "exclusiveMaximum": 1}
     floor = {
@@ -117,13 +131,20 @@ def _entry() -> Schema:
     }
     return {
         "anyOf": [
-            form("uniform", "A float in [low, high].", bounds()),
+            form("uniform", "A float in [low, high].", bounds(), step=step),
             form("loguniform", "A float in [low, high], searched on a log scale.", bounds(exclusiveMinimum=0)),
-            form("integer", "A whole number in [low, high].", bounds(type="integer")),
+            form(
+                "integer",
+                "A whole number in [low, high].",
+                bounds(type="integer"),
+                step=step | {"type": "integer"},
+                log=log,
+            ),
             form("choice", "One of these options.", distinct),
             form("simplex", "Named weights that sum to 1.", distinct | {"items": {"type": "string"}}, floor=floor),
             {"description": "A fixed value.", "type": ["number", "string", "boolean", "null"]},
             fixed_weights,
+            group,
         ]
     }
 

@@ -240,11 +240,13 @@ class Study:
         return not patience or count < len(self._points) or self._strategy.evaluations_since_improvement() < patience
 
     def _describe(self, move: Move) -> ParticleMove:
-        number, previous = len(self.history.evaluations), self.history.latest.get(move.particle)
-        params = self.problem.space.decode(move.position)
+        space, number = self.problem.space, len(self.history.evaluations)
+        previous = self.history.latest.get(move.particle)
         if number < len(self._points):
             # As the user wrote them: 1e-4 doesn't survive the way to the unit box and back.
-            params.update({name: detached(self._points[number][name]) for name in self.problem.space.parameters})
+            params = space.params_with(detached(space.values_in(self._points[number])))
+        else:
+            params = space.decode(move.position)
         return {
             "particle": move.particle,
             "iteration": previous.iteration + 1 if previous else 0,

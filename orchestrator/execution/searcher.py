@@ -16,6 +16,7 @@ from flocktune.orchestrator.core.strategies.base import SwarmSettings
 from flocktune.orchestrator.core.study import DEFAULT_RETRIES, Budget, Study
 from flocktune.orchestrator.execution.domains import TuneSpace
 from flocktune.search_spaces import Params, Space
+from flocktune.search_spaces.entries import naming
 
 _SNAPSHOT_FORMAT = 2  # format 1 has no retries, and is read alike
 
@@ -43,7 +44,7 @@ class SwarmSearch(Searcher):
         points_to_evaluate: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
         super().__init__(metric, mode)
-        self._space = None if space is None else TuneSpace(space.entries if isinstance(space, Space) else space)
+        self._space = None if space is None else TuneSpace(space.as_given if isinstance(space, Space) else space)
         self._options: dict[str, Any] = {
             "folds": folds,
             "seed": seed,
@@ -68,10 +69,12 @@ class SwarmSearch(Searcher):
                 )
             if self._options["folds"] > 1 and "fold" in self._space.space.entries:
                 raise ValueError("with several folds, a trial's config gives its fold as `fold`: rename that parameter")
+            with naming("points_to_evaluate"):
+                points = [self._space.from_config(point) for point in self._points]
             self._study = Study(
                 self._space.space,
                 "max" if self._mode == "max" else "min",
-                points=[self._space.from_config(point) for point in self._points],
+                points=points,
                 records=self._records,
                 on_record=self._records.append,
                 **self._options,
@@ -86,6 +89,8 @@ class SwarmSearch(Searcher):
     def set_search_properties(self, metric: str | None, mode: str | None, config: dict[str, Any], **spec: Any) -> bool:
         if self._space is None and config:
             self._space = TuneSpace(config)
+            if self._space.has_written_conditions:  # Tune would fill in an inactive one from its param_space
+                raise ValueError("a space with `when` goes to SwarmSearch itself, not to the Tuner's param_space")
         self._metric, self._mode = self._metric or metric, self._mode or mode
         return True
 

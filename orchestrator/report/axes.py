@@ -15,7 +15,7 @@ from flocktune.orchestrator.analysis.verdict import score_name
 from flocktune.orchestrator.core.history import Evaluation
 from flocktune.orchestrator.report.drawing import GREY, label
 from flocktune.orchestrator.storage.state import SearchState
-from flocktune.search_spaces import Choice, Integer, LogUniform, Simplex, Uniform
+from flocktune.search_spaces import Choice, Integer, LogUniform, Simplex, Space, Uniform
 from flocktune.search_spaces.parameters import Array, Parameter
 
 MOST_POINTS = 400  # in one panel
@@ -64,19 +64,25 @@ class DrawnScores(Scores):
 class Coordinate:
     """Values are drawn at their place from 0 to 1, so that no range is too wide or too narrow for matplotlib."""
 
+    space: Space
     key: str
-    parameter: Parameter
     weight: str | None = None
+
+    @property
+    def parameter(self) -> Parameter:
+        return self.space.parameters[self.key]
 
     @property
     def name(self) -> str:
         return self.key if self.weight is None else f"{self.key}.{self.weight}"
 
     def places(self, evaluations: Sequence[Evaluation]) -> Array:
-        values = [each.params[self.key] for each in evaluations]
-        if self.weight is not None:
-            return np.array([value[self.weight] for value in values], dtype=float)
-        return np.array([self.parameter.encode(value)[0] for value in values])
+        """NaN, which isn't drawn, where the parameter is inactive."""
+        found = (self.space.values_in(each.params) for each in evaluations)
+        return np.array([self._place(each[self.key]) if self.key in each else np.nan for each in found], dtype=float)
+
+    def _place(self, value: Any) -> float:
+        return float(self.parameter.encode(value)[0] if self.weight is None else value[self.weight])
 
     def mark(self, axis: Axis) -> None:
         ticks = self._ticks()
@@ -93,10 +99,14 @@ class Coordinate:
                 return [((index + 0.5) / count, text) for index, text in enumerate(texts)]
             case Choice(count=count):
                 return [((number - 0.5) / count, f"{number:g}") for number in _round_values(1, count, whole=True)]
-            case LogUniform(low=low, high=high):
+            case LogUniform(low=low, high=high) | Integer(low=low, high=high, log=True):
                 values = [10.0**power for power in _round_values(np.log10(low), np.log10(high), whole=True)]
                 values = [value for value in values if low <= value <= high]
-                values = values if len(values) > 1 else _round_values(low, high)
+                values = values if len(values) > 1 else _round_values(low, high, whole=isinstance(parameter, Integer))
+            case Uniform() | Integer() if parameter.count and (isinstance(parameter, Uniform) or parameter.step > 1):
+                indices = _round_values(0, parameter.count - 1, whole=True)
+                places = [parameter.coordinate_of(int(index), parameter.count) for index in indices]
+                values = [parameter.decode(np.array([place])) for place in places]
             case Uniform(low=low, high=high) | Integer(low=low, high=high):
                 values = _round_values(low, high, whole=isinstance(parameter, Integer))
             case _:
@@ -115,7 +125,7 @@ def coordinates_of(scores: Scores) -> list[Coordinate]:
     for name in scores.importances or scores.space.parameters:
         if (parameter := scores.space.parameters[name]).count != 1:
             weights = parameter.names if isinstance(parameter, Simplex) else [None]
-            found += [Coordinate(name, parameter, weight) for weight in weights]
+            found += [Coordinate(scores.space, name, weight) for weight in weights]
     return found
 
 

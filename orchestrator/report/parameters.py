@@ -87,11 +87,11 @@ def _ternary(scores: DrawnScores, key: str) -> Chart:
     simplex = scores.space.parameters[key]
     assert isinstance(simplex, Simplex)
     names, whole = list(simplex.names), simplex.dimensions == 3
-    if not whole:
-        names.sort(key=lambda name: -scores.best.params[key][name])
+    if not whole and (weights := scores.space.values_in(scores.best.params).get(key)):
+        names.sort(key=lambda name: -weights[name])
 
     def places(evaluations: Sequence[Evaluation]) -> Array:
-        two = np.column_stack([Coordinate(key, simplex, name).places(evaluations) for name in names[:2]])
+        two = np.column_stack([Coordinate(scores.space, key, name).places(evaluations) for name in names[:2]])
         return ternary_places(np.column_stack([two, 1 - two.sum(axis=1)]))
 
     figure = Figure((WIDE, 2.6))

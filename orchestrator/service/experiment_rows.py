@@ -185,10 +185,11 @@ def _adapted(space: Json, fixed: set[str], modalities: list[str]) -> Json:
             continue
         if "simplex" in entry:
             floor = {"floor": _among(entry["floor"], modalities)} if "floor" in entry else {}
-            adapted[name] = {"simplex": [each for each in entry["simplex"] if each in modalities], **floor}
+            adapted[name] = entry | {"simplex": [each for each in entry["simplex"] if each in modalities], **floor}
         elif "choice" in entry:
             options = [_among(option, modalities) for option in entry["choice"]]
-            adapted[name] = {"choice": [each for index, each in enumerate(options) if each not in options[:index]]}
+            distinct = [each for index, each in enumerate(options) if each not in options[:index]]
+            adapted[name] = entry | {"choice": distinct}
         else:
             adapted[name] = _among(entry, modalities)
     return adapted

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.config.schema import Config, SearchSettings
 from flocktune.orchestrator.core.records import PreparedRecord, Record
 from flocktune.orchestrator.core.redaction import redact
@@ -11,7 +12,8 @@ from flocktune.orchestrator.core.study import Study
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.tasks.base import Preparation, Task
 from flocktune.search_spaces import Params, Space
-from flocktune.search_spaces.space import naming, space_from_spec
+from flocktune.search_spaces.entries import naming
+from flocktune.search_spaces.space import space_from_spec
 from flocktune.trainer.data.description import DatasetDescription
 from flocktune.trainer.errors import DataError, InputError
 
@@ -62,14 +64,14 @@ def _first_points(search: SearchSettings, preparation: Preparation) -> list[Para
     points = [defaults] if space.contains(defaults) else []
     for index, point in enumerate(search.points):
         with naming(f"search.points.{index}"):
-            if unknown := point.keys() - space.parameters.keys():
+            if unknown := flatten(point).keys() - flatten(given := space.values_in(point)).keys():
                 raise ValueError(f"{', '.join(unknown)} is not searched; expected {', '.join(space.parameters)}")
-            points.append(preparation.defaults_for(point) | point)
+            points.append(preparation.defaults_for(given) | given)
             space.encode(points[-1])
     if search.warm_start:
         with naming("search.warm_start"):
             points += _best_points_of(search.warm_start, space, defaults)
-    searched = ({name: point[name] for name in space.parameters} for point in points)
+    searched = (space.values_in(space.params_with(space.values_in(point))) for point in points)
     return list({json.dumps(point, sort_keys=True): point for point in searched}.values())
 
 
@@ -80,7 +82,7 @@ def _best_points_of(run_dir: str, space: Space, defaults: Params) -> list[Params
         raise ValueError(f"{run_dir} has no results yet")
     study = build_study(Config.from_stored(state.config), state.prepared, records)
     winner = [] if state.winner is None else [study.history.evaluations[state.winner]]
-    points = [defaults | each.params for each in winner + study.ranking(10 * _WARM_START_POINTS)]
+    points = [defaults | space.values_in(each.params) for each in winner + study.ranking(10 * _WARM_START_POINTS)]
     if usable := [point for point in points if space.contains(point)]:
         return usable[:_WARM_START_POINTS]
     raise ValueError(f"none of the best evaluations of {run_dir} lies in this search's space")

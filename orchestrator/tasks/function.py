@@ -20,7 +20,7 @@ import numpy as np
 from flocktune.orchestrator.core.messages import Assignment
 from flocktune.orchestrator.core.records import PreparedRecord
 from flocktune.orchestrator.tasks.base import WITHOUT_GPUS, Preparation, Runner, Task, WorkerContext, prepared_record
-from flocktune.search_spaces.space import naming
+from flocktune.search_spaces.entries import naming
 from flocktune.trainer.data.description import DatasetDescription
 from flocktune.trainer.devices import CPU, require_gpu
 from flocktune.trainer.jobs import Failed, Outcome, Trained

@@ -36,7 +36,8 @@ def evaluation_contents(state: SearchState, number: int, finalists_so_far: set[i
         run.status = "FAILED"
     elif is_reopened(state, evaluation):
         run.status = "KILLED" if state.ending else "RUNNING"
-    run.params = as_texts({key: _sortable(value) for key, value in flatten(evaluation.params).items()})
+    params = flatten(evaluation.params)
+    run.params = as_texts({key: _sortable(value) for key, value in params.items()})
     tags = {
         KIND_TAG: "evaluation",
         EVALUATION_TAG: number,
@@ -54,7 +55,7 @@ def evaluation_contents(state: SearchState, number: int, finalists_so_far: set[i
     }
     run.add_tags(tags)
     # MLflow's axes are linear, and would crowd most values of a log-uniform parameter at one end.
-    logarithms = {name: math.log10(evaluation.params[name]) for name in on_log_scale(state)}
+    logarithms = {name: math.log10(params[name]) for name in on_log_scale(state) if name in params}
     run.add_metrics(LOG_PREFIX, logarithms, run.started)
     scores = list(evaluation.scores.values())
     for count, fold in enumerate(evaluation.scores, 1):
@@ -128,7 +129,7 @@ def has_position(tags: dict[str, str], evaluation: Evaluation) -> bool:
 def on_log_scale(state: SearchState) -> list[str]:
     assert state.prepared
     parameters = space_from_spec(state.prepared["space"]).parameters
-    return [name for name, each in parameters.items() if isinstance(each, LogUniform)]
+    return [name for name, each in parameters.items() if isinstance(each, LogUniform) or getattr(each, "log", False)]
 
 
 def _role(state: SearchState, number: int, was_finalist: bool) -> str | None:

@@ -84,8 +84,9 @@ def _searched(state: SearchState) -> list[str]:
     """The parameters' names, with one for each weight of a simplex."""
     assert state.prepared
     space = space_from_spec(state.prepared["space"])
-    example = space.decode(space.project(np.zeros(space.dimensions)))
-    return list(flatten({name: example[name] for name in space.parameters}))[:_MOST_PARAMETERS]
+    corner = space.project(np.zeros(space.dimensions))
+    example = {name: each.decode(corner[space.slices[name]]) for name, each in space.parameters.items()}
+    return list(flatten(example))[:_MOST_PARAMETERS]
 
 
 def _columns(kind: str, keys: Iterable[str]) -> list[str]:

@@ -7,6 +7,7 @@ import sys
 import zlib
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 
@@ -227,3 +228,26 @@ def test_the_command_refuses_what_is_no_search(tmp_path):
         result = CliRunner().invoke(main, ["report", str(path)])
         assert (result.exit_code, words in result.output) == (2, True)
         assert not (path / "report.html").exists()
+
+
+def test_a_conditional_and_nested_space_is_drawn_exported_and_warm_starts_another(tmp_path):
+    space = {
+        "net": {
+            "kind": {"choice": ["deep", "mixed"]},
+            "units": {"integer": [2, 500], "log": True, "when": {"net.kind": "deep"}},
+        },
+        "mix": {"simplex": list("abcd"), "when": {"net.kind": "mixed"}},
+        "smoothing": {"uniform": [0, 0.3], "step": 0.05},
+    }
+    search = {"max_evaluations": 20, "folds": 1, "points": [{"net": {"kind": "deep", "units": 500}, "smoothing": 0.15}]}
+    values = {"objective": OBJECTIVE, "space": space, "search": search}
+    folder, state = run(tmp_path / "run", values, lambda params, fold: params["net"].get("units", 0))
+    assert state.history.evaluations[0].params == search["points"][0]
+    page = Page(folder.path)
+    assert {"net.units", "mix.a", "100", "0.1"} <= set(page.figures["Slices"])
+    assert "net.units is 500, on its upper bound" in page.text
+    export_folds(folder.path, tmp_path / "folds.parquet")
+    for row in pq.read_table(tmp_path / "folds.parquet").to_pylist():
+        assert (row["params.net.units"] is None) == (row["params.net.kind"] == "mixed") != (row["params.mix.a"] is None)
+    warm = values | {"search": {"max_evaluations": 1, "folds": 1, "warm_start": str(folder.path)}}
+    assert run(tmp_path / "warm", warm, lambda *_: 0)[1].history.evaluations[0].params["net"]["units"] == 500

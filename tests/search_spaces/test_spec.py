@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -43,7 +44,7 @@ def test_a_bad_entry_is_refused_by_name(entry, message):
         space_from_spec({"dropout": entry})
 
 
-keys = st.sampled_from(["uniform", "loguniform", "integer", "choice", "simplex", "floor", "a"])
+keys = st.sampled_from(["uniform", "loguniform", "integer", "choice", "simplex", "floor", "a", "step", "log", "when"])
 plain = st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["a", "b"])
 values = st.recursive(
     plain, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=2), max_leaves=5
@@ -54,7 +55,7 @@ values = st.recursive(
 @given(st.dictionaries(keys, values, max_size=2))
 def test_whatever_a_config_holds_gives_a_space_or_a_named_complaint(entry):
     try:
-        outcome = list(space_from_spec({"odd": entry, "x": {"uniform": [0, 1]}}).entries)
+        outcome = list(space_from_spec({"odd": entry, "x": {"uniform": [0, 1]}}).decode(np.zeros(100)))
     except ValueError as error:
-        outcome = str(error).split(": ")[0]
+        outcome = str(error).split(": ")[0].split(".")[0]
     assert outcome in (["odd", "x"], "odd")

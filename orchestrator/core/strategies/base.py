@@ -125,14 +125,8 @@ class Untried:
         if (untried := self.mask(nearby)).any():
             return np.array(nearby[untried.argmax()])
         # So few points are left that chance misses them: go through the grid.
-        return next(point for index in count() if self.mask((point := self._grid_point(index))[None])[0])
-
-    def _grid_point(self, index: int) -> Array:
-        coordinates = []
-        for values in self._space.counts.tolist():
-            index, digit = divmod(index, values or len(self._tried) + 1)
-            coordinates.append((digit + 0.5) / (values or len(self._tried) + 1))
-        return self._space.project(np.array(coordinates))
+        grid = (space.grid_point(index, len(self._tried) + 1) for index in count())
+        return next(point for point in grid if self.mask(point[None])[0])
 
 
 class Strategy(ABC):
