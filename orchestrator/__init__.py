@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from flocktune.orchestrator.core.strategies.base import SwarmSettings as SwarmSettings
     from flocktune.orchestrator.core.study import Budget as Budget
     from flocktune.orchestrator.core.study import Study as Study
+    from flocktune.orchestrator.execution.optuna_sampler import SwarmSampler as SwarmSampler
     from flocktune.orchestrator.execution.searcher import SwarmSearch as SwarmSearch
     from flocktune.orchestrator.remote.client import Cluster as Cluster
     from flocktune.orchestrator.remote.doctor import check_cluster as check_cluster
@@ -36,6 +37,7 @@ _EXPORTS = {
     "core.history": ["Evaluation", "Job"],
     "core.strategies.base": ["SwarmSettings"],
     "core.study": ["Budget", "Study"],
+    "execution.optuna_sampler": ["SwarmSampler"],
     "execution.searcher": ["SwarmSearch"],
     "remote.client": ["Cluster"],
     "remote.doctor": ["check_cluster"],
@@ -49,7 +51,7 @@ _EXPORTS = {
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = ["InputError"]
-__all__ += _MODULES
+__all__ += [name for name in _MODULES if name != "SwarmSampler"]  # it needs Optuna, which is an extra
 
 
 def __getattr__(name: str) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 
 from flocktune.search_spaces.conditions import Conditions, listed
 from flocktune.search_spaces.entries import entries_from_spec, is_group, naming, read_entry
-from flocktune.search_spaces.parameters import Array, Choice, Integer, Parameter, Simplex
+from flocktune.search_spaces.parameters import Array, Choice, Integer, Parameter, Simplex, same
 
 Params = dict[str, Any]
 
@@ -84,8 +84,8 @@ class Space:
         bins = np.maximum(self.counts, 1)
         middles = (np.minimum(np.floor(positions * bins), bins - 1) + 0.5) / bins
         snapped = np.where(self._binned, middles, positions + 0.0)  # adding zero turns -0.0 into 0.0
-        for columns, parameter in self._log_integers:
-            snapped[..., columns] = parameter.snap_on_log_scale(positions[..., columns])
+        for columns, integer in self._log_integers:
+            snapped[..., columns] = integer.snap_on_log_scale(positions[..., columns])
         if self._conditions:
             parents = {name: snapped[..., self.slices[name].start] for name in self._conditions.parents}
             for name, active in self._conditions.masks(parents).items():
@@ -140,6 +140,13 @@ class Space:
         when = self.parameters[name].when if name in self.parameters else None
         return any(parent in values and values[parent] not in listed(wanted) for parent, wanted in (when or {}).items())
 
+    def encode_whole(self, params: Mapping[str, Any]) -> Array:
+        """As `encode`, for exactly what a job of this space gets: with its fixed values, and with nothing further."""
+        position, ours = self.encode(params), self.params_with(self.values_in(params))
+        if difference := _first_difference(params, ours):
+            raise ValueError(difference)
+        return position
+
     def contains(self, params: Mapping[str, Any]) -> bool:
         try:
             self.encode(params)
@@ -181,6 +188,17 @@ class Space:
             if name not in values:
                 raise ValueError("no value given")
             return self.parameters[name].encode(values[name])
+
+
+def _first_difference(theirs: Mapping[str, Any], ours: Mapping[str, Any], prefix: str = "") -> str | None:
+    for key in {**theirs, **ours}:
+        given, own = (repr(each[key]) if key in each else "left out" for each in (theirs, ours))
+        if isinstance(theirs.get(key), Mapping) and isinstance(ours.get(key), Mapping):
+            if difference := _first_difference(theirs[key], ours[key], f"{prefix}{key}."):
+                return difference
+        elif key not in theirs or key not in ours or not same(theirs[key], ours[key]):
+            return f"{prefix}{key}: was {given}, and would be {own}"
+    return None
 
 
 def _middle(parameter: Parameter) -> Array:

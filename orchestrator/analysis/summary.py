@@ -59,6 +59,7 @@ class SearchSummary(Summary):
     failed_evaluations: int
     retries: int
     folds: int
+    history_evaluations: int
     finishing_trainings: int
     seconds: float
     best: Best
@@ -95,7 +96,8 @@ def summarize(folder: RunFolder, state: SearchState, running: bool) -> SearchSum
         "commonest_failure": next(iter(commonest_causes(evaluated)), None),
         "retries": state.history.retries,
         "folds": state.folds,
-        "folds_trained": state.history.folds_ended,
+        "folds_trained": state.history.folds_trained,
+        "history_evaluations": state.history.given_evaluations,
         "finishing_trainings": _finishing_trainings(state),
         "seconds": round(state.seconds, 3),
         "best": best_of(state),
@@ -113,8 +115,8 @@ def summarize(folder: RunFolder, state: SearchState, running: bool) -> SearchSum
 
 
 def evaluations_made(state: SearchState) -> list[Evaluation]:
-    """Those that have a result, which are the ones that outputs count."""
-    return [each for each in state.history.evaluations if each.scores or each.errors]
+    """Its own that have a result, which are the ones that outputs count."""
+    return [each for each in state.history.evaluations if (each.scores or each.errors) and not each.given_folds]
 
 
 def best_of(state: SearchState) -> Best:

@@ -18,7 +18,7 @@ def verdict_sentences(state: SearchState, comparison: Comparison | None) -> tupl
     """The finding, and the figures behind it."""
     if comparison:
         return comparison_sentences(comparison)
-    best, count = best_of(state), counted(len(evaluations_made(state)), "evaluation")
+    best, count = best_of(state), counted(len(evaluations_made(state)) + state.history.given_evaluations, "evaluation")
     failed = state.ending is not None and state.ending["state"] == "failed"
     standing = f"The search {'failed' if failed else 'has not finished'}"
     if best["score"] is None:

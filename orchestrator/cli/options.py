@@ -8,7 +8,7 @@ from click.shell_completion import BashComplete, CompletionItem, FishComplete, Z
 
 from flocktune.orchestrator.config.keys import described_keys, may_change_on_resume
 
-_PATH_KEYS = ("data.table", "objective.directory", "search.warm_start")
+_PATH_KEYS = ("data.table", "objective.directory", "search.warm_start", "search.history")
 _WORD_BREAKS = ("=", ":")
 
 PATH = click.Path(path_type=Path)  # also for an s3:// URI, which `location` recognizes in a Path

@@ -39,11 +39,13 @@ def _overview(summary: SearchSummary) -> list[str]:
     counts = {"partly raced": summary["partial_evaluations"], "failed": summary["failed_evaluations"]}
     among = ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
     retried = f" and {counted(summary['retries'], 'retried error')}" if summary["retries"] else ""
+    given = summary["history_evaluations"]
     lines = [
         f"{summary['name']}: {summary['state']}{synthetic_mark(summary['synthetic_data'])}",
         f"{counted(summary['evaluations'], 'evaluation')}{f' ({among})' if among else ''}, "
         f"{counted(summary['folds_trained'], 'fold')}{retried}, "
         f"{timedelta(seconds=round(summary['seconds']))} of work",
+        *([f"{counted(given, 'further evaluation')} from search.history"] if given else []),
         *_devices(summary),
     ]
     return [*lines, summary["message"]] if summary["message"] else lines

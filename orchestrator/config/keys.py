@@ -61,7 +61,7 @@ def allowed_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list
     if refused := [key for key in changed if not key.startswith(RESUMABLE_KEYS)]:
         differences = "; ".join(f"{key} was {old.get(key)!r} and would be {new.get(key)!r}" for key in refused)
         raise InputError(
-            f"{differences}. A resume can change the budget, the cluster and the tracking URI; for anything else "
-            "start a new search, with search.warm_start naming this one"
+            f"{differences}. A resume can change the budget, a search's space, the cluster and the tracking URI; "
+            "for anything else start a new search, with search.warm_start naming this one"
         )
     return changed

@@ -22,7 +22,7 @@ from flocktune.trainer.settings import TrainingSettings, fixed_epoch_defaults, i
 from flocktune.trainer.user_code.source import Reference
 
 MAX_BYTES = 256 * 1024
-_PATHS = (("data", "table"), ("objective", "directory"), ("search", "warm_start"))
+_PATHS = (("data", "table"), ("objective", "directory"), ("search", "warm_start"), ("search", "history"))
 _REMEDIES: dict[tuple[str, type], str] = {
     ("string_type", int): "; put it in quotes",
     ("string_type", float): "; put it in quotes",
@@ -140,7 +140,7 @@ def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
     for name, key in _PATHS:
         section = values.get(name)
         if isinstance(section, dict) and isinstance(section.get(key), str | Path):
-            if key == "warm_start" and str(section[key]).startswith(ON_CLUSTER):
+            if name == "search" and str(section[key]).startswith(ON_CLUSTER):
                 continue
             section[key] = _absolute(section[key], folder, f"{name}.{key}")
     tracking = values.get("tracking")

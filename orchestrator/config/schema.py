@@ -125,6 +125,10 @@ class SearchSettings(Section):
     """Parameter sets to evaluate first."""
     warm_start: str | None = None
     """An earlier run folder, whose best points are evaluated first."""
+    history: str | None = None
+    """Scores that are known already: a run folder, a CSV or Parquet file, or Optuna's SQLite or journal file."""
+    history_study: str | None = None
+    """Which study of that Optuna file, if it holds several."""
     finalists: int = Field(default=3, ge=1, le=100)
     """How many of the best are cross-validated again with fresh seeds, to pick the winner."""
     ensemble: Annotated[Annotated[int, Field(ge=1, le=MAX_ENSEMBLE)] | None, Auto] = None

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
-from flocktune.orchestrator.core.records import AskRecord, MoveRecord, Record
+from flocktune.orchestrator.core.records import AskRecord, MoveRecord, ParticleMove, Record
 
 # In a traceback, the exception follows the last indented lines of a frame. Its message may run over several lines.
 _LAST_FRAME = re.compile(r'.*^  File "[^\n]*\n(?: +[^\n]*\n)*', re.S | re.M)
@@ -41,6 +41,11 @@ class Evaluation:
     pending: set[int] = field(default_factory=set)
     errors: dict[int, str] = field(default_factory=dict)  # of the folds that were given up
     retries: dict[int, int] = field(default_factory=dict)  # by fold, the errors after which it was tried again
+    given_folds: tuple[int, ...] = ()  # whose scores were known from elsewhere
+    first_position: list[float] = field(init=False)  # before any change of the space
+
+    def __post_init__(self) -> None:
+        self.first_position = self.position
 
     @property
     def failed(self) -> bool:
@@ -77,6 +82,8 @@ class History:
         self.failed: set[int] = set()
         self.reopened: set[int] = set()
         self.memo: dict[str, Any] = {}
+        # What was known from elsewhere is in the lists above, and counts against no budget.
+        self.given_evaluations = self.given_folds = 0
 
     @property
     def folds_asked(self) -> int:
@@ -87,6 +94,10 @@ class History:
         return len(self.asked) - len(self.in_flight)
 
     @property
+    def folds_trained(self) -> int:
+        return self.folds_ended - self.given_folds
+
+    @property
     def retries(self) -> int:
         """How many errors were followed by another try, at once or on reopening."""
         return sum(sum(each.retries.values()) for each in self.evaluations) + len(self.ended) - self.folds_ended
@@ -95,10 +106,12 @@ class History:
         """Take in one record. Kinds that aren't the study's are passed over."""
         match record["kind"]:
             case "move":
-                evaluation = Evaluation(len(self.evaluations), **record["move"])
-                self.evaluations.append(evaluation)
-                self.latest[evaluation.particle] = evaluation
-                self._start(evaluation.number, record)
+                self._start(self._add(record["move"]).number, record)
+            case "given":
+                self._give(self._add(record["move"]), dict(record["scores"]))
+            case "space":
+                for each, *moved in zip(self.evaluations, record["positions"], record["velocities"], strict=True):
+                    each.position, each.velocity = moved
             case "ask":
                 self._start(record["evaluation"], record)
             case "tell":
@@ -115,6 +128,19 @@ class History:
             case "reopen":
                 for number in record["evaluations"]:
                     self._reopen(self.evaluations[number])
+
+    def _add(self, move: ParticleMove) -> Evaluation:
+        self.evaluations.append(evaluation := Evaluation(len(self.evaluations), **move))
+        self.latest[evaluation.particle] = evaluation
+        return evaluation
+
+    def _give(self, evaluation: Evaluation, scores: dict[int, float]) -> None:
+        evaluation.scores, evaluation.given_folds = scores, tuple(scores)
+        evaluation.metrics = {fold: {} for fold in scores}
+        for jobs in (self.asked, self.scored, self.ended):
+            jobs += [(evaluation.number, fold) for fold in scores]
+        self.given_evaluations += 1
+        self.given_folds += len(scores)
 
     def _start(self, number: int, record: MoveRecord | AskRecord) -> None:
         self.evaluations[number].pending.add(fold := record["fold"])

@@ -41,6 +41,24 @@ class MoveRecord(_Record):
     memo: NotRequired[Json]  # the strategy's state; in this record, so that a crash keeps both or neither
 
 
+class GivenRecord(_Record):
+    """A new evaluation whose scores were known, and which is therefore not trained."""
+
+    kind: Literal["given"]
+    move: ParticleMove
+    scores: list[tuple[int, float]]  # by fold
+
+
+class SpaceRecord(_Record):
+    """A resume's changed space, and where each evaluation so far lies in its unit box."""
+
+    kind: Literal["space"]
+    space: Json
+    points: list[Json]
+    positions: list[list[float]]
+    velocities: list[list[float]]
+
+
 class AskRecord(_Record):
     kind: Literal["ask"]
     evaluation: int
@@ -86,6 +104,7 @@ class StoredConfig(TypedDict):
     model: Json | None
     training: Json | None
     objective: Json | None
+    space: Json | None
     search: StoredSearch
     tracking: dict[Literal["uri"], str | None]
 
@@ -110,12 +129,19 @@ class Defaults(TypedDict):
     evaluation: Candidate
 
 
+class KnownScore(TypedDict):
+    params: Json
+    fold: int
+    score: float
+
+
 class PreparedRecord(_Record):
     """What the task says of itself, so that no reader of the journal need know its kind."""
 
     kind: Literal["prepared"]
     space: Json
     points: list[Json]
+    history: NotRequired[list[KnownScore]]
     objective: Objective
     keeps_model: bool  # whether `winner/` gets a saved model
     dataset: DatasetDescription | None  # with one, the winner is scored on its test part
@@ -261,7 +287,7 @@ class ComparisonRecord(_Record):
 
 
 Record = (
-    (MoveRecord | AskRecord | TellRecord | ErrorRecord | ReopenRecord)
+    (MoveRecord | GivenRecord | SpaceRecord | AskRecord | TellRecord | ErrorRecord | ReopenRecord)
     | (DriverRecord | PreparedRecord | WorkingRecord | WorkerRecord | LeaderRecord | EndingRecord)
     | (FinalistsRecord | TrainingRecord | BaselineRecord | WinnerRecord | EnsembleRecord | ComparisonRecord)
 )

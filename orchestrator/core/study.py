@@ -2,11 +2,12 @@
 
 import math
 import time
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import chain
-from typing import Any, Literal
+from statistics import fmean
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from flocktune.orchestrator.core.history import Evaluation, History, Job
 from flocktune.orchestrator.core.records import AskRecord, ErrorRecord, MoveRecord, ParticleMove, Record, TellRecord
 from flocktune.orchestrator.core.strategies import DEFAULT_STRATEGY, strategy_class
 from flocktune.orchestrator.core.strategies.base import Move, NextFold, Problem, SwarmSettings
-from flocktune.search_spaces import Space
+from flocktune.search_spaces import Params, Space
+from flocktune.search_spaces.parameters import Array
 from flocktune.search_spaces.space import detached
 from flocktune.trainer.settings import MAX_FOLDS
 
@@ -37,6 +39,12 @@ class Budget:
                 raise ValueError(f"{limit.name} must be above 0, got {value!r}")
             if value is not None and limit.name != "max_time" and value % 1:
                 raise ValueError(f"{limit.name} must be a whole number, got {value!r}")
+
+
+class _Known(NamedTuple):
+    position: Array
+    params: Params
+    scores: dict[int, list[float]]  # by fold
 
 
 def derive_seed(*key: int) -> int:
@@ -92,12 +100,29 @@ class Study:
         self._created = time.monotonic()
         self._to_repeat = OrderedDict.fromkeys(self.history.in_flight)
         self._exhausted = False
+        self._known: OrderedDict[bytes, _Known] = OrderedDict()  # by position; each waits for a free particle
+
+    def add(self, params: Mapping[str, Any], score: float, fold: int = 0) -> None:
+        """Give a score that is known from elsewhere. It steers the swarm and can win, and counts against no budget.
+
+        Repeats are averaged. `ask` takes it in after the `points`, unless those parameters have been evaluated here.
+        """
+        if not (isinstance(fold, int | np.integer) and 0 <= fold < self.problem.folds):
+            raise ValueError(f"fold must be a whole number from 0 to {self.problem.folds - 1}, got {fold!r}")
+        if not math.isfinite(score):
+            raise ValueError(f"the score must be finite, got {score!r}")
+        space = self.problem.space
+        position = space.encode(params)
+        known = _Known(position, space.params_with(detached(space.values_in(params))), defaultdict(list))
+        self._known.setdefault(space.snap(position).tobytes(), known).scores[int(fold)].append(float(score))
+        self._exhausted = False
 
     def ask(self) -> Job | None:
         """The next job. None means wait for a tell, unless the study is `finished`."""
         while self._to_repeat:
             if (key := self._to_repeat.popitem(last=False)[0]) in self.history.in_flight:
                 return self._job(*key)
+        self._take_in_known()
         proposal = self._propose()
         self._exhausted = proposal is None and not self.history.in_flight
         if proposal is None:
@@ -197,6 +222,17 @@ class Study:
         means = np.bincount(points, scores / repeats[points])[points]
         return (scored[index] for index in np.argsort(-means, kind="stable"))
 
+    def _take_in_known(self) -> None:
+        strategy = self._strategy
+        while self._known and len(self.history.evaluations) >= len(self._points):
+            if (particle := strategy.free_particle()) is None:
+                return
+            position, params, scores = self._known.popitem(last=False)[1]
+            if (strategy.races or len(scores) == self.problem.folds) and strategy.untried.mask(position[None])[0]:
+                move = self._describe(Move(particle, position, strategy.first_velocity(position)))
+                means = [(fold, fmean(each)) for fold, each in scores.items()]
+                self._record({"kind": "given", "move": {**move, "params": params}, "scores": means})
+
     def _propose(self) -> Move | NextFold | None:
         evaluations = self.history.evaluations
         if self._folds_left() <= 0:
@@ -226,7 +262,7 @@ class Study:
         return fold and replace(fold, memo={"overtime": [self.budget.max_time, number]})
 
     def _folds_left(self) -> float:
-        return (self.budget.max_folds or math.inf) - self.history.folds_asked
+        return (self.budget.max_folds or math.inf) - self.history.folds_asked + self.history.given_folds
 
     def _out_of_time(self) -> bool:
         if self.budget.max_time is None:
@@ -235,9 +271,12 @@ class Study:
 
     def _may_move(self) -> bool:
         count, patience = len(self.history.evaluations), self.budget.patience
-        if count >= min(self.budget.max_evaluations or math.inf, self.problem.space.size or math.inf):
+        own = count - self.history.given_evaluations
+        if own >= (self.budget.max_evaluations or math.inf) or count >= (self.problem.space.size or math.inf):
             return False
-        return not patience or count < len(self._points) or self._strategy.evaluations_since_improvement() < patience
+        if not patience or count < len(self._points):
+            return True
+        return min(own, self._strategy.evaluations_since_improvement()) < patience
 
     def _describe(self, move: Move) -> ParticleMove:
         space, number = self.problem.space, len(self.history.evaluations)

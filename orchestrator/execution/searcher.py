@@ -10,7 +10,7 @@ from typing import Any
 from ray.tune.search import Searcher
 
 from flocktune.orchestrator.core.history import Evaluation, Job
-from flocktune.orchestrator.core.records import Record
+from flocktune.orchestrator.core.records import KnownScore, Record
 from flocktune.orchestrator.core.strategies import DEFAULT_STRATEGY
 from flocktune.orchestrator.core.strategies.base import SwarmSettings
 from flocktune.orchestrator.core.study import DEFAULT_RETRIES, Budget, Study
@@ -18,7 +18,7 @@ from flocktune.orchestrator.execution.domains import TuneSpace
 from flocktune.search_spaces import Params, Space
 from flocktune.search_spaces.entries import naming
 
-_SNAPSHOT_FORMAT = 2  # format 1 has no retries, and is read alike
+_SNAPSHOT_FORMAT = 3  # format 2 has no added points, and format 1 no retries either; both are read alike
 
 
 class SwarmSearch(Searcher):
@@ -54,6 +54,8 @@ class SwarmSearch(Searcher):
             "retries": retries,
         }
         self._points = points_to_evaluate or []
+        self._added: list[KnownScore] = []  # in the flat space
+        self._waiting: list[tuple[Params, float]] = []  # points that were added before there was a space
         self._records: list[Record] = []
         self._study: Study | None = None
         self._jobs: dict[str, Job] = {}  # by trial
@@ -79,6 +81,10 @@ class SwarmSearch(Searcher):
                 on_record=self._records.append,
                 **self._options,
             )
+            for known in self._added:
+                self._study.add(**known)
+            while self._waiting:
+                self.add_evaluated_point(*self._waiting.pop(0))
         return self._study
 
     @property
@@ -104,6 +110,27 @@ class SwarmSearch(Searcher):
         self._jobs[trial_id] = job
         return self._config(job) | ({"fold": job.fold} if self._options["folds"] > 1 else {})
 
+    def add_evaluated_point(
+        self,
+        parameters: dict[str, Any],
+        value: float,
+        error: bool = False,
+        pruned: bool = False,
+        intermediate_values: list[float] | None = None,
+    ) -> None:
+        """As `Study.add`. With several folds, `parameters` has `fold`. A failed or pruned trial is left out."""
+        if error or pruned or not math.isfinite(value):
+            return
+        if self._space is None or self._metric is None or self._mode is None:
+            self._waiting.append((parameters, value))
+            return
+        if (folds := self._options["folds"]) > 1 and "fold" not in parameters:
+            raise ValueError(f"with {folds} folds, an evaluated point must give its own as `fold`")
+        fold = parameters["fold"] if folds > 1 else 0
+        known: KnownScore = {"params": self._space.from_config(parameters), "fold": fold, "score": float(value)}
+        self.study.add(**known)
+        self._added.append(known)
+
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         if self._metric in result:
             self._latest_results[trial_id] = result
@@ -124,14 +151,14 @@ class SwarmSearch(Searcher):
 
     def save(self, checkpoint_path: str) -> None:
         jobs = {trial: asdict(job) for trial, job in self._jobs.items()}
-        snapshot = {"format": _SNAPSHOT_FORMAT, "records": self._records, "jobs": jobs}
+        snapshot = {"format": _SNAPSHOT_FORMAT, "records": self._records, "jobs": jobs, "added": self._added}
         Path(checkpoint_path).write_text(json.dumps(snapshot))
 
     def restore(self, checkpoint_path: str) -> None:
         snapshot = json.loads(Path(checkpoint_path).read_text())
         if snapshot["format"] > _SNAPSHOT_FORMAT:
             raise ValueError(f"{checkpoint_path}: snapshot format {snapshot['format']} needs a newer flocktune")
-        self._records, self._study = snapshot["records"], None
+        self._records, self._added, self._study = snapshot["records"], snapshot.get("added", []), None
         self._jobs = {trial: Job(**job) for trial, job in snapshot["jobs"].items()}
 
     def _config(self, source: Job | Evaluation) -> Params:

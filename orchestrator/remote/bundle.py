@@ -104,5 +104,5 @@ def _check_as_a_driver_would(
             with tempfile.TemporaryDirectory() as unused:
                 check_rows(ExperimentFolder(unused), experiment, str(path), Resolver())
     elif has_table:
-        search = config.search.model_copy(update={"warm_start": None})  # that run folder may be the cluster's
+        search = config.search.model_copy(update={"warm_start": None, "history": None})  # they may be the cluster's
         prepare(task_for(config.model_copy(update={"search": search})), str(path))

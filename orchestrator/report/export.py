@@ -34,7 +34,9 @@ def _rows(state: SearchState) -> Iterator[dict[str, Any]]:
     for number, fold in sorted(set(state.history.ended) - state.history.in_flight.keys()):
         each = state.history.evaluations[number]
         result = {"score": each.scores.get(fold), "error": each.errors.get(fold), "metrics": each.metrics.get(fold)}
-        yield _row(state, "search", {"evaluation": number, "fold": fold, **result})
+        yield _row(
+            state, "history" if fold in each.given_folds else "search", {"evaluation": number, "fold": fold, **result}
+        )
     for folds in state.confirmations.values():
         yield from (_row(state, "confirm", folds[fold]) for fold in sorted(folds))
     if fitted := state.baseline:

@@ -85,10 +85,11 @@ def plan_rows(config: ExperimentConfig, shapes: tuple[ModalityShape, ...], sourc
             if not variant.optional:
                 raise InputError(f"{source}: row {name!r}: {error}") from None
             notes.append(f"{name} is left out: {error}")
-    if shared.search.warm_start:
-        notes.append(
-            "search.warm_start is not used: it would favour one row, and may have seen other splits' test rows."
-        )
+    notes += [
+        f"search.{key} is not used: it would favour one row, and may have seen other splits' test rows."
+        for key in ("warm_start", "history")
+        if getattr(shared.search, key)
+    ]
     return Plan(rows, notes)
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 from flocktune.orchestrator.config.keys import flatten
@@ -9,6 +10,7 @@ from flocktune.orchestrator.config.schema import Config, SearchSettings
 from flocktune.orchestrator.core.records import PreparedRecord, Record
 from flocktune.orchestrator.core.redaction import redact
 from flocktune.orchestrator.core.study import Study
+from flocktune.orchestrator.service.known_scores import read_history
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.tasks.base import Preparation, Task
 from flocktune.search_spaces import Params, Space
@@ -27,6 +29,10 @@ def prepare(
     try:
         preparation = task.prepare(earlier, like)
         record = earlier or preparation.record | {"points": _first_points(task.config.search, preparation)}
+        if not earlier and task.config.search.history:
+            with naming("search.history"):
+                record["history"], note = read_history(task.config, record)
+            record["notes"] = [*record["notes"], note]
     except DataError:
         raise  # it names the table
     except ValueError as error:
@@ -42,7 +48,7 @@ def build_study(
     clock: Callable[[], float] | None = None,
 ) -> Study:
     search = config.search
-    return Study(
+    study = Study(
         space_from_spec(prepared["space"]),
         prepared["objective"]["mode"],
         search.folds,
@@ -56,6 +62,11 @@ def build_study(
         on_record=on_record,
         clock=clock,
     )
+    for known in prepared.get("history", ()):
+        with suppress(ValueError):  # a resume may have narrowed the space before this was taken in
+            study.problem.space.encode_whole(known["params"])
+            study.add(**known)
+    return study
 
 
 def _first_points(search: SearchSettings, preparation: Preparation) -> list[Params]:

@@ -38,7 +38,7 @@ class ProgressMeter:
         return Progress(
             stage,
             self._evaluations(),
-            state.history.folds_ended,
+            state.history.folds_trained,
             share,
             leader["score"] if leader else None,
             leader is not None and leader["folds"] < state.folds,
@@ -52,10 +52,11 @@ class ProgressMeter:
         """Those with a result."""
         evaluations = self._state.history.evaluations
         in_flight = [evaluations[number] for number in {number for number, _ in self._state.history.in_flight}]
-        return len(evaluations) - sum(not (each.scores or each.errors) for each in in_flight)
+        own = len(evaluations) - self._state.history.given_evaluations
+        return own - sum(not (each.scores or each.errors) for each in in_flight)
 
     def _share(self) -> float:
         budget = self._budget
-        spent = (self._evaluations(), self._state.history.folds_ended, self._state.seconds)
+        spent = (self._evaluations(), self._state.history.folds_trained, self._state.seconds)
         limits = (budget.max_evaluations, budget.max_folds, budget.max_time)
         return min(1.0, max(amount / limit for amount, limit in zip(spent, limits, strict=True) if limit))

@@ -17,8 +17,9 @@ from flocktune.orchestrator.analysis.summary import SearchSummary, summarize
 from flocktune.orchestrator.config.keys import WORK_KEYS, allowed_changes
 from flocktune.orchestrator.config.loading import build_config, load_config
 from flocktune.orchestrator.config.schema import Config, SearchSettings
-from flocktune.orchestrator.core.records import EndingRecord, StoredConfig
+from flocktune.orchestrator.core.records import EndingRecord, SpaceRecord, StoredConfig
 from flocktune.orchestrator.execution.dispatcher import Dispatcher, Limits
+from flocktune.orchestrator.service.changed_space import space_record
 from flocktune.orchestrator.service.preparation import build_study, prepare
 from flocktune.orchestrator.service.progress import Progress, ProgressMeter
 from flocktune.orchestrator.service.search_jobs import SearchJobs
@@ -53,8 +54,14 @@ class SearchDriver(Driver[SearchSummary]):
         self.folder, self.source, self.is_new, self._like = folder, source, is_new, like
         self._state, self._records = folder.read()
         self._config = config = configure(self._state.config)
-        changed = allowed_changes(self._state.config, config.stored())
+        before, after, self._prepared = self._state.config, config.stored(), self._state.prepared
+        self._new_space: SpaceRecord | None = None
+        changed = allowed_changes({**before, "space": after["space"] or before["space"]}, after)
+        if self._prepared and config.space and after["space"] not in (before["space"], self._prepared["space"]):
+            self._new_space = space_record(self._prepared, self._state.history.evaluations, config.space)
+            self._prepared = {**self._prepared, "space": config.space, "points": self._new_space["points"]}
         self.has_work = not self._state.finished or any(key.startswith(WORK_KEYS) for key in changed)
+        self.has_work |= self._new_space is not None
         self.tracking_uri = tracking_uri or usable_tracking_uri(config.tracking.uri, folder)
         self._meter = ProgressMeter(self._state, config.search.budget())
         self._preparation: Preparation | None = None
@@ -77,19 +84,22 @@ class SearchDriver(Driver[SearchSummary]):
     @classmethod
     def resume(cls, run_dir: str | Path, overrides: Mapping[str, Any]) -> Self:
         with (folder := RunFolder(run_dir)).taken():
-            return cls(folder, str(run_dir), lambda stored: build_config(stored, overrides, str(run_dir), Path.cwd()))
+            return cls(folder, str(run_dir), partial(_changed, folder, overrides))
 
     def check(self, resolver: Resolver, even_without_work: bool) -> None:
         self._task = task_for(self._config, resolver)
         self.has_work = self.has_work or should_retry_failures(self._task, self.folder, self._state, self.tracking_uri)
         if self.has_work or even_without_work:
-            self._preparation = prepare(self._task, self.source, self._state.prepared, self._like)
+            self._preparation = prepare(self._task, self.source, self._prepared, self._like)
 
     def begin(self) -> None:
         versions = {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}}
         if self.has_work:
             self.folder.upgrade_format()
         recorder = Recorder(self.folder, self._state)
+        if self._new_space:  # before the config that has it, so that no crash leaves that config in the old space
+            recorder.append(self._new_space)
+            self._records.append(self._new_space)
         recorder.append(
             {"kind": "driver", "config": self._config.stored(), "versions": versions, "works": self.has_work}
         )
@@ -174,6 +184,14 @@ def should_retry_failures(task: Task, folder: RunFolder, state: SearchState, tra
         return False
     # A resume that has MLflow to fill may be meant for that alone.
     return is_mirrored(folder, tracking_uri) or any(each.stat().st_mtime > state.updated for each in files)
+
+
+def _changed(folder: RunFolder, overrides: Mapping[str, Any], stored: StoredConfig) -> Config:
+    values = dict(stored)
+    if not stored["space"] and any(key.startswith("space.") for key in overrides):
+        prepared = folder.read()[0].prepared
+        values["space"] = prepared and prepared["space"]  # the default space, of which they change a part
+    return build_config(values, overrides, str(folder.path), Path.cwd())
 
 
 def default_in_flight(search: SearchSettings, workers: int) -> int | None:

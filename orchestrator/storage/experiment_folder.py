@@ -59,7 +59,7 @@ class Row:
             "training": self.training,
             "space": self.space,
             "from_preset": self.from_preset,
-            "search": {**shared["search"], "points": self.points, "warm_start": None},
+            "search": {**shared["search"], "points": self.points, "warm_start": None, "history": None},
         }
 
 

@@ -10,6 +10,7 @@ from flocktune.orchestrator.core.records import (
     DriverRecord,
     EndingRecord,
     EnsembleRecord,
+    Json,
     LeaderRecord,
     ModelKey,
     Objective,
@@ -30,6 +31,7 @@ class SearchState:
         self.history = History()
         self.driver: DriverRecord | None = None
         self.prepared: PreparedRecord | None = None
+        self.first_space: Json = {}  # before any resume changed it
         self.ending: EndingRecord | None = None
         self.devices: dict[str, set[str]] = {}  # the hosts of the workers that had each
         self.leader: LeaderRecord | None = None
@@ -57,20 +59,27 @@ class SearchState:
             case "driver":
                 self._begin_driver(record)
             case "prepared":
-                self.prepared = upgraded(record, self.config)
+                self.prepared, self.first_space = upgraded(record, self.config), record.get("space", {})
             case "working":
                 self.working_since = record["time"]
             case "move" | "ask":
                 self._outdate_finishing()
                 if record["kind"] == "move":
                     self.moved_at.append(record["time"])
+            case "given":
+                self.moved_at.append(record["time"])
+                for fold, _ in record["scores"]:
+                    self._note_end(len(self.moved_at) - 1, fold, record["time"])
+                self._outdate_finishing()
+            case "space":
+                assert self.prepared
+                self.prepared = {**self.prepared, "space": record["space"], "points": record["points"]}
             case "worker":
                 self.devices.setdefault(record["device"], set()).add(record["host"])
             case "tell" | "fail":
                 if record["kind"] == "tell":  # a reopened job has no `ask` of its own
                     self._outdate_finishing()
-                self.ended_at[record["evaluation"], record["fold"]] = record["time"]
-                self.ended_after.append(self._seconds_at(record["time"]))
+                self._note_end(record["evaluation"], record["fold"], record["time"])
             case "leader":
                 self.leader = record
             case "finalists":
@@ -151,6 +160,10 @@ class SearchState:
         """The mean over all folds with fresh seeds, if they all have a score."""
         scores = [each["score"] for each in self.confirmations.get(candidate, {}).values() if "score" in each]
         return fmean(scores) if len(scores) == self.folds else None
+
+    def _note_end(self, evaluation: int, fold: int, time: float) -> None:
+        self.ended_at[evaluation, fold] = time
+        self.ended_after.append(self._seconds_at(time))
 
     def _outdate_finishing(self) -> None:
         """More searching outdates the finishing step's choices, though not its trainings."""

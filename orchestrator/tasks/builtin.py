@@ -47,7 +47,9 @@ class BuiltinTask(Task):
         space = space_from_spec(spec)
         settings.check(space, dataset.shapes, self.resolver)
         defaults_for = partial(settings.default_params, space, dataset.modalities)
-        settings = settings.with_params(defaults := defaults_for({}))
+        # A resume may have made a range of a fixed value, which stays that of the defaults.
+        defaults = begun["params"] if earlier and (begun := earlier.get("defaults")) else defaults_for({})
+        settings = settings.with_params(defaults)
         if earlier and like:
             self._require_same_data(like, dataset.describe())
         record = prepared_record(spec, {"metric": "score", "mode": "max", "symbol": "J"})

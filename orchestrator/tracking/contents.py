@@ -1,5 +1,6 @@
 """What MLflow shows of a search and of each evaluation."""
 
+import json
 import math
 from decimal import Decimal
 from functools import lru_cache
@@ -43,13 +44,14 @@ def evaluation_contents(state: SearchState, number: int, finalists_so_far: set[i
         EVALUATION_TAG: number,
         FINALIST_TAG: _role(state, number, was_finalist=number in finalists_so_far),
         "mlflow.runColor": _colour(state, number),
-        _POSITION_TAG: evaluation.position,
+        _POSITION_TAG: evaluation.first_position,
         "flocktune.velocity": evaluation.velocity,
         "flocktune.particle": evaluation.particle,
         "flocktune.iteration": evaluation.iteration,
         "flocktune.personal_best": evaluation.personal_best,
         "flocktune.global_best": evaluation.global_best,
         "flocktune.progress": state.progress_of(evaluation),
+        "flocktune.from_history": "true" if evaluation.given_folds else None,
         "flocktune.folds": f"{len(evaluation.scores)}/{state.folds}",
         ERROR_TAG: next(iter(evaluation.errors.values()), None),
     }
@@ -81,7 +83,7 @@ def search_contents(state: SearchState, name: str) -> RunContents:
     if ending:
         run.ended, run.status = ending["time"], RUN_STATUS[ending["state"]]
     # MLflow's params can't change, so the settings that a resume may change are tags.
-    resolved = flatten({**state.config, "space": prepared["space"]})
+    resolved = flatten({**state.config, "space": state.first_space})
     settings = {key: value for key, value in resolved.items() if value is not None}
     run.params = as_texts({key: value for key, value in settings.items() if not key.startswith(RESUMABLE_KEYS)})
     best = best_of(state)
@@ -93,6 +95,7 @@ def search_contents(state: SearchState, name: str) -> RunContents:
         "flocktune.commonest_failure": _commonest_failure(state),
         "flocktune.test_looks": state.test_looks,
         "flocktune.best_evaluation": best["evaluation"],
+        "flocktune.space": None if prepared["space"] == state.first_space else json.dumps(prepared["space"]),
         **flatten(best["params"] or {}, "best."),
         **flatten(state.driver["versions"], "version."),
         **flatten(prepared["dataset"] or {}, "dataset."),
@@ -122,7 +125,7 @@ def is_reopened(state: SearchState, evaluation: Evaluation) -> bool:
 
 
 def has_position(tags: dict[str, str], evaluation: Evaluation) -> bool:
-    return as_texts({_POSITION_TAG: evaluation.position}).items() <= tags.items()
+    return as_texts({_POSITION_TAG: evaluation.first_position}).items() <= tags.items()
 
 
 @lru_cache(maxsize=1)
@@ -162,8 +165,8 @@ def _add_curves(run: RunContents, state: SearchState, candidate: Candidate, pref
 
 
 def _add_results(run: RunContents, state: SearchState, time: float) -> None:
-    folds = state.history.folds_ended
-    run.add_metrics("", {"evaluations": len(evaluations_made(state)), "folds_trained": folds}, time, folds)
+    counts = {"evaluations": len(evaluations_made(state)), "folds_trained": state.history.folds_trained}
+    run.add_metrics("", counts, time, state.history.folds_ended)
     if not state.finished:
         return
     step = results_step(state)

@@ -106,6 +106,8 @@ class SearchMirror(Mirror):
             case "tell" | "fail":
                 self._ended.add(record["evaluation"])
                 self._changed.add(record["evaluation"])
+            case "given":
+                self._ended.add(len(self._state.history.evaluations) - 1)
             case "confirm" | "test" if isinstance(record["evaluation"], int):
                 self._changed.add(record["evaluation"])
             case "finalists" | "winner":

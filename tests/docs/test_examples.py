@@ -102,6 +102,7 @@ def test_python(ray, follow, project, monkeypatch):
     assert search_status("runs/digits") == summary == resume_search("runs/digits")
     assert pq.read_table("folds.parquet").num_rows == summary["folds_trained"]
     assert names["study"].best.params["weights"]["audio"] > 0.8
+    assert names["optuna_study"].best_value < 0.01
     assert names["search"].best_config["weights"]["audio"] > 0.5
 
     # The example's search also starts another one warm.

@@ -145,6 +145,7 @@ def test_a_moved_search_is_extended_and_its_second_look_is_shown(original, moved
     before = journal(moved, "tell")
     copy = shutil.copy(table, tmp_path / "same.parquet")
     changes = ["search.max_evaluations=30", "cluster.workers=1", f"data.table={copy}"]
+    changes.append("space.dropout={uniform: [0, 0.8]}")
     summary = summary_of("resume", moved, *(f"--set={change}" for change in changes))
     assert (summary["state"], summary["evaluations"], summary["test_looks"]) == ("finished", 30, 2)
     assert journal(moved, "tell")[: len(before)] == before
@@ -152,6 +153,8 @@ def test_a_moved_search_is_extended_and_its_second_look_is_shown(original, moved
     assert summary["mlflow"]["tracking_uri"] != original[1]["mlflow"]["tracking_uri"]
     parent, _ = mirrored(summary)
     assert parent.data.tags["flocktune.test_looks"] == "2"
+    assert json.loads(parent.data.tags["flocktune.space"])["dropout"] == {"uniform": [0, 0.8]}
+    assert journal(moved, "space")[0]["positions"][0][4] == pytest.approx(0.3 / 0.8)
     assert parent.data.metrics["test_accuracy"] == summary["test"]["accuracy"]
 
 
@@ -160,7 +163,7 @@ def test_a_moved_search_is_extended_and_its_second_look_is_shown(original, moved
     [
         ("seed=1", "seed was 0 and would be 1"),
         ("model.width=32", "model.width was 16 and would be 32"),
-        ("space.dropout={uniform: [0, 0.1]}", "space.dropout"),
+        ("space.dropout={uniform: [0, 0.1]}", "space.dropout: 0.3 is outside [0, 0.1]"),
         ("data.table=other.parquet", "content has changed"),
     ],
 )

@@ -135,6 +135,8 @@ class Strategy(ABC):
     What can't be derived again goes in a proposal's memo, as JSON values, and comes back in `history.memo`.
     """
 
+    races = False  # whether an evaluation may stay without some of its folds
+
     def __init__(self, problem: Problem, history: History) -> None:
         self.problem = problem
         self.history = history
@@ -145,6 +147,11 @@ class Strategy(ABC):
     @abstractmethod
     def propose(self, may_move: bool, folds_left: float = math.inf) -> Move | NextFold | None:
         """The next job, or None to wait. Without `may_move`, only folds of evaluations already begun."""
+
+    def free_particle(self) -> int | None:
+        """The particle that may take a given position now, if any."""
+        evaluations = self.history.evaluations
+        return None if evaluations and self.next_fold(evaluations[-1]) else len(evaluations)
 
     def ranked(self) -> Iterable[Evaluation]:
         """The evaluations that have a score and no failure, best first. Calling it changes no later proposal."""

@@ -55,6 +55,9 @@ class GenerationalSwarm(Strategy):
         personal_best = step.personal_bests[particle] if step.personal_bests else None
         return Move(particle, position, step.velocities[particle], 0, personal_best, step.global_best)
 
+    def free_particle(self) -> int | None:
+        return None if (number := super().free_particle()) is None else number % self.size
+
     def evaluations_since_improvement(self) -> int:
         """Counted by whole generations, so that the search stops at the same place on any number of workers."""
         generation = len(self.history.evaluations) // self.size

@@ -40,6 +40,8 @@ def _one_thread() -> AbstractContextManager[object]:
 
 
 class GuidedSwarm(Strategy):
+    races = True
+
     def __init__(self, problem: Problem, history: History) -> None:
         super().__init__(problem, history)
         self._seen = Observations(problem, history)
@@ -53,7 +55,7 @@ class GuidedSwarm(Strategy):
         if evaluations and folds_left < self.problem.folds:
             return self._spend_last_folds(folds_left)
         with _one_thread():
-            if not may_move or (particle := self._free_particle()) is None:
+            if not may_move or (particle := self.free_particle()) is None:
                 return self._race()
             steered = self.history.folds_ended >= FIRST_FOLDS and len(evaluations) >= len(self.problem.starts)
             if not steered or not (model := self._surrogates.current()):
@@ -91,7 +93,7 @@ class GuidedSwarm(Strategy):
         first = int(np.argmax(means >= means.max() - IMPROVEMENT * model.kernel.noise))
         return sum(bool(each.scores or each.errors) for each in self.history.evaluations[first + 1 :])
 
-    def _free_particle(self) -> int | None:
+    def free_particle(self) -> int | None:
         """The particle that has waited longest with a result. If none has, the swarm grows where it may."""
         latest, fixed = self.history.latest, self.problem.swarm.particles
         if len(latest) < (fixed or LEAST_PARTICLES):
