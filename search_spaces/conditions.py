@@ -55,24 +55,25 @@ class Conditions:
                 masks[name] = masks[name] & meets & masks.get(parent, True)
         return masks
 
-    def count_points(self, start: int = 0, chosen: Mapping[str, float] = {}) -> float:
+    def count_points(self) -> float:
         """The distinct points, which are infinitely many if a continuous parameter can be active."""
+        return self._count([name for name in self.order if name not in self._never], {})
+
+    def _count(self, undecided: list[str], chosen: Mapping[str, float]) -> float:
+        """Groups that no condition links multiply. Within one, its first parameter's values are gone through."""
+        groups: dict[str, list[str]] = {}  # by each of their members
+        for name in undecided:
+            needs = self._needs.get(name, {})
+            if all(parent in groups or chosen.get(parent) in wanted for parent, wanted in needs.items()):
+                linked = {name}.union(*(groups[parent] for parent in needs if parent in groups))
+                groups |= {key: [each for each in undecided if each in linked] for key in linked}
         total: float = 1
-        for place, name in enumerate(self.order[start:], start):
-            if not self.is_active(name, chosen):
-                continue
-            if (count := self._parameters[name].count) is None:
+        for first, *rest in (group for name, group in groups.items() if name == group[0]):
+            if (count := self._parameters[first].count) is None:
                 return math.inf
-            if name not in self.parents:
-                total *= count
-                continue
-            named = set[float]().union(*(needs.get(name, ()) for needs in self._needs.values()))
-            branches = [(1, {name: each}) for each in named] + [(count - len(named), {})]
-            points: float = 0
-            for values, choice in branches:
-                if values and points < math.inf:
-                    points += values * self.count_points(place + 1, {**chosen, **choice})
-            return total * points
+            named = set[float]().union(*(self._needs[name].get(first, ()) for name in rest if name in self._needs))
+            branches = [(1, {first: each}) for each in named] + [(count - len(named), {})]
+            total *= sum(values * self._count(rest, {**chosen, **choice}) for values, choice in branches if values)
         return total
 
     def _read(self, name: str, when: Any, entries: Mapping[str, Any]) -> None:

@@ -48,12 +48,14 @@ def best_so_far(state: SearchState) -> Iterator[Point]:
 def swarm_spread(state: SearchState) -> Iterator[Point]:
     """By folds trained, the root mean square distance of the particles from their centre, in the unit box."""
     evaluations = state.history.evaluations
-    positions = np.array([each.position for each in evaluations])
+    spaces = [*state.earlier_positions, (math.inf, [each.position for each in evaluations])]
+    positions_until = [(ends, np.array(positions)) for ends, positions in spaces]
     latest: dict[int, int] = {}  # by particle, the last of its evaluations to have ended a fold
-    for step, (number, _), time, is_due in _steps(state):
+    for index, (step, (number, _), time, is_due) in enumerate(_steps(state)):
         particle = evaluations[number].particle
         latest[particle] = max(number, latest.get(particle, 0))
         if is_due and time is not None and len(latest) > 1:
+            positions = next(each for ends, each in positions_until if index < ends)
             yield round(float(positions[list(latest.values())].var(axis=0).sum() ** 0.5), 6), time, step
 
 

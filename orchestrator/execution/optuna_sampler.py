@@ -28,7 +28,6 @@ class SwarmSampler(optuna.samplers.BaseSampler):
     def __init__(self, seed: int = 0, strategy: str = DEFAULT_STRATEGY, swarm: SwarmSettings | None = None) -> None:
         self._seed, self._strategy, self._swarm = seed, strategy, swarm
         self._random, self._lock = optuna.samplers.RandomSampler(seed), threading.Lock()
-        self._shared = optuna.search_space.IntersectionSearchSpace()
         self._distributions: Distributions = {}
         self._study: Study | None = None
         self._jobs: dict[int, Job] = {}  # by trial
@@ -43,8 +42,12 @@ class SwarmSampler(optuna.samplers.BaseSampler):
 
     def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> Distributions:
         self._raise_error_if_multi_objective(study)
-        with self._lock:
-            return {name: each for name, each in self._shared.calculate(study).items() if not each.single()}
+        if not (completed := study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])):
+            return {}
+        # With the latest trial's ranges, since the user may have widened one.
+        latest = sorted(completed[-1].distributions.items())
+        shared = set(completed[0].params).intersection(*(each.params for each in completed))
+        return {name: each for name, each in latest if name in shared and not each.single()}
 
     def sample_relative(self, study: optuna.Study, trial: FrozenTrial, search_space: Distributions) -> dict[str, Any]:
         if not search_space or trial.system_attrs.get("fixed_params"):  # an enqueued trial is read once it has ended
@@ -79,7 +82,10 @@ class SwarmSampler(optuna.samplers.BaseSampler):
         """A pruned trial has its last report as its value."""
         with self._lock:
             if self._study and (job := self._jobs.pop(trial.number, None)):
-                self._study.tell(job, values[0] if values else math.nan)
+                if all(trial.params.get(name, value) == value for name, value in job.params.items()):
+                    self._study.tell(job, values[0] if values else math.nan)
+                else:
+                    self._study = None  # Optuna drew another value, as for a narrowed range, so all are read again
 
 
 def _parameter(distribution: BaseDistribution) -> Parameter:

@@ -34,6 +34,8 @@ def _rows(state: SearchState) -> Iterator[dict[str, Any]]:
     for number, fold in sorted(set(state.history.ended) - state.history.in_flight.keys()):
         each = state.history.evaluations[number]
         result = {"score": each.scores.get(fold), "error": each.errors.get(fold), "metrics": each.metrics.get(fold)}
+        if fold in each.given_folds:
+            result["metrics"] = {state.objective["metric"]: each.scores[fold]}
         yield _row(
             state, "history" if fold in each.given_folds else "search", {"evaluation": number, "fold": fold, **result}
         )

@@ -4,6 +4,7 @@ import numpy as np
 
 from flocktune.orchestrator.core.history import Evaluation
 from flocktune.orchestrator.core.records import Json, PreparedRecord, SpaceRecord
+from flocktune.search_spaces import Params, Space
 from flocktune.search_spaces.space import space_from_spec
 from flocktune.trainer.errors import InputError
 
@@ -18,17 +19,22 @@ def space_record(prepared: PreparedRecord, evaluations: list[Evaluation], spec: 
         if name in old.slices and each.dimensions == old.parameters[name].dimensions
     ]
     for evaluation in evaluations:
-        try:
-            record["positions"].append(new.encode_whole(evaluation.params).tolist())
-        except ValueError as error:
-            raise InputError(
-                f"space.{error}. A resume can only change the space so that it still holds evaluation "
-                f"{evaluation.number} and all the others; else start a new search, with search.history naming this one"
-            ) from None
+        record["positions"].append(_position(new, evaluation.params, f"evaluation {evaluation.number}"))
         velocity = np.zeros(new.dimensions)
         for name in kept:
             velocity[new.slices[name]] = evaluation.velocity[old.slices[name]]
         record["velocities"].append(velocity.tolist())
-    points = (old.params_with(point) for point in prepared["points"])
-    record["points"] = [new.values_in(point) for point in points if new.contains(point)]
+    for point in map(old.params_with, prepared["points"]):
+        _position(new, point, "its first points")
+        record["points"].append(new.values_in(point))
     return record
+
+
+def _position(space: Space, params: Params, what: str) -> list[float]:
+    try:
+        return list(space.encode_whole(params).tolist())
+    except ValueError as error:
+        raise InputError(
+            f"space.{error}. A resume can only change the space so that it still holds {what}; else start a new "
+            "search, with search.history naming this one"
+        ) from None

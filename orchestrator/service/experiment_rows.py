@@ -15,6 +15,7 @@ from flocktune.orchestrator.service.preparation import prepare
 from flocktune.orchestrator.storage.experiment_folder import ExperimentConfig, ExperimentFolder, Plan, Row
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.tasks import task_for
+from flocktune.search_spaces.conditions import listed
 from flocktune.search_spaces.entries import is_written_as_in_a_config
 from flocktune.search_spaces.space import space_from_spec
 from flocktune.trainer.catalog import MODELS
@@ -153,6 +154,7 @@ def _resolve(
         fixed = {*variant.unsearched, *own.model, *own.training}
         inherited = shared["space"] or default_spec(model, row.training, own_shapes)
         space = _adapted(inherited, fixed if uses_weights(model.name) else {*fixed, "weights"}, modalities)
+        space = _with_conditions_settled(space, asdict(model) | asdict(row.training), inherited.keys() - space.keys())
     if not (search if own.search is None else own.search) or not any(map(is_written_as_in_a_config, space.values())):
         space = _one_point(space, row.training.learning_rate)
     from_preset = left_to_presets(values, space)
@@ -194,6 +196,23 @@ def _adapted(space: Json, fixed: set[str], modalities: list[str]) -> Json:
         else:
             adapted[name] = _among(entry, modalities)
     return adapted
+
+
+def _with_conditions_settled(space: Json, settings: Json, removed: set[str]) -> Json:
+    """A condition on a `removed` parameter either holds for the row's own value, or rules its entry out."""
+    settled, ruled_out = {}, set[str]()
+    for name, entry in space.items():
+        if is_written_as_in_a_config(entry) and (when := entry.get("when")):
+            if any(settings.get(setting_named(each)) not in listed(when[each]) for each in removed & when.keys()):
+                ruled_out.add(name)
+            rest = {parent: values for parent, values in when.items() if parent not in removed}
+            entry = {key: value for key, value in entry.items() if key != "when"} | ({"when": rest} if rest else {})
+        settled[name] = entry
+    while ruled_out:
+        settled = {name: entry for name, entry in settled.items() if name not in ruled_out}
+        conditions = {name: each.get("when", ()) for name, each in settled.items() if is_written_as_in_a_config(each)}
+        ruled_out = {name for name, parents in conditions.items() if ruled_out.intersection(parents)}
+    return settled
 
 
 def _among(by_modality: Any, modalities: list[str]) -> Any:

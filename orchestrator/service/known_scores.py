@@ -1,9 +1,7 @@
 """`search.history`: the scores of an earlier search, from its run folder, a sheet or Optuna's storage."""
 
-import json
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,18 +10,14 @@ from flocktune.orchestrator.analysis.tables import counted
 from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.core.records import KnownScore, PreparedRecord
+from flocktune.orchestrator.core.redaction import redact
+from flocktune.orchestrator.service.score_sheets import finished_rows, values_in_row
 from flocktune.orchestrator.storage.run_folder import RunFolder
-from flocktune.search_spaces import Choice, Integer, Params, Simplex, Space
+from flocktune.search_spaces import Params, Space
 from flocktune.search_spaces.space import space_from_spec
-from flocktune.trainer.corpora.sheets import Row, read_rows
-from flocktune.trainer.data.columns import column_key
 from flocktune.trainer.files.locations import local_path, location
 
 MAX_SCORES = 20_000
-_PREFIXES = ("params.", "params_", "config/")  # as in `flocktune export`, and in Optuna's and Tune's data frames
-# By column, what marks a row as a finished training. The others were pruned, failed, or aren't of the search itself.
-_USABLE = {"stage": ("search", "history"), "state": ("complete",)}
-_A_NUMBER = object()  # stands for the entry of one weight of a simplex
 
 
 def read_history(config: Config, prepared: PreparedRecord) -> tuple[list[KnownScore], str]:
@@ -51,7 +45,7 @@ def read_history(config: Config, prepared: PreparedRecord) -> tuple[list[KnownSc
         lack = f"score in this search's space. Of its first, {causes[0]}" if causes else "finished training"
         raise ValueError(f"{source} has no {lack}")
     outside = f" Outside the space, and left out: {len(causes):,}, the first since {causes[0]}." if causes else ""
-    return usable, f"search.history gives {counted(len(usable), 'score')}.{outside}"
+    return usable, redact(f"search.history gives {counted(len(usable), 'score')}.{outside}")
 
 
 def _of_run_folder(folder: RunFolder, config: Config, prepared: PreparedRecord) -> Iterator[KnownScore]:
@@ -65,6 +59,7 @@ def _of_run_folder(folder: RunFolder, config: Config, prepared: PreparedRecord) 
         data = dataset and {key: dict(dataset)[key] for key in ("fingerprint", "split_fingerprint", "modalities")}
         objective = {key: dict(prepared["objective"])[key] for key in ("metric", "mode")}
         settings = {"model": stored["model"], "training": stored["training"]} if dataset else {}
+        settings["from_preset"] = prepared["from_preset"]
         return flatten({"objective": objective, "search.folds": config.search.folds, "data": data, **settings})
 
     theirs, ours = meaning(Config.from_stored(state.config), state.prepared), meaning(config, prepared)
@@ -116,86 +111,23 @@ def _of_optuna(path: Path, config: Config, prepared: PreparedRecord, space: Spac
 
 
 def _of_sheet(path: Path, config: Config, prepared: PreparedRecord, space: Space) -> Iterator[KnownScore]:
-    metric = column_key(prepared["objective"]["metric"])
-    for row in _rows_with_a_score(path, [metric, "score", "value"]):
-        if any(column in row.cells and row.text(column).casefold() not in kinds for column, kinds in _USABLE.items()):
-            continue
-        column = next(each for each in (metric, "score", "value") if each in row.cells)
-        if (score := row.number(column)) is None or not math.isfinite(score):
-            continue
-        if "fold" not in row.cells:
+    for row, score in finished_rows(path, prepared["objective"]["metric"], space, 10 * MAX_SCORES):
+        if not (column := next((each for each in ("fold", "config/fold") if each in row.cells), "")):
             _require_one_fold(config, f"{path} has no column 'fold'")
-        if (fold := row.number("fold") or 0) not in range(config.search.folds):
-            raise row.error("fold", f"is {fold:g}, and this search's folds are 0 to {config.search.folds - 1}")
-        yield {"params": _as_params(_values_of(row, space), space), "fold": int(fold), "score": score}
-
-
-def _rows_with_a_score(path: Path, columns: list[str]) -> list[Row]:
-    """The header is the first line with one of these columns."""
-    errors = []
-    for column in dict.fromkeys(columns):
-        try:
-            return list(islice(read_rows(path, [column]), 10 * MAX_SCORES))
-        except ValueError as error:
-            errors.append(error)
-    raise errors[0]
-
-
-def _values_of(row: Row, space: Space) -> Params:
-    """By the entries' names. A column that is marked as a parameter and is none of them keeps its own."""
-    unread = {key for key in row.cells if key.startswith(_PREFIXES)}
-
-    def column_of(name: str) -> str | None:
-        spellings = (
-            column_key(prefix + each) for prefix in (*_PREFIXES, "") for each in (name, name.replace(".", "/"))
-        )
-        unread.discard(column := next((each for each in spellings if each in row.cells), None))
-        return column
-
-    def value_of(name: str, entry: Any) -> Iterator[Any]:
-        """Nothing if the row has none."""
-        if isinstance(entry, Simplex | dict):
-            keys = entry.names if isinstance(entry, Simplex) else entry
-            parts = {key: each for key in keys for each in value_of(f"{name}.{key}", _part(entry, key))}
-            yield from [parts] * bool(parts)
-        elif (column := column_of(name)) is None:
-            return
-        elif isinstance(entry, Choice) or (name not in space.parameters and entry is not _A_NUMBER):
-            options = entry.options if isinstance(entry, Choice) else [entry]
-            written = [option for option in options if _is_written(option, row, column)]
-            yield from written[:1] or [row.text(column)] * (not row.is_blank(column))
-        elif (number := row.number(column)) is not None:
-            yield int(number) if isinstance(entry, Integer) and number.is_integer() else number
-
-    values = {name: value for name, entry in space.entries.items() for value in value_of(name, entry)}
-    return values | {row.header[column]: row.text(column) for column in sorted(unread) if not row.is_blank(column)}
-
-
-def _part(entry: Simplex | dict[str, Any], key: str) -> Any:
-    return _A_NUMBER if isinstance(entry, Simplex) else entry[key]
-
-
-def _is_written(option: Any, row: Row, column: str) -> bool:
-    if isinstance(option, str):
-        return option == row.text(column)
-    if option is None:
-        return row.is_blank(column)
-    with suppress(ValueError):
-        if isinstance(option, int | float) and not isinstance(option, bool):
-            return row.number(column) == option
-        return bool(json.loads(row.text(column).lower() if isinstance(option, bool) else row.text(column)) == option)
-    return False
+        if (fold := row.number(column) or 0) not in range(config.search.folds):
+            raise row.error(column, f"is {fold:g}, and this search's folds are 0 to {config.search.folds - 1}")
+        yield {"params": _as_params(values_in_row(row, space), space), "fold": int(fold), "score": score}
 
 
 def _as_params(values: Params, space: Space) -> Params:
     """As a job of the space would get them. Anything that doesn't fit stays in, for `encode_whole` to name."""
     try:
         params = space.params_with(values)
-    except ValueError:
+    except ValueError, KeyError:
         return values
     fixed = {name: entry for name, entry in space.entries.items() if name not in space.parameters}
-    others = {name: value for name, value in values.items() if name not in space.parameters}
-    return params | {name: value for name, value in others.items() if name not in fixed or fixed[name] != value}
+    ours = fixed | space.values_in(params)
+    return params | {name: value for name, value in values.items() if ours.get(name) != value}
 
 
 def _require_one_fold(config: Config, cause: str) -> None:

@@ -32,6 +32,8 @@ class SearchState:
         self.driver: DriverRecord | None = None
         self.prepared: PreparedRecord | None = None
         self.first_space: Json = {}  # before any resume changed it
+        # For each such change, the length of `history.ended`, and the evaluations' positions until then.
+        self.earlier_positions: list[tuple[int, list[list[float]]]] = []
         self.ending: EndingRecord | None = None
         self.devices: dict[str, set[str]] = {}  # the hosts of the workers that had each
         self.leader: LeaderRecord | None = None
@@ -54,6 +56,9 @@ class SearchState:
         self._looked = False
 
     def apply(self, record: Record) -> None:
+        if record["kind"] == "space":
+            positions = [each.position for each in self.history.evaluations]
+            self.earlier_positions.append((len(self.history.ended), positions))
         self.history.apply(record)
         match record["kind"]:
             case "driver":

@@ -13,6 +13,7 @@ from flocktune.orchestrator.core.history import Evaluation, commonest_causes
 from flocktune.orchestrator.core.records import BASELINE, Candidate
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.tracking.runs import (
+    BEST_PREFIX,
     ERROR_TAG,
     EVALUATION_TAG,
     RUN_STATUS,
@@ -96,7 +97,7 @@ def search_contents(state: SearchState, name: str) -> RunContents:
         "flocktune.test_looks": state.test_looks,
         "flocktune.best_evaluation": best["evaluation"],
         "flocktune.space": None if prepared["space"] == state.first_space else json.dumps(prepared["space"]),
-        **flatten(best["params"] or {}, "best."),
+        **flatten(best["params"] or {}, BEST_PREFIX),
         **flatten(state.driver["versions"], "version."),
         **flatten(prepared["dataset"] or {}, "dataset."),
         **{key: value for key, value in settings.items() if key.startswith(RESUMABLE_KEYS)},

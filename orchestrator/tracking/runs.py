@@ -12,6 +12,7 @@ from flocktune.orchestrator.core.records import EndState
 # A run is found again by these two: the id of its folder, whatever kind that is, and a child run's number.
 SEARCH_TAG, EVALUATION_TAG = "flocktune.search", "flocktune.evaluation"
 REVISION_TAG = "flocktune.revision"
+BEST_PREFIX = "best."  # of the tags with the best setting's parameters
 ERROR_TAG = "flocktune.error"  # the one tag that is deleted from a run whose contents no longer have it
 PARENT_TAG, DESCRIPTION_TAG = "mlflow.parentRunId", "mlflow.note.content"
 RUN_STATUS: dict[EndState, str] = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}

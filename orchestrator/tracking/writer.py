@@ -8,6 +8,7 @@ from mlflow.exceptions import MlflowException
 
 from flocktune.orchestrator.config.uris import sqlite_path
 from flocktune.orchestrator.tracking.runs import (
+    BEST_PREFIX,
     ERROR_TAG,
     EVALUATION_TAG,
     PARENT_TAG,
@@ -119,9 +120,10 @@ class RunWriter:
             stored.status, stored.ended = contents.status, ended
 
     def _log_missing(self, stored: StoredRun, contents: RunContents, revision: str) -> None:
-        if ERROR_TAG in stored.tags and ERROR_TAG not in contents.tags:
-            self.client.delete_tag(stored.id, ERROR_TAG)
-            del stored.tags[ERROR_TAG]
+        for key in stored.tags.keys() - contents.tags.keys():
+            if key == ERROR_TAG or key.startswith(BEST_PREFIX):  # a new leader may lack a conditional parameter
+                self.client.delete_tag(stored.id, key)
+                del stored.tags[key]
         points = [point for point in contents.metrics if point not in stored.metrics]
         metrics = [Metric(key, value, milliseconds(time), step) for key, value, time, step in points]
         # Parameters can't change, and an earlier version may have spelt a number differently.

@@ -51,6 +51,16 @@ def test_the_papers_configs_keep_their_recipe(name, pytestconfig):
         assert row.space.keys() <= {"weights", "learning_rate", "dropout"}
 
 
+def test_a_condition_on_what_a_row_fixes_is_settled(tmp_path):
+    space = {"attention": {"choice": [True, False]}, "heads": {"choice": [1, 2], "when": {"attention": True}}}
+    space |= {
+        "width": {"choice": [8, 16], "when": {"heads": 2}},
+        "depth": {"integer": [1, 2], "when": {"attention": False}},
+    }
+    rows = rows_of("ablate", tmp_path, space=space)
+    assert (rows["full"].space, rows["no attention"].space) == (space, {"depth": {"integer": [1, 2]}})
+
+
 def test_the_first_papers_seven_ablations(tmp_path):
     rows = rows_of("ablate", tmp_path, model={"width": 8}, training={"patience": 10})
     assert list(rows) == ["full", "no PSO", "no attention", "fixed weights", *(f"without {name}" for name in THREE)]

@@ -22,6 +22,7 @@ from flocktune.orchestrator.tracking.location import default_uri
 from flocktune.orchestrator.tracking.mirror import SearchMirror
 from flocktune.trainer.errors import SearchError
 from tests.mlflow_ui.stores import builtin_search, history, project, runs_of
+from tests.report.searches import OBJECTIVE, run
 
 
 def mirror_live(folder, uri, every):
@@ -64,6 +65,18 @@ def test_writing_sqlite_directly_leaves_the_rows_that_mlflows_client_would(runs,
     mirror_live(folder, sqlite_uri(by_client), every=2)
     assert rows_of(direct) == rows_of(by_client)
     assert sum('"runs"' in row for row in rows_of(direct) if row.startswith("INSERT")) == 13
+
+
+def test_a_leaders_conditional_parameter_goes_with_it_and_history_gets_its_runs(runs):
+    (sheet := runs / "earlier.csv").write_text("kind,size,score\na,2,0.5\n")
+    space = {"kind": {"choice": ["a", "b"]}, "size": {"integer": [1, 2], "when": {"kind": "a"}}}
+    search = {"folds": 1, "max_evaluations": 1, "points": [{"kind": "a", "size": 1}], "history": str(sheet)}
+    for evaluations, size in ((1, "2"), (2, None)):
+        values = {"objective": OBJECTIVE, "space": space, "search": search | {"max_evaluations": evaluations}}
+        project(folder := run(runs / "first", values, lambda params, fold: float(params["kind"] == "b"))[0])
+        _, parent, children = runs_of(folder)
+        assert parent.data.tags.get("best.size") == size
+    assert [children[each].data.tags.get("flocktune.from_history") for each in range(3)] == [None, "true", None]
 
 
 def test_a_run_deleted_during_the_search_is_made_again(runs):

@@ -33,7 +33,7 @@ def run(path, values, score=None, stop=lambda state: False, fails=lambda job: Fa
         recorder.append(prepared)
     study = build_study(config, prepared, records=records, on_record=recorder.append)
     source = SearchJobs(task_for(config), recorder, study, clock or partial(next, count(step=0.01)))
-    train = _scorer(score) if score else _trainer(preparation)
+    train = _scorer(score, prepared["objective"]["metric"]) if score else _trainer(preparation)
     ending = "failed"
     try:
         while not (source.done or stop(state)):
@@ -48,10 +48,10 @@ def run(path, values, score=None, stop=lambda state: False, fails=lambda job: Fa
     return folder, state
 
 
-def _scorer(score):
+def _scorer(score, metric):
     def outcome(job):
         try:
-            return Trained(job.key, {"score": score(job.params, job.fold)}, [], 0, [])
+            return Trained(job.key, {metric: score(job.params, job.fold)}, [], 0, [])
         except ValueError:
             return Failed(job.key, traceback.format_exc())
 

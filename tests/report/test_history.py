@@ -5,8 +5,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from flocktune.orchestrator import InputError, export_folds, search_status
+from flocktune.orchestrator.analysis.series import swarm_spread
 from flocktune.orchestrator.core.study import Budget, Study
 from flocktune.orchestrator.service.changed_space import space_record
+from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.search_spaces.space import space_from_spec
 from flocktune.trainer.data.synthetic import write_synthetic_table
 from tests.report.searches import OBJECTIVE, Page, run
@@ -172,3 +174,53 @@ def test_a_widened_space_keeps_every_score_and_is_searched(strategy):
     assert resumed.best.params["net"]["depth"] > 15
     with pytest.raises(InputError, match=r"space\.epochs: was 10, and would be 20.*evaluation 0"):
         space_record({"space": SPACE, "points": []}, study.history.evaluations, SPACE | {"epochs": 20})
+
+
+def sheet(tmp_path, text, space, **objective):
+    (path := tmp_path / "runs.csv").write_text(text)
+    values = config(space, history=str(path), folds=1) | {"objective": OBJECTIVE | objective}
+    return run(tmp_path / "run", values, lambda params, fold: 0)[1]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [["sqrt", 0.5, None, "none"], [True, False, 1, 0, 2], [{"a": 1, "b": "x"}, {"a": 1}, None], [[1, 2], [3]]],
+)
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_options_of_any_type_keep_their_own_scores(tmp_path, options, suffix):
+    space, texts = {"x": {"choice": options}, "y": {"integer": [1, 2]}}, list(map(repr, options))
+    values = config(space, folds=1, max_evaluations=2 * len(options) - 1)
+    folder, state = run(tmp_path / "first", values, lambda params, fold: texts.index(repr(params["x"])))
+    export_folds(folder.path, path := tmp_path / f"folds.{suffix}")
+    found = taken(run(tmp_path / "run", config(space, folds=1, history=str(path)), lambda *_: 0)[1])
+    assert repr(found) == repr([(each.params, each.scores) for each in state.history.evaluations])
+
+
+def test_rows_that_lack_a_value_or_have_one_too_many_are_left_out(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", secret := "hf_abcdefghijklmnopqrstuvwx")
+    space = {"k": {"choice": ["a", "b"]}, "d": {"integer": [1, 9], "when": {"k": "a"}}}
+    state = sheet(tmp_path, f"k,d,params_db,score,state\na,1,{secret},1,\na,,,2,\nb,3,,3,\nb,,,4,finished\n", space)
+    assert taken(state) == [({"k": "b"}, {0: 4})]
+    assert "left out: 3" in state.prepared["notes"][0] and secret not in state.prepared["notes"][0]
+
+
+def test_an_export_gives_the_metric_that_is_asked_for(tmp_path):
+    text, space = (
+        "params.x,params.y,score,metrics.loss\n0.5,1,0.9,0.1\n0.3,,0.8,0.2\n",
+        dict.fromkeys("xy", SPACE["rate"]),
+    )
+    assert taken(sheet(tmp_path, text, space, metric="loss")) == [({"x": 0.5, "y": 1}, {0: 0.1})]
+    (tmp_path / "other").mkdir()
+    with pytest.raises(InputError, match=r"no column metrics\.latency"):
+        sheet(tmp_path / "other", text, space, metric="latency")
+
+
+def test_a_changed_space_keeps_the_first_points_and_the_logged_spread(earlier):
+    narrow = SPACE | {"rate": {"loguniform": [0.1, 1]}}
+    point = {"net.kind": "wide", "bias": None, "mix": {"a": 1, "b": 0}, "rate": 0.01}
+    with pytest.raises(InputError, match=r"space\.rate: .* its first points"):
+        space_record({"space": SPACE, "points": [point]}, [], narrow)
+    state = RunFolder(earlier[0]).read()[0]
+    before, wide = list(swarm_spread(state)), SPACE | {"epochs": {"integer": [1, 99]}, "rate": {"uniform": [0, 9]}}
+    state.apply(space_record(state.prepared, state.history.evaluations, wide) | {"time": state.updated})
+    assert list(swarm_spread(state)) == before != []

@@ -75,6 +75,12 @@ def test_the_size_the_grid_and_equal_points_are_those_of_trying_every_combinatio
     np.testing.assert_array_equal(snapped, [space.snap(space.encode(dict(each))) for each in points])
 
 
+def test_many_parents_are_counted_at_once():
+    space = {f"p{n}": Choice(["a", "b", "c"]) for n in range(16)}
+    space |= {f"{n}{kind}": Integer(1, 2, when={f"p{n}": kind}) for n in range(16) for kind in "abc"}
+    assert Space(space).size == 6**16
+
+
 def test_a_fixed_value_decides_a_condition():
     def space(optimizer):
         return Space({"optimizer": optimizer, "n": Integer(1, 2), "momentum": Uniform(0, 1, when={"optimizer": "sgd"})})

@@ -29,7 +29,7 @@ def mirrored(summary, experiment=None):
     [parent] = [run for run in runs if run.info.run_id == summary["mlflow"]["run_id"]]
     ours = [run for run in runs if run.data.tags["flocktune.search"] == parent.data.tags["flocktune.search"]]
     numbers = Counter(run.data.tags.get("flocktune.evaluation") for run in ours)
-    assert numbers == Counter([None, *map(str, range(summary["evaluations"]))])
+    assert numbers == Counter([None, *map(str, range(summary["evaluations"] + summary["history_evaluations"]))])
     assert not [run for run in ours if run.info.status == "RUNNING"]
     children = {int(run.data.tags["flocktune.evaluation"]): run for run in ours if run is not parent}
     assert {run.data.tags["mlflow.parentRunId"] for run in children.values()} == {parent.info.run_id}

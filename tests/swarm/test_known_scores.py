@@ -114,6 +114,14 @@ def test_the_sampler_survives_threads_failures_pruning_a_queue_and_a_pickle():
     assert study.sampler._study.best.score == study.best_value == pytest.approx(0)
 
 
+def test_the_sampler_follows_a_range_that_is_widened_and_narrowed():
+    study = optuna.create_study(sampler=SwarmSampler())
+    for low, high, trials in ((0, 1, 10), (0, 9, 15), (8, 9, 3)):
+        study.optimize(lambda trial, ends=(low, high): (trial.suggest_float("x", *ends) - 5) ** 2, n_trials=trials)
+    assert study.best_value < 1e-3
+    assert all(each.score == (each.params["x"] - 5) ** 2 for each in study.sampler._study.history.evaluations)
+
+
 def test_the_sampler_proposes_each_point_of_a_small_space_once_and_refuses_several_objectives():
     study = optuna.create_study(sampler=SwarmSampler())
     study.optimize(lambda trial: trial.suggest_int("x", 1, 6), n_trials=8)
