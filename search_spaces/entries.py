@@ -1,15 +1,17 @@
 """What an entry of a space is: a parameter, one written as in a config file, or a fixed value."""
 
+import json
 import reprlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any
 
 from flocktune.search_spaces.parameters import Choice, Integer, LogUniform, Parameter, Simplex, Uniform
 
-_RANGES: dict[str, Callable[..., Parameter]] = {"uniform": Uniform, "loguniform": LogUniform, "integer": Integer}
-KINDS = [*_RANGES, "choice", "simplex"]
+_RANGES: dict[str, type[Parameter]] = {"uniform": Uniform, "loguniform": LogUniform, "integer": Integer}
+_CLASSES: dict[str, Any] = {**_RANGES, "choice": Choice, "simplex": Simplex}
+KINDS = list(_CLASSES)
 OPTIONS = {"uniform": ["step"], "integer": ["step", "log"], "simplex": ["floor"]}  # besides `when`, which all take
 _ALL_OPTIONS = ["when", "step", "log", "floor"]
 MISTAKEN_KINDS = ["low", "high", "min", "max"]  # a range as other tools write it, not fixed weights
@@ -83,10 +85,35 @@ def _parameter(kind: str, values: Any, options: dict[str, Any]) -> Parameter:
         hint = "; for floats on a log scale, write loguniform" * (kind == "uniform" and "log" in unused)
         raise ValueError(f"{kind} takes no {min(unused)}{hint}")
     if kind not in _RANGES:
-        return (Choice if kind == "choice" else Simplex)(values, **options)
-    if not isinstance(values, list | tuple) or len(values) != 2:
+        values = [values]
+    elif not isinstance(values, list | tuple) or len(values) != 2:
         raise ValueError(f"{kind} needs two bounds, [low, high], got {values!r}")
-    return _RANGES[kind](*values, **options)
+    parameter: Parameter = _CLASSES[kind](*values, **options)
+    return parameter
+
+
+def as_spec(entry: Any) -> Any:
+    """An entry as a config file writes it. Raises ValueError for one that a file can't hold."""
+    if is_group(entry):
+        return specs_of(entry)
+    if isinstance(entry := read_entry(entry), Parameter):
+        kind = next(name for name, each in _CLASSES.items() if isinstance(entry, each))
+        own = {name: getattr(entry, name) for name in ("when", *OPTIONS.get(kind, ()))}
+        values = (getattr(entry, name) for name in ("low", "high", "options", "names") if hasattr(entry, name))
+        entry = {kind: [*values] if kind in _RANGES else list(next(values))}
+        entry |= {name: value for name, value in own.items() if value != getattr(_CLASSES[kind], name)}
+    try:
+        return json.loads(json.dumps(entry))
+    except TypeError as error:
+        raise ValueError(f"a run folder keeps its space as JSON: {error}") from None
+
+
+def specs_of(entries: Mapping[str, Any]) -> dict[str, Any]:
+    specs = {}
+    for name, entry in entries.items():
+        with naming(name):
+            specs[name] = as_spec(entry)
+    return specs
 
 
 def is_group(entry: Any) -> bool:

@@ -16,10 +16,14 @@ from flocktune.orchestrator.config.uris import ON_CLUSTER, anchored
 from flocktune.orchestrator.config.yaml_text import parse_yaml
 from flocktune.orchestrator.core.records import StoredConfig
 from flocktune.orchestrator.core.redaction import redact
+from flocktune.search_spaces import Space
+from flocktune.search_spaces.entries import specs_of
 from flocktune.trainer.errors import DataError, InputError
 from flocktune.trainer.files.locations import absolute
 from flocktune.trainer.settings import TrainingSettings, fixed_epoch_defaults, is_own_model, model_preset
 from flocktune.trainer.user_code.source import Reference
+
+GivenConfig = Path | Mapping[str, Any]  # a file, or what one would hold
 
 MAX_BYTES = 256 * 1024
 _PATHS = (("data", "table"), ("objective", "directory"), ("search", "warm_start"), ("search", "history"))
@@ -33,10 +37,28 @@ _REMEDIES: dict[tuple[str, type], str] = {
 }
 
 
-def load_config(path: Path, overrides: Mapping[str, Any], begun: StoredConfig | None = None) -> Config:
-    """`begun` is the stored config of a search that this file goes on with."""
-    values = merge_values(read_values(path), overrides, path.absolute().parent)
-    return build_config(with_recipe_of(begun, values) if begun else values, {}, str(path), Path.cwd())
+def load_config(given: GivenConfig, overrides: Mapping[str, Any], begun: StoredConfig | None = None) -> Config:
+    """`begun` is the stored config of a search that this one goes on with."""
+    if isinstance(given, Path):
+        values = merge_values(read_values(given), overrides, given.absolute().parent)
+    else:
+        values = merge_values(_as_in_a_file(given), overrides, Path.cwd())
+    return build_config(with_recipe_of(begun, values) if begun else values, {}, source_of(given), Path.cwd())
+
+
+def source_of(given: GivenConfig) -> str:
+    """What its errors begin with."""
+    return str(given) if isinstance(given, Path) else "config"
+
+
+def _as_in_a_file(given: Mapping[str, Any]) -> dict[str, Any]:
+    values = {"name": "search", **given}
+    if isinstance(space := values.get("space"), Space | Mapping):
+        try:
+            values["space"] = specs_of(space.as_given if isinstance(space, Space) else space)
+        except ValueError as error:
+            raise InputError(redact(f"config: space: {error}")) from None
+    return values
 
 
 def with_recipe_of(begun: StoredConfig, values: Mapping[str, Any]) -> dict[str, Any]:

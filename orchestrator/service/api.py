@@ -15,13 +15,14 @@ from flocktune.orchestrator.service.supervisor import GRACE_SECONDS, Driver, Sup
 
 
 def run_search(
-    config: str | Path,
+    config: str | Path | Mapping[str, Any],
     run_dir: str | Path | None = None,
     overrides: Mapping[str, Any] | None = None,
     on_progress: Callable[[Progress], None] = lambda _: None,
 ) -> SearchSummary:
-    """Run the search that a config file describes."""
-    return _run(SearchDriver.start(Path(config), run_dir, overrides or {}), on_progress)
+    """Run the search that a config file, or a dict of its contents, describes."""
+    given = config if isinstance(config, Mapping) else Path(config)
+    return _run(SearchDriver.start(given, run_dir, overrides or {}), on_progress)
 
 
 def resume_search(

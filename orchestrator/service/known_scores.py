@@ -58,7 +58,7 @@ def _of_run_folder(folder: RunFolder, config: Config, prepared: PreparedRecord) 
         dataset, stored = prepared["dataset"], config.stored()
         data = dataset and {key: dict(dataset)[key] for key in ("fingerprint", "split_fingerprint", "modalities")}
         objective = {key: dict(prepared["objective"])[key] for key in ("metric", "mode")}
-        settings = {"model": stored["model"], "training": stored["training"]} if dataset else {}
+        settings: dict[str, Any] = {"model": stored["model"], "training": stored["training"]} if dataset else {}
         settings["from_preset"] = prepared["from_preset"]
         return flatten({"objective": objective, "search.folds": config.search.folds, "data": data, **settings})
 

@@ -15,7 +15,7 @@ from flocktune.cluster.environment import is_shared
 from flocktune.cluster.placement import Placement
 from flocktune.orchestrator.analysis.summary import SearchSummary, summarize
 from flocktune.orchestrator.config.keys import WORK_KEYS, allowed_changes
-from flocktune.orchestrator.config.loading import build_config, load_config
+from flocktune.orchestrator.config.loading import GivenConfig, build_config, load_config, source_of
 from flocktune.orchestrator.config.schema import Config, SearchSettings
 from flocktune.orchestrator.core.records import EndingRecord, SpaceRecord, StoredConfig
 from flocktune.orchestrator.execution.dispatcher import Dispatcher, Limits
@@ -72,14 +72,14 @@ class SearchDriver(Driver[SearchSummary]):
 
     @classmethod
     def start(
-        cls, config_path: Path, run_dir: str | Path | None, overrides: Mapping[str, Any], may_resume: bool = False
+        cls, given: GivenConfig, run_dir: str | Path | None, overrides: Mapping[str, Any], may_resume: bool = False
     ) -> Self:
-        config = load_config(config_path, overrides)
-        folder = RunFolder(run_dir or new_run_path(config_path.stem))
+        config = load_config(given, overrides)
+        folder = RunFolder(run_dir or new_run_path(given.stem if isinstance(given, Path) else "search"))
         uri = usable_tracking_uri(config.tracking.uri, folder)
         with folder.taken(config.stored(), may_resume) as is_new:
-            configure = (lambda _: config) if is_new else partial(load_config, config_path, overrides)
-            return cls(folder, str(config_path), configure, uri, is_new)
+            configure = (lambda _: config) if is_new else partial(load_config, given, overrides)
+            return cls(folder, source_of(given), configure, uri, is_new)
 
     @classmethod
     def resume(cls, run_dir: str | Path, overrides: Mapping[str, Any]) -> Self:

@@ -13,6 +13,7 @@ import pytest
 from benchmarks.harness import journal, write_config
 from flocktune.cluster.connection import connect
 from flocktune.orchestrator import resume_search, run_search, search_status
+from flocktune.orchestrator.config.loading import read_values
 from flocktune.orchestrator.service.experiment_configs import new_config
 from flocktune.orchestrator.service.experiment_rows import check_rows
 from flocktune.orchestrator.storage.experiment_folder import ExperimentFolder
@@ -109,7 +110,9 @@ def test_python(ray, follow, project, monkeypatch):
     point = {"weights": {"ridge": 1, "bayes": 0, "neighbours": 0}, "alpha": 1e-1, "neighbours": 3}
     search = {"warm_start": "runs/digits", "points": [point], "max_evaluations": None, "max_time": "2s"}
     overrides, stages = {f"search.{key}": value for key, value in search.items()}, set()
-    second = run_search("examples/own_objective/search.yaml", "runs/warm", overrides, lambda now: stages.add(now.stage))
+    given = read_values(Path("examples/own_objective/search.yaml"))
+    overrides["objective.directory"] = "examples/own_objective"
+    second = run_search(given, "runs/warm", overrides, lambda now: stages.add(now.stage))
     assert journal(project / "runs/warm", "prepared")[0]["points"][:2] == [point, summary["best"]["params"]]
     assert moves(project / "runs/warm")[0]["params"] == point
     assert (second["state"], second["best"]["folds"], "searching" in stages) == ("finished", 5, True)

@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from ray import tune
 
-from flocktune.orchestrator import Budget, Study, SwarmSearch
+from flocktune.orchestrator import Budget, InputError, Study, SwarmSearch
+from flocktune.orchestrator.config.loading import load_config
 from flocktune.orchestrator.core.strategies import STRATEGIES
 from flocktune.search_spaces import Choice, Integer, LogUniform, Simplex, Space, Uniform
 from flocktune.search_spaces.space import space_from_spec
@@ -73,6 +74,17 @@ def test_the_size_the_grid_and_equal_points_are_those_of_trying_every_combinatio
     points, snapped = [frozenset(space.decode(each).items()) for each in positions], space.snap(positions)
     assert len(set(points)) == len(np.unique(snapped, axis=0))
     np.testing.assert_array_equal(snapped, [space.snap(space.encode(dict(each))) for each in points])
+
+
+def test_a_config_given_as_a_dict_keeps_its_space_as_a_file_would():
+    def stored(space):
+        return load_config({"objective": {"function": "operator:add"}, "space": space}, {}).stored()["space"]
+
+    spec = SPEC | {"mix": {"simplex": ["a", "b"], "floor": 0.1}, "rate": {"loguniform": [0.1, 1]}}
+    assert stored(spec) == stored(space_from_spec(spec)) == spec
+    for entry, message in [(Choice([len, max]), "as JSON"), (tune.uniform(0, 1), "another library's")]:
+        with pytest.raises(InputError, match=f"^config: space: it: .*{message}"):
+            stored({"it": entry})
 
 
 def test_many_parents_are_counted_at_once():
