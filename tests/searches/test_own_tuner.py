@@ -91,4 +91,4 @@ def test_tuner_restore_goes_on_with_the_same_swarm(ray, tmp_path, monkeypatch):
         study.tell(job, job.params["x"] + job.fold)
         expected.append((job.params["x"], job.fold))
     assert Counter((result.config["x"], result.config["fold"]) for result in results) == Counter(expected)
-    assert json.loads(max(tmp_path.glob("swarm/searcher-state-*")).read_text())["format"] == 2
+    assert json.loads(max(tmp_path.glob("swarm/searcher-state-*")).read_text())["format"] == 3
