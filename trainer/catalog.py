@@ -47,6 +47,9 @@ MODELS = {
     "auxformer": _audio_visual(fewest_modalities=2, width=130, heads=10, depth=2, shared_depth=2),
     "mlp": ModelEntry({"width": 128, "dropout": 0.15}, {"learning_rate": 8e-3}, uses_weights=True),
     "linear": ModelEntry(),
+    "spectrogram-cnn": ModelEntry(
+        {"filters": 16, "width": 128}, {"time_shift": 0.1, "feature_shift": 0.025}, reads="audio"
+    ),
 }
 
 

@@ -23,7 +23,8 @@ MAX_WIDTH = 8192
 MAX_DEPTH = 64
 MAX_BATCH_SIZE = 65_536
 MAX_EPOCHS = 100_000
-AUGMENTATIONS = ("input_noise", "mixup", "label_smoothing", "modality_dropout", "time_mask", "feature_mask")
+SEQUENCE_AUGMENTATIONS = ("time_mask", "feature_mask", "time_shift", "feature_shift")
+AUGMENTATIONS = ("input_noise", "mixup", "label_smoothing", "modality_dropout", *SEQUENCE_AUGMENTATIONS)
 _WARM_UP_SHARE = 0.1  # of the epochs
 # Saved models predict with these, so a change needs a new version of their format.
 CLIP, PAPERS_CLIP = 6.0, 1000.0
@@ -149,7 +150,7 @@ class ModelSettings:
     audio_encoder: str = ruled("none", one_of("none", "cnn-bilstm"))
     """With cnn-bilstm, log-mel frames go through a trainable encoder first."""
     filters: int = ruled(128, whole(MAX_WIDTH))
-    """The filters of each convolution of the CNN and the CNN-BiLSTM."""
+    """The filters of each convolution of the CNN and the CNN-BiLSTM, and of the first in spectrogram-cnn."""
     lstm_units: int = ruled(256, whole(MAX_WIDTH))
     """The units of the CNN-BiLSTM in each direction."""
     modality: str | None = None
@@ -228,6 +229,10 @@ class TrainingSettings:
     """The longest run of a sequence's frames that is set to the mean, as a share of its length."""
     feature_mask: float = ruled(0.0, FRACTION)
     """The widest band of a sequence's features that is set to the mean, as a share of them all."""
+    time_shift: float = ruled(0.0, FRACTION)
+    """The furthest that a sequence's frames move either way, as a share of its length."""
+    feature_shift: float = ruled(0.0, FRACTION)
+    """The furthest that a sequence's features move either way, as a share of them all. It suits a spectrum's bands."""
 
     def __post_init__(self) -> None:
         check_rules(self)

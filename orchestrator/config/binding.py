@@ -17,6 +17,7 @@ from flocktune.trainer.catalog import model_entry
 from flocktune.trainer.data.table import ModalityShape
 from flocktune.trainer.model_description import check_model
 from flocktune.trainer.settings import (
+    SEQUENCE_AUGMENTATIONS,
     ModelSettings,
     TrainingSettings,
     fixed_epoch_defaults,
@@ -35,6 +36,8 @@ _REGULARIZERS = {
     "modality_dropout": {"uniform": [0.0, 0.25]},
     "time_mask": {"uniform": [0.0, 0.4]},
     "feature_mask": {"uniform": [0.0, 0.4]},
+    "time_shift": {"uniform": [0.0, 0.2]},
+    "feature_shift": {"uniform": [0.0, 0.05]},
 }
 
 
@@ -44,7 +47,7 @@ def default_spec(model: ModelSettings, training: TrainingSettings, shapes: Seque
     if not training.stops_early:
         spec |= {"learning_rate": {"loguniform": [rate / 8, rate * 4]}, "dropout": {"uniform": [0.0, 0.4]}}
         spec |= {name: deepcopy(entry) for name, entry in _REGULARIZERS.items() if getattr(training, name)}
-    useful = dict.fromkeys(("time_mask", "feature_mask"), any(shape.sequence for shape in shapes)) | {
+    useful = dict.fromkeys(SEQUENCE_AUGMENTATIONS, any(shape.sequence for shape in shapes)) | {
         "weights": uses_weights(model.name),
         "weight_decay": training.optimizer == "adamw",  # as an L2 penalty, these values would be ruinous
         "modality_dropout": len(shapes) > 1 and not model_entry(model.name).reads,

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from scipy import stats
+from scipy import ndimage, stats
 
 from flocktune.trainer.batches import feed as feed_module
 from flocktune.trainer.batches.augmentation import VARIANTS, Augmenter, draw_variants
@@ -96,6 +96,22 @@ def test_a_mask_is_one_run_within_a_sequence_and_spares_vectors(feed, name, othe
     assert np.abs(np.diff(masked, prepend=False, append=False).astype(int)).sum(axis=1).max() == 2
     assert (masked.sum(axis=1) <= 0.5 * real.sum(axis=1) + 1).all()
     assert masked.sum() / real.sum() == pytest.approx(0.25, abs=0.02)
+
+
+@pytest.mark.parametrize(("name", "axis"), [("time_shift", 0), ("feature_shift", 1)])
+def test_a_shift_is_that_of_scipy_with_the_edge_repeated_and_spares_vectors(feed, name, axis):
+    before, after = augmented(feed, **{name: 0.25})
+    np.testing.assert_array_equal(after[0], before[0])
+    shares = []
+    for own, moved, length in zip(before[1], after[1], feed.table.lengths[1], strict=True):
+        if length > 1:
+            real, size = own[:length], own[:length].shape[axis]
+            shifted = partial(ndimage.shift, real, order=0, mode="nearest")
+            steps = range(-int(size / 4 + 0.5), int(size / 4 + 0.5) + 1)
+            (step,) = (each for each in steps if np.array_equal(shifted(each * np.eye(2)[axis]), moved[:length]))
+            shares.append(step / size)
+    assert np.mean(shares) == pytest.approx(0, abs=0.02)
+    assert np.abs(shares).mean() == pytest.approx(0.125, abs=0.025)
 
 
 @pytest.mark.parametrize("name", AUGMENTATIONS)

@@ -1,4 +1,4 @@
-"""Mixup, input noise, modality dropout, time and feature masking, and label smoothing, each member at its own rates.
+"""Shifts, mixup, input noise, modality dropout, masks and label smoothing, each member at its own rates.
 
 Drawing them anew for every row would cost as much as a small model's arithmetic. So a member draws `VARIANTS` sets of
 them once, and in each epoch every row gets one of these at random.
@@ -21,7 +21,8 @@ from flocktune.trainer.settings import AUGMENTATIONS, TrainingSettings
 VARIANTS = 4096
 
 # A variant's values for each modality. Each mask has two: where it starts and stops, as shares of the whole.
-_MIXED, _SMOOTHED, _KEPT, _NOISE_START, _NOISE_STEP, _TIME_MASK, _FEATURE_MASK, _COLUMNS = 0, 1, 2, 3, 4, 5, 7, 9
+_MIXED, _SMOOTHED, _KEPT, _NOISE_START, _NOISE_STEP, _TIME_SHIFT, _FEATURE_SHIFT = range(7)
+_TIME_MASK, _FEATURE_MASK, _COLUMNS = 7, 9, 11
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,9 @@ def draw_variants(source: np.random.Generator, training: TrainingSettings, shape
     if training.mixup:
         shares = source.beta(training.mixup, training.mixup, (VARIANTS, 1))
         values[..., _MIXED] = np.minimum(shares, 1 - shares)  # the row itself prevails, so it can keep its length
+    for column, furthest in ((_TIME_SHIFT, training.time_shift), (_FEATURE_SHIFT, training.feature_shift)):
+        if furthest:
+            values[..., column] = source.uniform(-furthest, furthest, (VARIANTS, 1))  # the modalities stay aligned
     used = frozenset(name for name in AUGMENTATIONS if getattr(training, name))
     return Variants(used, values, noise * np.float32(training.input_noise))
 
@@ -66,16 +70,30 @@ class Augmenter:
         drawn = self._values[picks[: batch.members] + VARIANTS * slots].unsqueeze(2)
         for index, (shape, inputs) in enumerate(zip(self._feed.table.shapes, batch.inputs, strict=True)):
             values, own = inputs[..., :-1].unflatten(1, (batch.rows, -1)), drawn[..., index, :]
+            lengths = batch.lengths[..., index, None]
+            if shape.sequence:
+                self._shift(values, own, lengths)
             if "mixup" in self._used:
                 values.lerp_(values.roll(1, 1), own[..., _MIXED, None])
             if "input_noise" in self._used:
                 values.add_(self._noise_like(values, own, slots))
-            self._mask(values, own, batch.lengths[..., index, None], shape.sequence)
+            self._mask(values, own, lengths, shape.sequence)
         targets, own = batch.targets, drawn[..., 0, :]
         if "mixup" in self._used:
             targets.lerp_(targets.roll(1, 1), own[..., _MIXED])
         if "label_smoothing" in self._used:
             targets.addcmul_(1 / targets.shape[2] - targets, own[..., _SMOOTHED])
+
+    def _shift(self, values: Tensor, own: Tensor, lengths: Tensor) -> None:
+        """The first or last frame, or feature, fills the gap."""
+        _, _, frames, features = values.shape
+        if "time_shift" in self._used:
+            places = torch.arange(frames, device=own.device)
+            sources = torch.where(places < lengths, _shifted(places, own[..., _TIME_SHIFT], lengths), places)
+            values.copy_(values.gather(2, sources.unsqueeze(3).expand_as(values)))
+        if "feature_shift" in self._used:
+            sources = _shifted(torch.arange(features, device=own.device), own[..., _FEATURE_SHIFT], features)
+            values.copy_(values.gather(3, sources.unsqueeze(2).expand_as(values)))
 
     def _noise_like(self, values: Tensor, own: Tensor, slots: Tensor) -> Tensor:
         _, _, frames, features = values.shape
@@ -99,6 +117,10 @@ class Augmenter:
         if sequence and "feature_mask" in self._used:
             features = torch.arange(0.5, values.shape[3], device=own.device)
             values.mul_(_outside(features, own, _FEATURE_MASK, len(features)).unsqueeze(2))
+
+
+def _shifted(places: Tensor, shares: Tensor, whole: Tensor | int) -> Tensor:
+    return (places + (shares * whole).round()).clamp(min=0).clamp(max=whole - 1).long()
 
 
 def _outside(centres: Tensor, own: Tensor, column: int, whole: Tensor | int) -> Tensor:

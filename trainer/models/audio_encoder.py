@@ -8,26 +8,12 @@ from torch import Tensor, nn
 
 from flocktune.trainer.batches.frames import Frames, Modalities
 from flocktune.trainer.data.table import ModalityShape
-from flocktune.trainer.models.layers import FrameBatchNorm, training_loss
+from flocktune.trainer.models.layers import SpectrogramConvolution, training_loss
 from flocktune.trainer.settings import ModelSettings
 
 # Each convolution's kernel, and its stride in time. All halve the bands.
 _CONVOLUTIONS = ((5, 2), (3, 2), (3, 1))
 _LSTM_LAYERS = 2
-
-
-class _SpectrogramConvolution(nn.Module):
-    """With batch normalization and ReLU, on values [rows, frames, bands, channels]."""
-
-    def __init__(self, modality: str, inputs: int, outputs: int, kernel: int, stride: int) -> None:
-        super().__init__()
-        self.convolution = nn.Conv2d(inputs, outputs, kernel, (stride, 2), padding=kernel // 2, bias=False)
-        self.norm = FrameBatchNorm(outputs, [modality])
-
-    def forward(self, frames: Frames) -> Frames:
-        values = self.convolution(frames.zeroed().permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-        frames = Frames.of(frames.name, values, -(-frames.lengths // self.convolution.stride[0]))
-        return frames.holding(self.norm(frames).relu())
 
 
 class BiLstm(nn.Module):
@@ -50,7 +36,7 @@ class AudioEncoder(nn.Module):
         self.features = 2 * settings.lstm_units
         self.convolutions = nn.Sequential(
             *(
-                _SpectrogramConvolution(shape.name, settings.filters if index else 1, settings.filters, *geometry)
+                SpectrogramConvolution(shape.name, settings.filters if index else 1, settings.filters, *geometry)
                 for index, geometry in enumerate(_CONVOLUTIONS)
             )
         )

@@ -109,6 +109,20 @@ class FrameBatchNorm(nn.Module):
         return normalized.view(values.shape)
 
 
+class SpectrogramConvolution(nn.Module):
+    """With batch normalization and ReLU, on values [rows, frames, bands, channels]. It halves the bands."""
+
+    def __init__(self, modality: str, inputs: int, outputs: int, kernel: int, stride: int) -> None:
+        super().__init__()
+        self.convolution = nn.Conv2d(inputs, outputs, kernel, (stride, 2), padding=kernel // 2, bias=False)
+        self.norm = FrameBatchNorm(outputs, [modality])
+
+    def forward(self, frames: Frames) -> Frames:
+        values = self.convolution(frames.zeroed().permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        frames = Frames.of(frames.name, values, -(-frames.lengths // self.convolution.stride[0]))
+        return frames.holding(self.norm(frames).relu())
+
+
 def training_loss(model: nn.Module, inputs: Modalities, labels: Tensor) -> Tensor:
     """The model's own `loss(inputs, labels)` if its class has one; else the cross-entropy of its logits."""
     if own := getattr(type(model), "loss", None):
