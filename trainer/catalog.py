@@ -48,7 +48,7 @@ MODELS = {
     "mlp": ModelEntry({"width": 128, "dropout": 0.15}, {"learning_rate": 8e-3}, uses_weights=True),
     "linear": ModelEntry(),
     "spectrogram-cnn": ModelEntry(
-        {"filters": 16, "width": 128}, {"time_shift": 0.1, "feature_shift": 0.025}, reads="audio"
+        {"filters": 16, "width": 128}, {"input_noise": 0.0, "time_shift": 0.1, "feature_shift": 0.025}, reads="audio"
     ),
 }
 
