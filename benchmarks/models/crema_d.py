@@ -1,6 +1,6 @@
 """Cross-validates a model on CREMA-D's log-mel spectrograms, with no actor on both sides of any split.
 
-    python -m benchmarks.models.crema_d FOLDER name=cnn-bilstm filters=32 --folds 0 1 2 3 4 test
+    python -m benchmarks.models.crema_d FOLDER name=spectrogram-cnn --folds 0 1 2 3 4 test
 
 FOLDER holds logmel.npz (uint8 [clips, bands, frames], value = logmel / 25 - 4) and samples.csv (actor, emotion).
 """
@@ -21,7 +21,7 @@ import pyarrow.parquet as pq
 from flocktune.trainer.cohort.trainer import CohortTrainer
 from flocktune.trainer.data.dataset import prepare_dataset
 from flocktune.trainer.jobs import Failed, Trained, TrainingJob
-from flocktune.trainer.settings import DataSettings, ModelSettings, TrainingSettings, model_preset
+from flocktune.trainer.settings import FIXED_EPOCH_DEFAULTS, DataSettings, ModelSettings, TrainingSettings, model_preset
 
 FOLDS = 5
 
@@ -47,6 +47,8 @@ def _value(text: str) -> Any:
 def settings_from(assignments: list[str]) -> tuple[ModelSettings, TrainingSettings]:
     given = {name: _value(value) for name, value in (each.split("=") for each in assignments)}
     preset = model_preset(given.get("name", ModelSettings.name))
+    if given.get("patience", preset["training"].get("patience")) is None:  # as in a config
+        preset["training"] = FIXED_EPOCH_DEFAULTS | preset["training"]
     model_fields = {field.name for field in dataclasses.fields(ModelSettings)}
     for name, value in given.items():
         preset["model" if name in model_fields else "training"][name] = value
