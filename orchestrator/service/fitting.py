@@ -10,6 +10,7 @@ from flocktune.trainer.data.dataset import prepare_dataset
 from flocktune.trainer.data.prepared import Dataset
 from flocktune.trainer.data.protocol import SplitRequest, split_table
 from flocktune.trainer.data.roles import find_label, find_roles, notes_on_unread
+from flocktune.trainer.data.spectrograms import is_spectrogram
 from flocktune.trainer.data.splits import Split
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.locations import local_path
@@ -74,7 +75,11 @@ def _model(dataset: Dataset) -> dict[str, Any]:
     sequences = [shape.sequence for shape in dataset.shapes]
     if not any(sequences):
         return {"name": "mlp", "width": 128}
-    return {"name": "cnn", "filters": 64, "width": 128} if sequences == [True] else {"name": "ecmaf", "width": 64}
+    if len(sequences) > 1:
+        return {"name": "ecmaf", "width": 64}
+    if is_spectrogram(dataset.open_table()[0], dataset.split.train):
+        return {"name": "spectrogram-cnn"}
+    return {"name": "cnn", "filters": 64, "width": 128}
 
 
 def _training(dataset: Dataset) -> dict[str, Any]:

@@ -84,15 +84,25 @@ def test_a_label_among_the_float_lists_is_no_modality(init, tmp_path):
 
 
 FRAMES = [[each] * (1 + row % 3) for row, each in enumerate(VECTORS)]
+SPECTRA = np.random.default_rng(0).normal(size=(120, 4, 40)).cumsum(axis=2)
+UNORDERED = np.random.default_rng(0).permutation(SPECTRA, axis=2)
 
 
 @pytest.mark.parametrize(
-    ("changes", "model"), [({}, "mlp"), ({"voice": FRAMES}, "ecmaf"), ({"face": None, "voice": FRAMES}, "cnn")]
+    ("changes", "model"),
+    [
+        ({}, "mlp"),
+        ({"voice": FRAMES}, "ecmaf"),
+        ({"face": None, "voice": FRAMES}, "cnn"),
+        ({"face": None, "voice": SPECTRA.tolist()}, "spectrogram-cnn"),
+        ({"face": None, "voice": UNORDERED.tolist()}, "cnn"),
+    ],
 )
 def test_the_model_and_the_space_fit_the_table_and_the_time_is_told(init, tmp_path, changes, model):
     assert re.search(r"should take about \d+ minutes? on this machine's", init(changes).stdout)
     config, record = accepted(tmp_path / "search.yaml")
-    assert (config.model.name, "weights" in record["space"]) == (model, model != "cnn")
+    assert (config.model.name, "weights" in record["space"]) == (model, "cnn" not in model)
+    assert ("feature_shift" in record["space"]) == (model == "spectrogram-cnn")
     assert (config.training.batch_size, config.training.max_epochs) == (32, 100)  # for so few rows
     assert record["defaults"]["evaluation"] == 0
 
