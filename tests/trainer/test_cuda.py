@@ -49,7 +49,7 @@ def test_every_model_trains_as_on_the_cpu_and_then_predicts_there(model, sequenc
     np.testing.assert_allclose(ours, theirs, atol=5e-3)
 
 
-@pytest.mark.parametrize("model", ["ecmaf", "branchformer", "cnn-bilstm", "a user's own"])
+@pytest.mark.parametrize("model", ["ecmaf", "branchformer", "cnn-bilstm", "spectrogram-cnn", "a user's own"])
 def test_a_checkpoint_from_the_gpu_resumes_on_either_device(model, sequences, caplog):
     job = job_of(model, dropout=0.0, learning_rate=1e-3)
     first, *_, unbroken = events_on_gpu(sequences, [job], checkpoint_seconds=0)
