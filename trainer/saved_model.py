@@ -165,7 +165,8 @@ class Ensemble(SavedModel):
 
 def _feed(models: Sequence[SavedModel], table: DeviceTable, rows: Rows) -> Feed:
     scalings = [partial(each.scaling.to, table.device) for each in models]
-    return Feed(table, rows, np.zeros_like(rows), len(models[0].classes), scalings)
+    # A standardized copy of the table for each of several models costs more than one pass repays.
+    return Feed(table, rows, np.zeros_like(rows), len(models[0].classes), scalings, prepare=len(models) == 1)
 
 
 def _stacked_log_probabilities(models: Sequence[SavedModel], table: DeviceTable, rows: Rows) -> Tensor:

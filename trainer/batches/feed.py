@@ -28,7 +28,14 @@ class Feed:
     """
 
     def __init__(
-        self, table: DeviceTable, rows: Rows, labels: Rows, classes: int, scalings: Sequence[Callable[[], Scaling]]
+        self,
+        table: DeviceTable,
+        rows: Rows,
+        labels: Rows,
+        classes: int,
+        scalings: Sequence[Callable[[], Scaling]],
+        *,
+        prepare: bool = True,
     ) -> None:
         """`labels` are those of `rows`. Each of `scalings` is called once, when a member first asks for it by index."""
         self.table, self.classes, self.device = table, classes, table.device
@@ -51,7 +58,8 @@ class Feed:
         sequences = np.array(self.frames) > 1
         self._levels = np.log2(spare[sequences].min(axis=0)).astype(np.int8) if sequences.any() else None
         size = 4 * len(scalings) * len(rows) * floats_per_row(table.shapes, classes, self.frames)
-        self._prepared = self.new_batch(len(scalings), len(rows), 0).buffers if size <= PREPARED_BYTES else None
+        prepare &= size <= PREPARED_BYTES
+        self._prepared = self.new_batch(len(scalings), len(rows), 0).buffers if prepare else None
 
     def new_batch(self, members: int, rows: int, level: int) -> Batch:
         frames = [max(1, longest >> level) for longest in self.frames]
