@@ -34,8 +34,11 @@ logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def connect(address: str | None, workers: int | None = None) -> Iterator[list[Resources]]:
-    """Yields the resources of each live node. A Ray that the caller has already started is used and left running."""
+def connect(address: str | None, cpus: int | None = None) -> Iterator[list[Resources]]:
+    """Yields the resources of each live node. A Ray that the caller has already started is used and left running.
+
+    A private Ray offers at least `cpus`, even on a machine with fewer.
+    """
     with environment(_QUIET | stand_in_home()):
         import ray
 
@@ -43,7 +46,7 @@ def connect(address: str | None, workers: int | None = None) -> Iterator[list[Re
         if ray.is_initialized():
             yield live_nodes()
             return
-        with _joined(address) if is_shared(address) else _embedded(workers):
+        with _joined(address) if is_shared(address) else _embedded(cpus):
             yield live_nodes()
 
 
@@ -68,11 +71,11 @@ def _joined(address: str | None) -> Iterator[None]:
 
 
 @contextmanager
-def _embedded(workers: int | None) -> Iterator[None]:
+def _embedded(cpus: int | None) -> Iterator[None]:
     with ExitStack() as running:
         for attempt in range(1, _START_ATTEMPTS + 1):
             try:
-                running.enter_context(_private_ray(workers))
+                running.enter_context(_private_ray(cpus))
                 break
             except Exception as error:  # as in `_joined`
                 cause = " ".join(str(error).split())[:500].removesuffix(".") or repr(error)
@@ -87,7 +90,7 @@ def _embedded(workers: int | None) -> Iterator[None]:
 
 
 @contextmanager
-def _private_ray(workers: int | None) -> Iterator[None]:
+def _private_ray(cpus: int | None) -> Iterator[None]:
     import ray
 
     with (
@@ -99,7 +102,7 @@ def _private_ray(workers: int | None) -> Iterator[None]:
         try:
             ray.init(
                 "local",
-                num_cpus=max(usable_cpus(), workers or 1),
+                num_cpus=max(usable_cpus(), cpus or 1),
                 include_dashboard=False,
                 object_store_memory=_OBJECT_STORE_BYTES,
                 logging_level=logging.WARNING,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from flocktune.cluster.ray_internals import autoscaler_v1_report
-from flocktune.cluster.workers import MAX_WORKERS, Resources, WorkerRequest, WorkerShape, within_cap
+from flocktune.cluster.workers import MAX_WORKERS, Resources, WorkerRequest, within_cap
 from flocktune.trainer.errors import PlacementError
 
 AUTOSCALER_SECONDS = 20.0  # it looks at the demand every five
@@ -103,5 +103,5 @@ def _await_first_node(request: WorkerRequest, given_up: Callable[[], bool]) -> N
 
     # Of an empty cluster it isn't known whether its nodes will have GPUs.
     for gpus in (1, 0) if request.gpus_per_worker is None else (request.gpus_per_worker,):
-        if is_satisfied() or request_node(WorkerShape(1, 1, gpus).resources, is_satisfied, request.node_timeout):
+        if is_satisfied() or request_node(request.one_worker(gpus).resources, is_satisfied, request.node_timeout):
             return

@@ -1,7 +1,7 @@
 """How many workers a search gets, and what each asks of Ray."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from flocktune.trainer.errors import PlacementError
 
@@ -17,18 +17,23 @@ class WorkerShape:
     count: int
     threads: int
     gpus: float
+    # Else a GPU worker is placed by its GPU alone, so that a node short of cores still uses all its GPUs.
+    reserves_cpus: bool = False
 
     @property
     def resources(self) -> Resources:
-        # A GPU worker is placed by its GPU alone, so that a node short of cores still uses all its GPUs.
-        return {"CPU": 0, "GPU": self.gpus} if self.gpus else {"CPU": self.threads}
+        return {"CPU": self.threads * self.reserves_cpus, "GPU": self.gpus} if self.gpus else {"CPU": self.threads}
 
     def places_on(self, nodes: list[Resources]) -> int:
+        return sum(map(self._places_on_one, nodes))
+
+    def _places_on_one(self, node: Resources) -> int:
+        by_cpus, gpus = int(node.get("CPU", 0) // self.threads), int(node.get("GPU", 0))
         if not self.gpus:
-            return sum(int(node.get("CPU", 0) // self.threads) for node in nodes)
-        if self.gpus < 1:  # a share can't straddle two GPUs
-            return _total(nodes, "GPU") * int(1 / self.gpus + _ROUNDING)
-        return sum(int(node.get("GPU", 0) // self.gpus) for node in nodes)
+            return by_cpus
+        # A share can't straddle two GPUs.
+        by_gpus = gpus * int(1 / self.gpus + _ROUNDING) if self.gpus < 1 else int(gpus // self.gpus)
+        return min(by_cpus, by_gpus) if self.reserves_cpus else by_gpus
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,15 @@ class WorkerRequest:
     gpus_per_worker: float | None = None
     max_gpus: float | None = None
     node_timeout: float = NODE_TIMEOUT
+    cpus_per_worker: int | None = None
+
+    @property
+    def cpus(self) -> int:
+        """What a private Ray must offer for the workers that were asked for."""
+        return (self.workers or 1) * (self.cpus_per_worker or 1)
+
+    def one_worker(self, gpus: float) -> WorkerShape:
+        return WorkerShape(1, self.cpus_per_worker or 1, gpus, reserves_cpus=self.cpus_per_worker is not None)
 
     def size(self, nodes: list[Resources], shared: bool = False) -> WorkerShape:
         """By default a worker for each GPU, or without GPUs, for each core. Others may use a `shared` cluster too."""
@@ -49,10 +63,14 @@ class WorkerRequest:
             raise PlacementError(f"gpus_per_worker is {each:g}, but no node has more than {most:g} GPUs")
         if not (each or cpus):
             raise PlacementError("no node offers CPUs or GPUs to run workers on; `ray status` shows which have joined")
-        count = int(min(self.workers or WorkerShape(1, 1, each).places_on(nodes), within_cap(each, self.max_gpus)))
+        if not (places := (one := self.one_worker(each)).places_on(nodes)):
+            raise PlacementError(
+                f"cpus_per_worker is {one.threads}, but no node {'with the GPUs ' * bool(each)}has so many"
+            )
+        count = int(min(self.workers or places, within_cap(each, self.max_gpus)))
         # Cores left over become threads only on one machine; across several, wide workers might not all find a place.
         threads = max(1, cpus // count) if len(nodes) == 1 and not shared else 1
-        return WorkerShape(count, threads, each)
+        return replace(one, count=count, threads=self.cpus_per_worker or threads)
 
 
 def within_cap(gpus_per_worker: float, max_gpus: float | None) -> float:

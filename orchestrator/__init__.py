@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from flocktune.orchestrator.core.study import Study as Study
     from flocktune.orchestrator.execution.optuna_sampler import SwarmSampler as SwarmSampler
     from flocktune.orchestrator.execution.searcher import SwarmSearch as SwarmSearch
+    from flocktune.orchestrator.notebook import optimize as optimize
     from flocktune.orchestrator.remote.client import Cluster as Cluster
     from flocktune.orchestrator.remote.doctor import check_cluster as check_cluster
     from flocktune.orchestrator.report.export import export_folds as export_folds
@@ -39,6 +40,7 @@ _EXPORTS = {
     "core.study": ["Budget", "Study"],
     "execution.optuna_sampler": ["SwarmSampler"],
     "execution.searcher": ["SwarmSearch"],
+    "notebook": ["optimize"],
     "remote.client": ["Cluster"],
     "remote.doctor": ["check_cluster"],
     "report.export": ["export_folds"],

@@ -116,7 +116,12 @@ class Space:
 
     def params_with(self, values: Mapping[str, Any]) -> Params:
         """From values by the parameters' names: nested as the space is, with what it fixes, less what is inactive."""
-        active = self._active(lambda name: self._encode(name, values)) if self._conditions else self.parameters
+
+        def coordinates_of(name: str) -> Array:
+            matters = name in self._conditions.parents or name not in values  # any other value may be out of range
+            return self._encode(name, values) if matters else np.zeros(1)
+
+        active = self._active(coordinates_of) if self._conditions else self.parameters
         params: Params = {}
         for name, entry in self.entries.items():
             *groups, key = self._paths[name]

@@ -35,7 +35,8 @@ class System:
             folder,
             objective={"function": "objective.py:score"},
             space=SPACE,
-            search={"folds": 3, "max_evaluations": 100_000, "checkpoint_every": 1},
+            # One finalist, since the audit would take a run with a fresh seed for a repeated fold.
+            search={"folds": 3, "finalists": 1, "max_evaluations": 100_000, "checkpoint_every": 1},
             cluster={"workers": 2},
         )
 

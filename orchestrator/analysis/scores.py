@@ -50,7 +50,7 @@ class Scores:
         self.state, self.space, self.sign = state, space_from_spec(state.prepared["space"]), sign_of(state)
         self.evaluations = scored = scored_evaluations(state)
         self.complete = [each for each in scored if len(each.scores) == state.folds]
-        self.confirmed = state.finished and state.dataset is not None  # fresh seeds chose the winner
+        self.confirmed = state.finished and state.fresh_seeds_choose
         self.best = self._best()
         self.untuned = [each for each in self.complete if self.is_defaults(each.number)]  # one at most
         self.needed = max(_FEWEST_FOR_A_SURFACE, min(2 * self.space.dimensions, self.space.size or np.inf))
@@ -76,10 +76,11 @@ class Scores:
         if not self.confirmed:
             rivals = sorted(self.complete, key=lambda each: -self.sign * each.score)[:_LEADERS]
             return {each.number: each.scores for each in (self.best, *rivals, *self.untuned)}
-        assert state.finalists and state.defaults
+        assert state.finalists
+        defaults = [state.defaults["evaluation"]] if state.defaults else []
         return {
             candidate: {fold: each["score"] for fold, each in state.confirmations[candidate].items() if "score" in each}
-            for candidate in (state.winner, *state.finalists[:_MOST_FINALISTS], state.defaults["evaluation"])
+            for candidate in (state.winner, *state.finalists[:_MOST_FINALISTS], *defaults)
         }
 
     def racing(self) -> tuple[Counter[int], int, int]:

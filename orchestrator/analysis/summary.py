@@ -5,7 +5,9 @@ from typing import Literal, TypedDict, final
 
 from flocktune.orchestrator.core.history import Cause, Evaluation, commonest_causes
 from flocktune.orchestrator.core.records import (
+    ComparedMetric,
     Comparison,
+    Confirmation,
     Defaults,
     EndState,
     Ensemble,
@@ -67,6 +69,7 @@ class SearchSummary(Summary):
     test: Metrics | None
     defaults: ScoredDefaults | None
     comparison: Comparison | None
+    confirmation: Confirmation | None  # of a function's winner
     report: str | None
     model_dir: str | None
     workers: WorkerUse | None
@@ -106,6 +109,7 @@ def summarize(folder: RunFolder, state: SearchState, running: bool) -> SearchSum
         "test_looks": state.test_looks,
         "defaults": defaults_of(state),
         "comparison": state.comparison if state.finished else None,
+        "confirmation": state.confirmation if state.finished else None,
         "report": str(report) if state.finished and (report := folder.path / REPORT_FILE).exists() else None,
         "model_dir": str(folder.winner) if state.finished and state.keeps_model else None,
         "workers": ending.get("workers") if ending else None,
@@ -124,7 +128,8 @@ def best_of(state: SearchState) -> Best:
     if number is None:
         return {"evaluation": None, "params": None, "score": None, "folds": None, "partial": None}
     evaluation = state.history.evaluations[number]
-    confirmed = state.confirmed_score(evaluation.number)
+    compared = _against_defaults(state)
+    confirmed = compared["winner"] if compared else state.confirmed_score(evaluation.number)
     folds = len(evaluation.scores) if confirmed is None else state.folds
     return {
         "evaluation": evaluation.number,
@@ -133,6 +138,10 @@ def best_of(state: SearchState) -> Best:
         "folds": folds,
         "partial": folds < state.folds,
     }
+
+
+def _against_defaults(state: SearchState) -> ComparedMetric | None:
+    return state.confirmation["against_defaults"] if state.confirmation else None
 
 
 def is_untuned(best: Best, defaults: Defaults | None) -> bool:
@@ -155,7 +164,9 @@ def defaults_of(state: SearchState) -> ScoredDefaults | None:
     if state.defaults is None:
         return None
     candidate = state.defaults["evaluation"]
-    return {**state.defaults, "score": state.confirmed_score(candidate), "test": metrics_on_test_part(state, candidate)}
+    compared = _against_defaults(state)
+    score = compared["defaults"] if compared else state.confirmed_score(candidate)
+    return {**state.defaults, "score": score, "test": metrics_on_test_part(state, candidate)}
 
 
 def metrics_on_test_part(state: SearchState, key: ModelKey) -> Metrics | None:

@@ -1,8 +1,8 @@
 """The result of a search in a sentence or two."""
 
-from flocktune.orchestrator.analysis.summary import best_of, evaluations_made
+from flocktune.orchestrator.analysis.summary import Best, best_of, evaluations_made, is_untuned
 from flocktune.orchestrator.analysis.tables import counted
-from flocktune.orchestrator.core.records import Candidate, Comparison, Ensemble, Gain, Metrics
+from flocktune.orchestrator.core.records import Candidate, Comparison, Confirmation, Defaults, Ensemble, Gain, Metrics
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
 
@@ -27,9 +27,26 @@ def verdict_sentences(state: SearchState, comparison: Comparison | None) -> tupl
     result = f"evaluation {best['evaluation']}, with {score_name(state)} {best['score']:.4g} on {folds}"
     if state.finished:
         caveat = "That is the score it was chosen by, with no test part behind it, so it may flatter."
-        return f"The winner among {count} is {result}.", caveat
+        repeats = confirmation_sentences(state.confirmation, best, state.defaults) if state.confirmation else []
+        return f"The winner among {count} is {result}.", " ".join([caveat, *repeats])
     untested = "; it is tested when the search ends" if state.dataset else ""
     return f"{standing}.", f"The best of {count} so far is {result}{untested}."
+
+
+def confirmation_sentences(confirmation: Confirmation, best: Best, defaults: Defaults | None) -> list[str]:
+    """Of a function's winner."""
+    sentences = ["The finalists were run again with fresh seeds, whose mean chose it."] * confirmation["fresh_seeds"]
+    if not defaults:
+        return sentences
+    if is_untuned(best, defaults):
+        return [*sentences, "The search found nothing better than the defaults."]
+    if not (gain := confirmation["against_defaults"]):
+        return [*sentences, "It can't be compared with the defaults, which failed."]
+    figures = f"The defaults score {gain['defaults']:.4g}, so the winner's difference is {gain['difference']:+.4g}"
+    if gain["low"] is not None and gain["high"] is not None:
+        figures += f" (95% interval {gain['low']:+.4g} to {gain['high']:+.4g})"
+        figures += ", which is within noise" * (gain["low"] <= 0 <= gain["high"])
+    return [*sentences, f"{figures}.", *["The defaults are better: keep them."] * confirmation["defaults_lead"]]
 
 
 def comparison_sentences(comparison: Comparison) -> tuple[str, str]:

@@ -13,6 +13,7 @@ from flocktune.orchestrator.analysis.summary import SearchSummary, Summary, is_u
 from flocktune.orchestrator.analysis.tables import counted, figure, synthetic_mark
 from flocktune.orchestrator.analysis.verdict import (
     comparison_sentences,
+    confirmation_sentences,
     ensemble_sentence,
     looks_warning,
     non_finite_warning,
@@ -32,6 +33,8 @@ def format_summary(summary: SearchSummary | ExperimentSummary, as_json: bool) ->
     else:
         sections = [_overview(summary), _failures(summary), _best(summary), _comparison(summary)]
         sections += [list(comparison_sentences(summary["comparison"]))] if summary["comparison"] else []
+        if confirmation := summary["confirmation"]:
+            sections.append(confirmation_sentences(confirmation, summary["best"], summary["defaults"]))
     return "\n\n".join("\n".join(lines) for lines in [*sections, _next_steps(summary)] if lines)
 
 

@@ -23,6 +23,7 @@ RESUMABLE_KEYS = (
     "data.table",
     "objective.directory",
 )
+FOLDS_KEY = "search.folds"  # in `from_preset` until the function has been loaded, since it may take no fold
 WORK_KEYS = ("search.", "data.")  # a change to these gives a finished search more to do
 
 

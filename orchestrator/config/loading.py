@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from flocktune.orchestrator.config.keys import described_keys
+from flocktune.orchestrator.config.keys import FOLDS_KEY, described_keys
 from flocktune.orchestrator.config.schema import Config, RowSettings
 from flocktune.orchestrator.config.setting_names import left_to_presets, models_in, options_in, setting_named
 from flocktune.orchestrator.config.uris import ON_CLUSTER, anchored
@@ -64,6 +64,8 @@ def _as_in_a_file(given: Mapping[str, Any]) -> dict[str, Any]:
 def with_recipe_of(begun: StoredConfig, values: Mapping[str, Any]) -> dict[str, Any]:
     """`values`, for a search that they began as `begun`. Where they leave the recipe open, it stays what it was."""
     kept = {"search": {"ensemble": begun["search"]["ensemble"]}}
+    if begun["objective"] and FOLDS_KEY not in begun.get("from_preset", ()):
+        kept["search"]["folds"] = begun["search"]["folds"]
     if begun["training"] and begun["training"]["patience"] and not _stops_early(values):
         kept["training"] = {"patience": TrainingSettings.patience}
     return {**values, **{name: section | (values.get(name) or {}) for name, section in kept.items()}}
@@ -140,7 +142,10 @@ def _with_preset(values: Mapping[str, Any]) -> dict[str, Any]:
             if preset and isinstance(given := values.get(section, {}), dict):
                 filled[section] = preset | given
     sections = [values.get(name) or {} for name in ("space", "model", "training")]
-    if not values.get("objective") and all(isinstance(each, dict) for each in sections):
+    if values.get("objective"):
+        if isinstance(search := values.get("search", {}), dict) and "folds" not in search:
+            filled["from_preset"] = [FOLDS_KEY]
+    elif all(isinstance(each, dict) for each in sections):
         filled.setdefault("from_preset", left_to_presets(values, values.get("space")))
         if not _stops_early(values):
             training = filled.get("training") or {}

@@ -36,6 +36,7 @@ from flocktune.trainer.user_code.resolver import Resolver
 DEFAULT_EVALUATIONS = 300
 MAX_NAME = 200
 MAX_ENSEMBLE = 100
+MAX_CPUS_PER_WORKER = 1024
 
 _FUNCTION = r"^.+:\w+$"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -65,6 +66,11 @@ def _seconds(value: Any) -> Any:
     raise ValueError(f"{value!r} is not a time; write seconds, or a number with s, m, h or d, such as 90m")
 
 
+def _refuse_credentials(values: object) -> None:
+    if redact_uris(text := json.dumps(values)) != text:
+        raise ValueError("a value holds a credential, and values are logged; read it from the environment")
+
+
 Auto = _Shorthand(lambda value: None if value == "auto" else value, {"enum": ["auto"]})
 Seconds = Annotated[float, Field(gt=0, le=366 * 86400), _Shorthand(_seconds, {"type": "string", "pattern": _TIME})]
 Count = Annotated[int, Field(ge=1)]
@@ -82,13 +88,21 @@ class Section(BaseModel):
 
 class ObjectiveSettings(Section):
     function: str = Field(json_schema_extra={"pattern": _FUNCTION})
-    """A function of (params, fold) that returns the score: train.py:score or package.module:score."""
+    """A function of (params) or (params, fold) that returns the score: train.py:score or package.module:score."""
     metric: str = "score"
     """The key of the score, if the function returns a dict."""
     mode: Literal["max", "min"] = "max"
     """Whether the highest score wins, or the lowest."""
     directory: Path = Path()
     """Where the function is looked up and run. By default, the config's folder."""
+    defaults: dict[str, Any] | None = None
+    """Today's value of each searched parameter. The winner is compared with them."""
+
+    @field_validator("defaults")
+    @classmethod
+    def _may_be_logged(cls, defaults: dict[str, Any] | None) -> dict[str, Any] | None:
+        _refuse_credentials(defaults)
+        return defaults
 
     @field_validator("function")
     @classmethod
@@ -112,7 +126,7 @@ class SearchSettings(Section):
     social: float = SwarmSettings.social
     """The pull towards the swarm's best."""
     folds: int = Field(default=DEFAULT_FOLDS, ge=1, le=MAX_FOLDS)
-    """Cross-validation folds. With one, a fifth of the training part is held out."""
+    """Cross-validation folds. With one, a fifth of the training part is held out. A function without `fold` has one."""
     max_evaluations: Count | None = None
     """Ends the search after this many evaluations. It is 300 if no limit is given."""
     max_folds: Count | None = None
@@ -172,6 +186,8 @@ class ClusterSettings(Section):
     """auto is one for each GPU, or without GPUs one for each core."""
     gpus_per_worker: Annotated[Annotated[float, Field(ge=0)] | None, Auto] = None
     """A fraction, a whole number, or 0 for CPUs alone."""
+    cpus_per_worker: Annotated[Annotated[int, Field(ge=1, le=MAX_CPUS_PER_WORKER)] | None, Auto] = None
+    """The cores that each worker reserves, and the threads that it computes with."""
     max_gpus: Annotated[float, Field(ge=0.01)] | None = None
     """The most GPUs that the search takes in all."""
     cohort: Annotated[Count | None, Auto] = None
@@ -200,7 +216,7 @@ class ClusterSettings(Section):
         return self
 
     def request(self) -> WorkerRequest:
-        return WorkerRequest(self.workers, self.gpus_per_worker, self.max_gpus, self.node_timeout)
+        return WorkerRequest(self.workers, self.gpus_per_worker, self.max_gpus, self.node_timeout, self.cpus_per_worker)
 
 
 class TrackingSettings(Section):
@@ -268,14 +284,13 @@ class Config(Section):
     experiment: ExperimentSettings = Field(default=ExperimentSettings(), exclude=True)
     """What `compare` and `ablate` read. A search passes over it."""
     from_preset: SkipJsonSchema[list[str]] = []
-    """Filled in on loading, if the space names the model: the settings that the config leaves to each one's preset."""
+    """Filled in on loading: what the config leaves to the preset of each model in its space, or to its function."""
 
     @field_validator("space")
     @classmethod
     def _is_a_space(cls, spec: dict[str, Any] | None) -> dict[str, Any] | None:
         if spec is not None:
-            if redact_uris(text := json.dumps(spec)) != text:
-                raise ValueError("a value holds a credential, and values are logged; read it from the environment")
+            _refuse_credentials(spec)
             space_from_spec(spec)
         return spec
 

@@ -107,6 +107,7 @@ class StoredConfig(TypedDict):
     space: Json | None
     search: StoredSearch
     tracking: dict[Literal["uri"], str | None]
+    from_preset: NotRequired[list[str]]
 
 
 class DriverRecord(_Record):
@@ -200,7 +201,7 @@ class TrainingRecord(_Record):
     kind: Literal["confirm", "test", "retest"]
     evaluation: ModelKey
     fold: int | None  # None unless it is a fold
-    repeat: NotRequired[int]  # a retest's seed, numbered from 1
+    repeat: NotRequired[int]  # a retest's seed, numbered from 1, or a further one's for a function's only fold
     kept_code: NotRequired[str]  # if the fold's model is kept: a digest of the user's code in it, or empty for none
     error: NotRequired[str]
     score: NotRequired[float]
@@ -216,13 +217,6 @@ class BaselineRecord(_Record):
     error: NotRequired[str]
     score: NotRequired[float]  # the mean over the folds
     alpha: NotRequired[float]  # its L2 penalty, as in scikit-learn
-
-
-class WinnerRecord(_Record):
-    """The best single setting."""
-
-    kind: Literal["winner"]
-    evaluation: int
 
 
 class EnsembleSetting(TypedDict):
@@ -244,7 +238,7 @@ class EnsembleRecord(_Record):
 
 
 class Gain(TypedDict):
-    """The saved model's score, and its `difference` from another's, which lies between `low` and `high` at 95%."""
+    """The winner's score, and its `difference` from another's, which lies between `low` and `high` at 95%."""
 
     winner: float
     difference: float
@@ -254,6 +248,22 @@ class Gain(TypedDict):
 
 class ComparedMetric(Gain):
     defaults: float
+
+
+class Confirmation(TypedDict):
+    """What running a function's finalists again showed."""
+
+    fresh_seeds: bool  # whether they chose the winner; not if a repeat gave the same score, or all failed
+    against_defaults: ComparedMetric | None  # None without defaults, or if they failed
+    defaults_lead: bool  # only those outside the space can, since others would be the winner
+
+
+class WinnerRecord(_Record):
+    """The best single setting."""
+
+    kind: Literal["winner"]
+    evaluation: int
+    confirmation: NotRequired[Confirmation]
 
 
 class BaselineMetric(Gain):

@@ -63,7 +63,7 @@ def _placement(cluster: ClusterSettings, nodes: list[Resources], shared: bool) -
     except PlacementError as error:
         remedy = "Start such a node, or change the config's cluster section. An autoscaler may also add one on demand."
         return Finding("workers", "failed", str(error), remedy)
-    each = f"{shape.gpus:g} GPU" if shape.gpus else "1 CPU or more"
+    each = " and ".join(f"{amount:g} {name}" for name, amount in shape.resources.items() if amount)
     return Finding("workers", "ok", f"{min(shape.count, shape.places_on(nodes))} have a place, with {each} each")
 
 

@@ -40,11 +40,11 @@ def _rows(state: SearchState) -> Iterator[dict[str, Any]]:
             state, "history" if fold in each.given_folds else "search", {"evaluation": number, "fold": fold, **result}
         )
     for folds in state.confirmations.values():
-        yield from (_row(state, "confirm", folds[fold]) for fold in sorted(folds))
+        yield from (_row(state, "confirm", folds[run]) for run in sorted(folds))
     if fitted := state.baseline:
         yield {"stage": "baseline", "score": fitted.get("score"), "error": fitted.get("error")}
     yield from (_row(state, "test", result) for result in state.tests.values())
-    yield from (_row(state, "retest", result) | {"repeat": result["repeat"]} for result in state.retests.values())
+    yield from (_row(state, "retest", result) for result in state.retests.values())
 
 
 def _row(state: SearchState, stage: str, result: Mapping[str, Any]) -> dict[str, Any]:
@@ -60,6 +60,7 @@ def _row(state: SearchState, stage: str, result: Mapping[str, Any]) -> dict[str,
         params = evaluation.params
         row |= {"particle": evaluation.particle, "iteration": evaluation.iteration}
         row["progress"] = state.progress_of(evaluation)
+    row |= {"repeat": result["repeat"]} if "repeat" in result else {}
     return row | flatten(params, "params.") | flatten(result.get("metrics") or {}, "metrics.")
 
 

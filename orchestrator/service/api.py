@@ -12,6 +12,7 @@ from flocktune.orchestrator.service.experiment_driver import ExperimentDriver
 from flocktune.orchestrator.service.progress import Progress
 from flocktune.orchestrator.service.search_driver import SearchDriver
 from flocktune.orchestrator.service.supervisor import GRACE_SECONDS, Driver, Supervisor
+from flocktune.trainer.user_code.resolver import Resolver
 
 
 def run_search(
@@ -22,7 +23,7 @@ def run_search(
 ) -> SearchSummary:
     """Run the search that a config file, or a dict of its contents, describes."""
     given = config if isinstance(config, Mapping) else Path(config)
-    return _run(SearchDriver.start(given, run_dir, overrides or {}), on_progress)
+    return supervise(SearchDriver.start(given, run_dir, overrides or {}), on_progress)
 
 
 def resume_search(
@@ -31,7 +32,7 @@ def resume_search(
     on_progress: Callable[[Progress], None] = lambda _: None,
 ) -> SearchSummary:
     """Continue or extend the search in a run folder."""
-    return _run(SearchDriver.resume(run_dir, overrides or {}), on_progress)
+    return supervise(SearchDriver.resume(run_dir, overrides or {}), on_progress)
 
 
 def run_comparison(
@@ -41,7 +42,7 @@ def run_comparison(
     on_progress: Callable[[Progress], None] = lambda _: None,
 ) -> ExperimentSummary:
     """Search several models on the same splits with the same budget."""
-    return _run(ExperimentDriver.start("compare", Path(config), run_dir, overrides or {}), on_progress)
+    return supervise(ExperimentDriver.start("compare", Path(config), run_dir, overrides or {}), on_progress)
 
 
 def run_ablation(
@@ -51,7 +52,7 @@ def run_ablation(
     on_progress: Callable[[Progress], None] = lambda _: None,
 ) -> ExperimentSummary:
     """Search the config's model whole, and without each of its parts."""
-    return _run(ExperimentDriver.start("ablate", Path(config), run_dir, overrides or {}), on_progress)
+    return supervise(ExperimentDriver.start("ablate", Path(config), run_dir, overrides or {}), on_progress)
 
 
 def resume_experiment(
@@ -60,12 +61,14 @@ def resume_experiment(
     on_progress: Callable[[Progress], None] = lambda _: None,
 ) -> ExperimentSummary:
     """Continue or extend the comparison or ablation in a folder."""
-    return _run(ExperimentDriver.resume(run_dir, overrides or {}), on_progress)
+    return supervise(ExperimentDriver.resume(run_dir, overrides or {}), on_progress)
 
 
-def _run[AnySummary: Summary](driver: Driver[AnySummary], on_progress: Callable[[Progress], None]) -> AnySummary:
+def supervise[AnySummary: Summary](
+    driver: Driver[AnySummary], on_progress: Callable[[Progress], None], resolver: Resolver | None = None
+) -> AnySummary:
     """Ctrl-C ends the search in good order, and is then raised as usual."""
-    supervisor = Supervisor(driver)
+    supervisor = Supervisor(driver, resolver=resolver)
     if threading.current_thread() is not threading.main_thread():
         return supervisor.run(on_progress)
     previous = signal.signal(signal.SIGINT, lambda *_: supervisor.control.interrupt(GRACE_SECONDS))

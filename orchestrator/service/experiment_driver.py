@@ -88,7 +88,7 @@ class ExperimentDriver(Driver[ExperimentSummary]):
     def work(self, control: Control, resources: ExitStack) -> None:
         if self.has_work:
             cluster = Config.from_stored(self._config["shared"]).cluster
-            resources.enter_context(connect(cluster.address, cluster.workers))
+            resources.enter_context(connect(cluster.address, cluster.request().cpus))
         failures = self._run_searches(control)
         if self.has_work and not control.interrupted():
             self._ending = {

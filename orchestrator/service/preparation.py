@@ -27,6 +27,7 @@ def prepare(
 ) -> Preparation:
     """As `Task.prepare`, with the first points. Errors name `source`, the config."""
     try:
+        task.settle_config()
         preparation = task.prepare(earlier, like)
         record = earlier or preparation.record | {"points": _first_points(task.config.search, preparation)}
         if not earlier and task.config.search.history:

@@ -52,18 +52,18 @@ class SearchDriver(Driver[SearchSummary]):
     ) -> None:
         """`configure` turns the config that `folder` holds into the one to run. `like` is as in `Task.prepare`."""
         self.folder, self.source, self.is_new, self._like = folder, source, is_new, like
-        self._state, self._records = folder.read()
-        self._config = config = configure(self._state.config)
-        before, after, self._prepared = self._state.config, config.stored(), self._state.prepared
+        self.state, self._records = folder.read()
+        self._config = config = configure(self.state.config)
+        before, after, self._prepared = self.state.config, config.stored(), self.state.prepared
         self._new_space: SpaceRecord | None = None
         changed = allowed_changes({**before, "space": after["space"] or before["space"]}, after)
         if self._prepared and config.space and after["space"] not in (before["space"], self._prepared["space"]):
-            self._new_space = space_record(self._prepared, self._state.history.evaluations, config.space)
+            self._new_space = space_record(self._prepared, self.state.history.evaluations, config.space)
             self._prepared = {**self._prepared, "space": config.space, "points": self._new_space["points"]}
-        self.has_work = not self._state.finished or any(key.startswith(WORK_KEYS) for key in changed)
+        self.has_work = not self.state.finished or any(key.startswith(WORK_KEYS) for key in changed)
         self.has_work |= self._new_space is not None
         self.tracking_uri = tracking_uri or usable_tracking_uri(config.tracking.uri, folder)
-        self._meter = ProgressMeter(self._state, config.search.budget())
+        self._meter = ProgressMeter(self.state, config.search.budget())
         self._preparation: Preparation | None = None
         self._recorder: Recorder | None = None
         self._dispatcher: Dispatcher | None = None
@@ -88,22 +88,23 @@ class SearchDriver(Driver[SearchSummary]):
 
     def check(self, resolver: Resolver, even_without_work: bool) -> None:
         self._task = task_for(self._config, resolver)
-        self.has_work = self.has_work or should_retry_failures(self._task, self.folder, self._state, self.tracking_uri)
+        self.has_work = self.has_work or should_retry_failures(self._task, self.folder, self.state, self.tracking_uri)
         if self.has_work or even_without_work:
             self._preparation = prepare(self._task, self.source, self._prepared, self._like)
+            self._config = self._task.config
 
     def begin(self) -> None:
         versions = {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}}
         if self.has_work:
             self.folder.upgrade_format()
-        recorder = Recorder(self.folder, self._state)
+        recorder = Recorder(self.folder, self.state)
         if self._new_space:  # before the config that has it, so that no crash leaves that config in the old space
             recorder.append(self._new_space)
             self._records.append(self._new_space)
         recorder.append(
             {"kind": "driver", "config": self._config.stored(), "versions": versions, "works": self.has_work}
         )
-        if self._preparation and self._state.prepared is None:
+        if self._preparation and self.state.prepared is None:
             recorder.append(self._preparation.record)
         recorder.commit()
         self._recorder = recorder
@@ -115,7 +116,7 @@ class SearchDriver(Driver[SearchSummary]):
             return
         study = build_study(self._config, preparation.record, self._records, recorder.append, self._clock)
         jobs = SearchJobs(self._task, recorder, study)
-        resources.enter_context(connect(cluster.address, cluster.workers))
+        resources.enter_context(connect(cluster.address, cluster.request().cpus))
         placement = Placement(cluster.request(), is_shared(cluster.address), control.interrupted)
         # Ray Tune takes seconds to import, which bad input and a finished search needn't wait for.
         from flocktune.orchestrator.execution.delivery import Delivery
@@ -169,10 +170,10 @@ class SearchDriver(Driver[SearchSummary]):
         self._recorder.close(ending if self.has_work else None)
 
     def summary(self) -> SearchSummary:
-        return summarize(self.folder, self._state, running=False)
+        return summarize(self.folder, self.state, running=False)
 
     def _clock(self) -> float:
-        return self._state.seconds + time.time() - self._state.updated
+        return self.state.seconds + time.time() - self.state.updated
 
 
 def should_retry_failures(task: Task, folder: RunFolder, state: SearchState, tracking_uri: str) -> bool:

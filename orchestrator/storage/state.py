@@ -1,11 +1,12 @@
 """All that a journal says of its search, built by applying the records in order."""
 
-from statistics import fmean
+from statistics import mean
 
 from flocktune.orchestrator.core.history import Evaluation, History
 from flocktune.orchestrator.core.records import (
     BaselineRecord,
     Comparison,
+    Confirmation,
     Defaults,
     DriverRecord,
     EndingRecord,
@@ -21,6 +22,8 @@ from flocktune.orchestrator.core.records import (
 )
 from flocktune.orchestrator.storage.older_formats import upgraded, upgraded_comparison, upgraded_config
 from flocktune.trainer.data.description import DatasetDescription
+
+_SEEDS_FOR_ONE_FOLD = 3
 
 
 class SearchState:
@@ -41,9 +44,10 @@ class SearchState:
         self.ended_at: dict[tuple[int, int], float] = {}  # by (evaluation, fold)
         self.ended_after: list[float] = []  # seconds of searching, for each of `history.ended`
         self.finalists: list[int] | None = None
-        self.confirmations: dict[ModelKey, dict[int, TrainingRecord]] = {}  # then by fold
+        self.confirmations: dict[ModelKey, dict[int, TrainingRecord]] = {}  # then by run: see `confirming_runs`
         self.baseline: BaselineRecord | None = None
         self.winner: int | None = None  # the best single setting
+        self.confirmation: Confirmation | None = None  # of a function's winner
         self.ensemble: EnsembleRecord | None = None
         self.last_served: ModelKey = None  # when the search last finished; it outlasts an extension
         self.tests: dict[ModelKey, TrainingRecord] = {}
@@ -91,13 +95,14 @@ class SearchState:
                 self.finalists = record["evaluations"]
             case "confirm":
                 assert record["fold"] is not None
-                self.confirmations.setdefault(record["evaluation"], {})[record["fold"]] = record
+                self.confirmations.setdefault(record["evaluation"], {})[record.get("repeat", record["fold"])] = record
             case "baseline":
                 self.baseline = record
             case "ensemble":
                 self.ensemble = record
             case "winner":
                 self.winner, self.ensemble = record["evaluation"], None
+                self.confirmation = record.get("confirmation")
                 if self.dataset and not self._looked:
                     self.test_looks, self._looked = self.test_looks + 1, True
             case "test":
@@ -114,6 +119,16 @@ class SearchState:
     @property
     def folds(self) -> int:
         return self.config["search"]["folds"]
+
+    @property
+    def confirming_runs(self) -> int:
+        """A finalist gets a fresh seed for each fold. A function with one fold gets several for that one."""
+        return self.folds if self.folds > 1 or self.dataset else _SEEDS_FOR_ONE_FOLD
+
+    @property
+    def fresh_seeds_choose(self) -> bool:
+        """Whether the winner is picked by running the finalists again."""
+        return self.confirmation["fresh_seeds"] if self.confirmation else self.dataset is not None
 
     @property
     def finished(self) -> bool:
@@ -162,9 +177,9 @@ class SearchState:
         return "complete" if len(evaluation.scores) == self.folds else "partial"
 
     def confirmed_score(self, candidate: ModelKey) -> float | None:
-        """The mean over all folds with fresh seeds, if they all have a score."""
+        """The mean over all its runs with fresh seeds, if they all have a score."""
         scores = [each["score"] for each in self.confirmations.get(candidate, {}).values() if "score" in each]
-        return fmean(scores) if len(scores) == self.folds else None
+        return mean(scores) if len(scores) == self.confirming_runs else None
 
     def _note_end(self, evaluation: int, fold: int, time: float) -> None:
         self.ended_at[evaluation, fold] = time
@@ -173,7 +188,7 @@ class SearchState:
     def _outdate_finishing(self) -> None:
         """More searching outdates the finishing step's choices, though not its trainings."""
         self.finalists, self.winner, self.ending, self._looked = None, None, None, False
-        self.ensemble, self.comparison = None, None
+        self.ensemble, self.comparison, self.confirmation = None, None, None
 
     def _seconds_at(self, time: float) -> float:
         return self.earlier_seconds + (time - self.working_since if self.working_since else 0.0)

@@ -10,7 +10,7 @@ from flocktune.cluster.workers import WorkerShape
 from flocktune.orchestrator.core.history import commonest_causes
 from flocktune.orchestrator.core.messages import Assignment, JobEvent
 from flocktune.orchestrator.core.records import Json, Objective, PreparedRecord
-from flocktune.orchestrator.core.study import Study
+from flocktune.orchestrator.core.study import Study, derive_seed
 from flocktune.orchestrator.storage.recorder import Recorder
 from flocktune.search_spaces import Params
 from flocktune.trainer.data.description import DatasetDescription
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from flocktune.orchestrator.config.schema import Config
 
 WITHOUT_GPUS = "train on CPUs, with --set cluster.gpus_per_worker=0"
+_CONFIRM_STREAM = 1
 
 
 class Runner(ABC):
@@ -64,22 +65,23 @@ class Preparation:
     defaults_for: Callable[[Params], Params] = lambda point: {}  # the untuned values of what a point leaves out
 
 
-class Finishing:
-    """Picks the winner once the study is done. This one takes the best evaluation, and trains nothing more."""
+class Finishing(ABC):
+    """Picks the winner once the study is done. It works from the journal, so it resumes at any point."""
 
     def __init__(self, config: Config, recorder: Recorder, study: Study) -> None:
         self._config, self._recorder, self._state, self._study = config, recorder, recorder.state, study
         self.done = False
 
+    @abstractmethod
     def next_job(self, in_flight: Container[str]) -> Assignment | None:
         """A training that has neither a result nor its key `in_flight`. Once none is left, it is `done`."""
-        if not self.done:
-            self._recorder.append({"kind": "winner", "evaluation": self._finalists()[0]})
-            self.done = True
-        return None
 
-    def record(self, outcome: Outcome) -> None:
-        raise KeyError(f"{outcome.key} is no job of the finishing step")
+    @abstractmethod
+    def record(self, outcome: Outcome) -> None: ...
+
+    def _fresh_seed(self, run: int) -> int:
+        """Every candidate gets the same seeds, so that they are compared in pairs."""
+        return derive_seed(self._config.seed, 0, run, _CONFIRM_STREAM)
 
     def _finalists(self) -> list[int]:
         if self._state.finalists is None:
@@ -95,7 +97,7 @@ class Task(ABC):
     """Making one reads no file."""
 
     input_name: ClassVar[str]  # what `doctor` calls the thing that a worker loads
-    finishing: ClassVar[type[Finishing]] = Finishing
+    finishing: ClassVar[type[Finishing]]
 
     def __init__(self, config: Config, resolver: Resolver) -> None:
         self.config, self.resolver = config, resolver
@@ -103,6 +105,9 @@ class Task(ABC):
     @classmethod
     @abstractmethod
     def is_named_by(cls, config: Config) -> bool: ...
+
+    def settle_config(self) -> None:  # noqa: B027
+        """Fill in what `config` leaves to the user's code. Raises ValueError."""
 
     @abstractmethod
     def prepare(self, earlier: PreparedRecord | None, like: DatasetDescription | None) -> Preparation:

@@ -22,7 +22,7 @@ from flocktune.trainer.user_code.source import KEPT_CODE_FILE
 if TYPE_CHECKING:
     from flocktune.orchestrator.config.schema import Config
 
-_CONFIRM_STREAM, _TEST_STREAM = 1, 2
+_TEST_STREAM = 2
 _BASELINE_KEY = "finish-baseline"
 
 
@@ -53,8 +53,6 @@ class _Training(NamedTuple):
 
 
 class ConfirmAndTest(Finishing):
-    """Derives what is left to do from the journal, so it resumes at any point and never repeats a training."""
-
     def __init__(self, config: Config, recorder: Recorder, study: Study) -> None:
         super().__init__(config, recorder, study)
         self._trainings: dict[str, _Training] = {}
@@ -109,10 +107,9 @@ class ConfirmAndTest(Finishing):
         if isinstance(model, str):
             return FinalScoring(training.key, {}, None, 0, files=self._files_of(model))
         params = {} if model is None else self._state.history.evaluations[model].params
-        # Every candidate gets the same seeds, so that they are compared in pairs.
-        stream = (repeat, _TEST_STREAM) if fold is None else (fold, _CONFIRM_STREAM)
+        seed = derive_seed(self._config.seed, 0, repeat, _TEST_STREAM) if fold is None else self._fresh_seed(fold)
         kind = KeptFold if fold is not None and self._wants_ensemble else Assignment
-        return kind(training.key, params, fold, derive_seed(self._config.seed, 0, *stream))
+        return kind(training.key, params, fold, seed)
 
     def _due(self) -> list[_Training]:
         """The trainings that the present stage still lacks. When it lacks none, the next stage begins."""

@@ -4,6 +4,7 @@ import ast
 import inspect
 import math
 import os
+import pickle
 import random
 import re
 import reprlib
@@ -17,14 +18,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from flocktune.orchestrator.config.keys import FOLDS_KEY, flatten
 from flocktune.orchestrator.core.messages import Assignment
 from flocktune.orchestrator.core.records import PreparedRecord
 from flocktune.orchestrator.tasks.base import WITHOUT_GPUS, Preparation, Runner, Task, WorkerContext, prepared_record
+from flocktune.orchestrator.tasks.function_finishing import RepeatFinalists
+from flocktune.search_spaces import Params, Space
 from flocktune.search_spaces.entries import naming
+from flocktune.search_spaces.space import space_from_spec
 from flocktune.trainer.data.description import DatasetDescription
 from flocktune.trainer.devices import CPU, require_gpu
 from flocktune.trainer.jobs import Failed, Outcome, Trained
-from flocktune.trainer.user_code.resolver import Resolver
+from flocktune.trainer.user_code.resolver import GIVEN, Resolver
 from flocktune.trainer.user_code.source import Reference
 
 if TYPE_CHECKING:
@@ -38,6 +43,7 @@ _IMPORTS_TORCH = re.compile(rb"^\s*(?:import|from) torch\b", re.M)
 class FunctionTask(Task):
     input_name = "objective"
     runs_user_code = True
+    finishing = RepeatFinalists
 
     def __init__(self, config: Config, resolver: Resolver) -> None:
         super().__init__(config, resolver)
@@ -49,11 +55,27 @@ class FunctionTask(Task):
     def is_named_by(cls, config: Config) -> bool:
         return config.objective is not None
 
+    def settle_config(self) -> None:
+        """Loading the function also checks it."""
+        function = _load(self._objective.function, self._objective.directory, self.resolver)
+        if FOLDS_KEY in self.config.from_preset:
+            search = self.config.search
+            search = search if _takes_fold(function) else search.model_copy(update={"folds": 1})
+            self.config = self.config.model_copy(update={"search": search, "from_preset": []})
+
     def prepare(self, earlier: PreparedRecord | None, like: DatasetDescription | None) -> Preparation:
-        objective = self._objective
-        _load(objective.function, objective.directory, self.resolver)
+        objective, space = self._objective, space_from_spec(self._space)
         record = prepared_record(self._space, {"metric": objective.metric, "mode": objective.mode})
-        return Preparation(record, partial(FunctionRunner, objective.function, objective.directory, objective.metric))
+        if objective.defaults is not None and not earlier:
+            with naming("objective.defaults"):
+                params = _whole_params(objective.defaults, space)
+            record["defaults"] = {"params": params, "evaluation": 0 if space.contains(params) else None}
+        defaults = space.values_in(record["defaults"]["params"]) if record["defaults"] else {}
+        function: str | _Closure = objective.function
+        if objective.function.startswith(GIVEN):
+            function = _Closure(self.resolver.function(objective.function, objective.directory))
+        runner = partial(FunctionRunner, function, objective.directory, objective.metric)
+        return Preparation(record, runner, lambda point: defaults)
 
     def code_files(self) -> list[Path]:
         return [self._objective.directory / self._reference.source] if self._reference.is_file else []
@@ -79,15 +101,38 @@ class FunctionTask(Task):
                     raise ValueError(f"{file} has no function named {name}")
 
 
+class _Closure:
+    """A function on its way to the workers, which load it only once they can import what it needs. Never stored."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        from ray import cloudpickle
+
+        try:
+            self._pickled: bytes = cloudpickle.dumps(function)
+        except Exception as error:  # an object's own __reduce__ may raise anything
+            raise ValueError(
+                f"the function can't be sent to the workers: {error}. Make or open that object inside the function"
+            ) from None
+        self._import_path = list(map(os.path.abspath, sys.path))
+
+    def load(self, directory: Path) -> Callable[..., Any]:
+        sys.path[:] = dict.fromkeys([str(directory), *sys.path, *self._import_path])
+        function: Callable[..., Any] = pickle.loads(self._pickled)
+        return function
+
+
 class FunctionRunner(Runner):
     capacity = 1
 
-    def __init__(self, name: str, directory: Path, metric: str, worker: WorkerContext) -> None:
-        self._function, self._metric = _load(name, directory, worker.resolver), metric
+    def __init__(self, function: str | _Closure, directory: Path, metric: str, worker: WorkerContext) -> None:
+        here, self._metric = worker.resolver.path(directory), metric
+        self._function = (
+            _load(function, directory, worker.resolver) if isinstance(function, str) else function.load(here)
+        )
         self._waiting: deque[Assignment] = deque()
         self.device = _UNCHECKED_GPU if worker.shape.gpus else CPU
         self._check_gpu(_file_imports_torch(self._function))
-        os.chdir(worker.resolver.path(directory))
+        os.chdir(here)
 
     @property
     def held(self) -> int:
@@ -103,7 +148,8 @@ class FunctionRunner(Runner):
         if "torch" in sys.modules:
             sys.modules["torch"].manual_seed(job.seed)
         try:
-            returned = self._function(job.params, job.fold, **_seed_argument(self._function, job.seed))
+            arguments = (job.params, job.fold) if _takes_fold(self._function) else (job.params,)
+            returned = self._function(*arguments, **_seed_argument(self._function, job.seed))
             outcome = self._outcome(job.key, returned)
         except BaseException:  # sys.exit() in an objective is an error like any other
             outcome = Failed(job.key, traceback.format_exc())
@@ -134,11 +180,34 @@ class FunctionRunner(Runner):
 def _load(name: str, directory: Path, resolver: Resolver) -> Callable[..., Any]:
     with naming("objective.function"):
         function = resolver.function(name, directory)
-        try:
-            inspect.signature(function).bind({}, 0, **_seed_argument(function, 0))
-        except TypeError as error:
-            raise ValueError(f"{name} must take (params, fold): {error}") from None
+        if not _takes_fold(function) and (error := _refusal_of(function, {})):
+            raise ValueError(f"{name} must take (params, fold) or (params): {error}")
     return function
+
+
+def _takes_fold(function: Callable[..., Any]) -> bool:
+    return not _refusal_of(function, {}, 0)
+
+
+def _refusal_of(function: Callable[..., Any], *arguments: object) -> TypeError | None:
+    try:
+        inspect.signature(function).bind(*arguments, **_seed_argument(function, 0))
+    except TypeError as error:
+        return error
+    return None
+
+
+def _whole_params(given: Params, space: Space) -> Params:
+    """As a job gets them. They may lie outside the space's ranges, as a weight decay of 0 does on a log scale."""
+    values = space.values_in(given)
+    searched, fixed = flatten(values), flatten({name: space.entries[name] for name in space.entries.keys() - values})
+    for name, value in flatten(given).items():
+        if name not in searched and (name, value) not in fixed.items():
+            raise ValueError(f"{name} is not searched; expected {', '.join(space.parameters)}")
+    try:
+        return space.params_with(values)
+    except KeyError as missing:
+        raise ValueError(f"{missing.args[0]}: no value given") from None
 
 
 def _seed_argument(function: Callable[..., Any], seed: int) -> dict[str, int]:

@@ -83,10 +83,10 @@ def drive(config, path, most_jobs=math.inf):
     with (folder := RunFolder(path)).taken(config.stored(), may_resume=True):
         (state, records), task, keys = folder.read(), task_for(config), []
     preparation, recorder = prepare(task, "any.yaml", state.prepared), Recorder(folder, state)
-    recorder.append({"kind": "driver", "config": config.stored(), "versions": {}, "works": True})
+    recorder.append({"kind": "driver", "config": task.config.stored(), "versions": {}, "works": True})
     if state.prepared is None:
         recorder.append(preparation.record)
-    study, runner = build_study(config, preparation.record, records, recorder.append), start_runner(preparation)
+    study, runner = build_study(task.config, preparation.record, records, recorder.append), start_runner(preparation)
     jobs = SearchJobs(task, recorder, study)
     while len(keys) < most_jobs and (job := jobs.next_job()):
         jobs.record(train(runner, [job]))

@@ -23,13 +23,18 @@ from flocktune.trainer.user_code.source import (
     read_kept,
 )
 
+GIVEN = "<python>:"
+
 
 class Resolver:
     """It reads each model's files once, so that an edit doesn't change a running search."""
 
-    def __init__(self, copies: Mapping[Path, Location] | None = None) -> None:
-        """`copies` stand in for the files and folders that a config names on another machine."""
-        self._copies = dict(copies or {})
+    def __init__(self, copies: Mapping[Path, Location] | None = None, given: Callable[..., Any] | None = None) -> None:
+        """`copies` stand in for the files and folders that a config names on another machine.
+
+        `given` is the function that a name beginning with `GIVEN` stands for.
+        """
+        self._copies, self._given = dict(copies or {}), given
         self._code: dict[str, OwnCode] = {}
 
     def origin(self, named: str | Location) -> Location:
@@ -47,6 +52,10 @@ class Resolver:
 
     def function(self, name: str, directory: Path) -> Callable[..., Any]:
         """Imported as a script in `directory` would import it. Raises ValueError."""
+        if name.startswith(GIVEN):
+            if not self._given:
+                raise ValueError("it was given to optimize(), and isn't stored. Call that again with this run_dir")
+            return self._given
         reference = Reference.parse(name)
         path, directory = self.path(directory / reference.source), self.path(directory)
         if not (path.is_file() if reference.is_file else directory.is_dir()):

@@ -1,0 +1,114 @@
+"""`optimize`: a whole search of a Python callable, from a script or a notebook."""
+
+import html
+import re
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from flocktune.orchestrator.analysis.series import sign_of
+from flocktune.orchestrator.analysis.summary import SearchSummary
+from flocktune.orchestrator.analysis.tables import counted
+from flocktune.orchestrator.analysis.verdict import verdict_sentences
+from flocktune.orchestrator.cli.display import progress_display
+from flocktune.orchestrator.config.keys import flatten
+from flocktune.orchestrator.config.schema import MAX_NAME, ClusterSettings
+from flocktune.orchestrator.core.records import Json
+from flocktune.orchestrator.service.api import supervise
+from flocktune.orchestrator.service.search_driver import SearchDriver
+from flocktune.orchestrator.storage.state import SearchState
+from flocktune.search_spaces import Params, Space
+from flocktune.trainer.errors import InputError, SearchError
+from flocktune.trainer.user_code.resolver import GIVEN, Resolver
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ROWS_SHOWN = 10
+_SECTIONS = {"name": "", "seed": "", "defaults": "objective"} | dict.fromkeys(ClusterSettings.model_fields, "cluster")
+
+
+@dataclass(frozen=True)
+class Winner:
+    evaluation: int
+    params: Params
+    score: float
+
+
+class Result:
+    """A finished search."""
+
+    def __init__(self, summary: SearchSummary, state: SearchState) -> None:
+        best = summary["best"]
+        assert best["evaluation"] is not None and best["params"] is not None and best["score"] is not None
+        self.best = Winner(best["evaluation"], best["params"], best["score"])
+        self.summary, self.run_dir, self._state = summary, summary["run_dir"], state
+
+    def to_pandas(self) -> pd.DataFrame:
+        """A row for each evaluation: the winner, the others with all their folds by score, and then the rest."""
+        import pandas as pd
+
+        state, sign = self._state, sign_of(self._state)
+        rows: list[Json] = [
+            {
+                "evaluation": each.number,
+                "score": each.score if each.scores else None,
+                "confirmed_score": state.confirmed_score(each.number),
+                "folds": len(each.scores),
+                **flatten(each.params, "params."),
+                "error": next(iter(each.errors.values()), None),
+            }
+            for each in state.history.evaluations
+        ]
+
+        def rank(row: Json) -> tuple[bool, bool, float]:
+            return row["evaluation"] != self.best.evaluation, row["folds"] < state.folds, -sign * (row["score"] or 0)
+
+        return pd.DataFrame(sorted(rows, key=rank)).set_index("evaluation")
+
+    def __repr__(self) -> str:
+        return f"{self._verdict()}\n{self._leaders().to_string()}"
+
+    def _repr_html_(self) -> str:
+        return f"<p>{html.escape(self._verdict())}</p>{self._leaders().to_html()}"
+
+    def _verdict(self) -> str:
+        return " ".join(verdict_sentences(self._state, None))
+
+    def _leaders(self) -> pd.DataFrame:
+        return self.to_pandas().head(_ROWS_SHOWN).drop(columns="error").dropna(axis=1, how="all")
+
+
+def optimize(
+    function: Callable[..., Any],
+    space: Space | Mapping[str, Any],
+    *,
+    metric: str = "score",
+    mode: Literal["max", "min"] = "max",
+    run_dir: str | Path | None = None,
+    **settings: Any,
+) -> Result:
+    """Search `space` for the best score of `function(params)` or `function(params, fold)`.
+
+    `settings` are the keys of a config's `search` and `cluster`, and `defaults`, `seed` and `name`. If `run_dir`
+    holds this search, it goes on. Raises InputError for bad input, and SearchError if the search fails.
+    """
+    if not callable(function):
+        raise InputError(f"optimize takes a function, got {type(function).__name__}")
+    name = re.sub(r"\W", "", getattr(function, "__name__", type(function).__name__))[:MAX_NAME] or "function"
+    objective = {"function": GIVEN + name, "metric": metric, "mode": mode}
+    config: Json = {"name": name, "objective": objective, "space": space, "search": {}, "cluster": {}}
+    for key, value in settings.items():
+        section = _SECTIONS.get(key, "search")
+        (config[section] if section else config)[key] = value
+    driver = SearchDriver.start(config, run_dir, {}, may_resume=True)
+    if kept := driver.state.history.folds_trained:
+        advice = "If the function now scores differently, name another run_dir."
+        print(f"Going on from {counted(kept, 'earlier result')}. {advice}", file=sys.stderr)
+    with progress_display(sys.stderr, str(driver.folder.path)) as show:
+        summary = supervise(driver, show, Resolver(given=function))
+    if summary["state"] != "finished":
+        raise SearchError(summary["message"])
+    return Result(summary, driver.state)
