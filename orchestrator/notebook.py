@@ -24,7 +24,7 @@ from flocktune.trainer.errors import InputError, SearchError
 from flocktune.trainer.user_code.resolver import GIVEN, Resolver
 
 if TYPE_CHECKING:
-    import pandas as pd
+    import pandas as pd  # type: ignore[import-untyped]
 
 _ROWS_SHOWN = 10
 _SECTIONS = {"name": "", "seed": "", "defaults": "objective"} | dict.fromkeys(ClusterSettings.model_fields, "cluster")

@@ -34,7 +34,7 @@ TABLE = {"table": "table.parquet"}
 )
 def test_bad_input(tmp_path, config, named):
     write_synthetic_table(tmp_path / "table.parquet", rows=360)
-    (tmp_path / "train.py").write_text("def score(params):\n    return 1\n")
+    (tmp_path / "train.py").write_text("def score():\n    return 1\n")
     result = flocktune("search", write_config(tmp_path, **config), "--run-dir", tmp_path / "run", "--json")
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
     assert named in result.stderr

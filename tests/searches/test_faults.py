@@ -88,14 +88,14 @@ def test_a_finished_search_names_its_commonest_failure_and_a_resume_tries_the_me
     assert f"Trained on: CPU ({socket.gethostname()})" in result.stdout
     shutil.copy(empty_store, tmp_path / "other.db")
     refilled = summary_of("resume", run, "--set", f"tracking.uri=sqlite:///{tmp_path}/other.db")
-    assert (refilled["mlflow"]["up_to_date"], len(calls(tmp_path))) == (True, 6)
+    assert (refilled["mlflow"]["up_to_date"], len(calls(tmp_path))) == (True, 7)  # with the leader's repeat
 
     source = tmp_path / "objectives.py"
     source.write_text(source.read_text().replace("sys.exit(3)", "return 1.0"))
     summary = summary_of("resume", run)
     assert (summary["state"], summary["commonest_failure"]) == ("finished", None)
     assert summary["best"]["params"] == {"fault": "exits"}
-    assert Counter(call["fault"] for call in calls(tmp_path)) == {"exits": 5, "odd": 1, "penalty": 1}
+    assert Counter(call["fault"] for call in calls(tmp_path)) == {"exits": 6, "odd": 2, "penalty": 1}
     parent = mirrored(summary)[0].data
     assert parent.metrics["best_score"] == 1.0
     assert (parent.tags["flocktune.devices"], parent.tags["flocktune.commonest_failure"]) == ("CPU", "")

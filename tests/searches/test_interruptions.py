@@ -67,7 +67,7 @@ def test_a_classic_swarm_survives_each_signal_and_ends_as_an_unbroken_one(tmp_pa
     runs_of = defaultdict(list)
     for call in calls(tmp_path):
         runs_of[json.dumps(call["params"]), call["fold"], call["seed"]].append(call)
-    assert len(runs_of) == 36 * 3, "a job ran again with another seed"
+    assert len(runs_of) == 36 * 3 + summary["finishing_trainings"], "a job ran again with another seed"
     assert all(len({call["draw"] for call in repeats}) == 1 for repeats in runs_of.values())
     assert len(calls(tmp_path)) - len(runs_of) <= 3 * 2, "more ran again than the jobs in flight"
     assert "noise from the objective" in (run / "ray.log").read_text()
