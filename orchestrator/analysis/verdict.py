@@ -36,12 +36,17 @@ def verdict_sentences(state: SearchState, comparison: Comparison | None) -> tupl
 def confirmation_sentences(confirmation: Confirmation, best: Best, defaults: Defaults | None) -> list[str]:
     """Of a function's winner."""
     sentences = ["The finalists were run again with fresh seeds, whose mean chose it."] * confirmation["fresh_seeds"]
+    for each in confirmation["failed"]:
+        left_out = ", which left it out" * (confirmation["fresh_seeds"] or each["evaluation"] != best["evaluation"])
+        whose = setting_name(each["evaluation"])
+        sentences.append(f"A run of {whose} failed at the end{left_out} ({each['message']}).")
     if not defaults:
         return sentences
     if is_untuned(best, defaults):
-        return [*sentences, "The search found nothing better than the defaults."]
+        nothing = "Of the rest, nothing was" if confirmation["failed"] else "The search found nothing"
+        return [*sentences, f"{nothing} better than the defaults."]
     if not (gain := confirmation["against_defaults"]):
-        return [*sentences, "It can't be compared with the defaults, which failed."]
+        return [*sentences, "The winner can't be compared with the defaults."]
     figures = f"The defaults score {gain['defaults']:.4g}, so the winner's difference is {gain['difference']:+.4g}"
     if gain["low"] is not None and gain["high"] is not None:
         figures += f" (95% interval {gain['low']:+.4g} to {gain['high']:+.4g})"

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
 
 from flocktune.orchestrator.config.keys import FOLDS_KEY, described_keys
@@ -130,9 +131,13 @@ def validate_config(values: Mapping[str, Any]) -> Config:
     """The model's preset fills in what `values` leave out. Raises ValueError, naming the field and the cause."""
     try:
         # Through JSON, where strict mode takes text for a path and a mapping for a dataclass, but not "5" for 5.
-        return Config.model_validate_json(json.dumps(_with_preset(values), default=str))
+        return Config.model_validate_json(json.dumps(_with_preset(values), default=_as_json))
     except ValidationError as error:
         raise ValueError(redact(_explain(error))) from None
+
+
+def _as_json(value: object) -> object:
+    return value.item() if isinstance(value, np.generic) else str(value)
 
 
 def _with_preset(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -176,14 +176,14 @@ def commonest_causes(evaluations: Iterable[Evaluation]) -> list[Cause]:
             error = next(iter(evaluation.errors.values())).strip()
             errors[cause_of(error)].append(error)
     by_count = sorted(errors.values(), key=len, reverse=True)
-    return [Cause(message=_message(each[0]), error=each[0], evaluations=len(each)) for each in by_count]
+    return [Cause(message=message_of(each[0]), error=each[0], evaluations=len(each)) for each in by_count]
 
 
 def cause_of(error: str) -> str:
     """The same for errors that differ only in their tracebacks and numbers."""
-    return _NUMBER.sub("0", _message(error.strip()))
+    return _NUMBER.sub("0", message_of(error.strip()))
 
 
-def _message(error: str) -> str:
+def message_of(error: str) -> str:
     frames = _LAST_FRAME.match(error)
     return error[frames.end() :] if frames else error

@@ -250,12 +250,18 @@ class ComparedMetric(Gain):
     defaults: float
 
 
+class FailedRepeat(TypedDict):
+    evaluation: Candidate
+    message: str
+
+
 class Confirmation(TypedDict):
     """What running a function's finalists again showed."""
 
     fresh_seeds: bool  # whether they chose the winner; not if a repeat gave the same score, or all failed
     against_defaults: ComparedMetric | None  # None without defaults, or if they failed
-    defaults_lead: bool  # only those outside the space can, since others would be the winner
+    defaults_lead: bool  # as they can if they lie outside the space, or failed in the search
+    failed: list[FailedRepeat]  # one for each candidate
 
 
 class WinnerRecord(_Record):

@@ -133,5 +133,5 @@ def _parameters(scores: DrawnScores) -> Table:
     best, defaults = scores.best, scores.state.defaults
     columns = {scores.best_name.capitalize(): best.params} | ({"Defaults": defaults["params"]} if defaults else {})
     values = [flatten(params) for params in columns.values()]
-    cells = [[name, *(shown(each[name]) if name in each else "" for each in values)] for name in values[0]]
+    cells = [[name, *(shown(each[name]) if name in each else "" for each in values)] for name in values[0] | values[-1]]
     return Table(f"Parameters of evaluation {best.number}", ["", *columns], cells)

@@ -178,7 +178,7 @@ class SearchDriver(Driver[SearchSummary]):
 
 def should_retry_failures(task: Task, folder: RunFolder, state: SearchState, tracking_uri: str) -> bool:
     """Those of a finished search, if they ran the user's own code, which may have been fixed since."""
-    if not (state.history.failed and task.runs_user_code):
+    if not ((state.history.failed or (state.confirmation and state.confirmation["failed"])) and task.runs_user_code):
         return False
     files = [task.resolver.path(each) for each in task.code_files()]
     if not all(each.exists() for each in (*files, *map(task.resolver.path, task.code_folders()))):

@@ -196,13 +196,14 @@ class SearchState:
     def _begin_driver(self, record: DriverRecord) -> None:
         self.earlier_seconds, self.working_since = self.seconds, None
         self.driver, self.config = record, upgraded_config(record["config"])
-        if self.ending and self.ending["state"] == "failed":
+        if had_failed := self.ending is not None and self.ending["state"] == "failed":
             # The cause may have been mended since, so the finishing step's failures get another try.
             if self.ensemble and "error" in self.tests.get(self.served, ()):
                 self.ensemble, self.confirmations = None, {}  # its members hold the user's code as it was
             self.baseline = self.baseline if "score" in (self.baseline or ()) else None
             self.tests = {candidate: each for candidate, each in self.tests.items() if "error" not in each}
             self.retests = {key: each for key, each in self.retests.items() if "error" not in each}
+        if had_failed or (record["works"] and not self.dataset):
             self.confirmations = {
                 candidate: {fold: each for fold, each in folds.items() if "error" not in each}
                 for candidate, folds in self.confirmations.items()

@@ -4,7 +4,6 @@ import ast
 import inspect
 import math
 import os
-import pickle
 import random
 import re
 import reprlib
@@ -22,6 +21,7 @@ from flocktune.orchestrator.config.keys import FOLDS_KEY, flatten
 from flocktune.orchestrator.core.messages import Assignment
 from flocktune.orchestrator.core.records import PreparedRecord
 from flocktune.orchestrator.tasks.base import WITHOUT_GPUS, Preparation, Runner, Task, WorkerContext, prepared_record
+from flocktune.orchestrator.tasks.callables import Closure, arguments_for, second_parameter, takes_fold
 from flocktune.orchestrator.tasks.function_finishing import RepeatFinalists
 from flocktune.search_spaces import Params, Space
 from flocktune.search_spaces.entries import naming
@@ -60,20 +60,31 @@ class FunctionTask(Task):
         function = _load(self._objective.function, self._objective.directory, self.resolver)
         if FOLDS_KEY in self.config.from_preset:
             search = self.config.search
-            search = search if _takes_fold(function) else search.model_copy(update={"folds": 1})
+            search = search if takes_fold(function) else search.model_copy(update={"folds": 1})
             self.config = self.config.model_copy(update={"search": search, "from_preset": []})
+        if self.config.search.folds > 1 and not takes_fold(function) and (second := second_parameter(function)):
+            raise ValueError(
+                f"objective.function: search.folds is {self.config.search.folds}, but {second.name!r} has a default, "
+                "so it may not be meant for the fold. Name the parameter that is, `fold`"
+            )
 
     def prepare(self, earlier: PreparedRecord | None, like: DatasetDescription | None) -> Preparation:
         objective, space = self._objective, space_from_spec(self._space)
         record = prepared_record(self._space, {"metric": objective.metric, "mode": objective.mode})
+        defaults: Params = {}  # what a point leaves out
         if objective.defaults is not None and not earlier:
             with naming("objective.defaults"):
                 params = _whole_params(objective.defaults, space)
-            record["defaults"] = {"params": params, "evaluation": 0 if space.contains(params) else None}
-        defaults = space.values_in(record["defaults"]["params"]) if record["defaults"] else {}
-        function: str | _Closure = objective.function
+            record["defaults"] = {"params": params, "evaluation": 0}
+            try:
+                space.encode(params)
+                defaults = space.values_in(params)
+            except ValueError as error:
+                record["defaults"]["evaluation"] = None
+                record["notes"].append(f"objective.defaults lie outside the space, so they are run at the end: {error}")
+        function: str | Closure = objective.function
         if objective.function.startswith(GIVEN):
-            function = _Closure(self.resolver.function(objective.function, objective.directory))
+            function = Closure(self.resolver.function(objective.function, objective.directory))
         runner = partial(FunctionRunner, function, objective.directory, objective.metric)
         return Preparation(record, runner, lambda point: defaults)
 
@@ -101,30 +112,10 @@ class FunctionTask(Task):
                     raise ValueError(f"{file} has no function named {name}")
 
 
-class _Closure:
-    """A function on its way to the workers, which load it only once they can import what it needs. Never stored."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        from ray import cloudpickle
-
-        try:
-            self._pickled: bytes = cloudpickle.dumps(function)
-        except Exception as error:  # an object's own __reduce__ may raise anything
-            raise ValueError(
-                f"the function can't be sent to the workers: {error}. Make or open that object inside the function"
-            ) from None
-        self._import_path = list(map(os.path.abspath, sys.path))
-
-    def load(self, directory: Path) -> Callable[..., Any]:
-        sys.path[:] = dict.fromkeys([str(directory), *sys.path, *self._import_path])
-        function: Callable[..., Any] = pickle.loads(self._pickled)
-        return function
-
-
 class FunctionRunner(Runner):
     capacity = 1
 
-    def __init__(self, function: str | _Closure, directory: Path, metric: str, worker: WorkerContext) -> None:
+    def __init__(self, function: str | Closure, directory: Path, metric: str, worker: WorkerContext) -> None:
         here, self._metric = worker.resolver.path(directory), metric
         self._function = (
             _load(function, directory, worker.resolver) if isinstance(function, str) else function.load(here)
@@ -148,8 +139,8 @@ class FunctionRunner(Runner):
         if "torch" in sys.modules:
             sys.modules["torch"].manual_seed(job.seed)
         try:
-            arguments = (job.params, job.fold) if _takes_fold(self._function) else (job.params,)
-            returned = self._function(*arguments, **_seed_argument(self._function, job.seed))
+            positional, named = arguments_for(self._function, job.params, job.fold, job.seed)
+            returned = self._function(*positional, **named)
             outcome = self._outcome(job.key, returned)
         except BaseException:  # sys.exit() in an objective is an error like any other
             outcome = Failed(job.key, traceback.format_exc())
@@ -180,21 +171,12 @@ class FunctionRunner(Runner):
 def _load(name: str, directory: Path, resolver: Resolver) -> Callable[..., Any]:
     with naming("objective.function"):
         function = resolver.function(name, directory)
-        if not _takes_fold(function) and (error := _refusal_of(function, {})):
-            raise ValueError(f"{name} must take (params, fold) or (params): {error}")
+        positional, named = arguments_for(function, {}, 0, 0)
+        try:
+            inspect.signature(function).bind(*positional, **named)
+        except TypeError as error:
+            raise ValueError(f"{name} must take (params, fold) or (params): {error}") from None
     return function
-
-
-def _takes_fold(function: Callable[..., Any]) -> bool:
-    return not _refusal_of(function, {}, 0)
-
-
-def _refusal_of(function: Callable[..., Any], *arguments: object) -> TypeError | None:
-    try:
-        inspect.signature(function).bind(*arguments, **_seed_argument(function, 0))
-    except TypeError as error:
-        return error
-    return None
 
 
 def _whole_params(given: Params, space: Space) -> Params:
@@ -208,10 +190,6 @@ def _whole_params(given: Params, space: Space) -> Params:
         return space.params_with(values)
     except KeyError as missing:
         raise ValueError(f"{missing.args[0]}: no value given") from None
-
-
-def _seed_argument(function: Callable[..., Any], seed: int) -> dict[str, int]:
-    return {"seed": seed} if "seed" in inspect.signature(function).parameters else {}
 
 
 def _file_imports_torch(function: Callable[..., Any]) -> bool:

@@ -6,6 +6,7 @@ from statistics import mean
 from typing import TYPE_CHECKING, NamedTuple
 
 from flocktune.orchestrator.analysis.series import sign_of
+from flocktune.orchestrator.core.history import message_of
 from flocktune.orchestrator.core.messages import Assignment
 from flocktune.orchestrator.core.records import Candidate, ComparedMetric, Confirmation, TrainingRecord
 from flocktune.orchestrator.core.study import Study
@@ -60,17 +61,25 @@ class RepeatFinalists(Finishing):
         state, finalists = self._state, self._finalists()
         defaults = [state.defaults["evaluation"]] if state.defaults else []
         candidates = list(dict.fromkeys([*finalists, *defaults]))
-        if len(candidates) == 1:
-            self._recorder.append({"kind": "winner", "evaluation": finalists[0]})
-            self.done = True
-            return []
-        # One repeat of the leader shows whether the others are worth their cost.
-        first_fold, first_score = min(state.history.evaluations[finalists[0]].scores.items())
-        if not (repeat := state.confirmations.get(finalists[0], {}).get(first_fold)):
-            return [_Run(finalists[0], first_fold)]
-        noisy = repeat.get("score") != first_score
-        wanted, count = (candidates, state.confirming_runs) if noisy else (defaults, state.folds)
-        runs = [_Run(each, n) for each in wanted for n in range(count)]
+        leader = state.history.evaluations[finalists[0]]
+        # One repeat of the leader shows whether the others are worth their cost. One that fails shows nothing.
+        repeats, noisy = state.confirmations.get(leader.number, {}), False
+        for number in range(state.confirming_runs) if len(candidates) > 1 else ():
+            if (searched := leader.scores.get(number % state.folds)) is None:
+                continue
+            if number not in repeats:
+                return [_Run(leader.number, number)]
+            if "score" in repeats[number]:
+                noisy = repeats[number]["score"] != searched
+                break
+        if noisy:
+            runs = [_Run(each, n) for each in candidates for n in range(state.confirming_runs)]
+        else:  # only the folds that a comparison lacks
+            runs = [
+                _Run(each, n)
+                for each in dict.fromkeys(defaults and [leader.number, *defaults])
+                for n in range(state.folds)
+            ]
         unknown = [each for each in runs if self._score(each, noisy) is None]
         if not (due := [each for each in unknown if each.number not in state.confirmations.get(each.candidate, ())]):
             self._conclude(candidates, noisy)
@@ -96,18 +105,31 @@ class RepeatFinalists(Finishing):
         state = self._state
         fresh = noisy and bool(self._whole_scores(candidates, fresh=True).keys() & self._finalists())
         scores = self._whole_scores(candidates, fresh)
-        means = {each: sign_of(state) * mean(own) for each, own in scores.items() if each is not None}
-        winner = max(means, key=means.__getitem__, default=self._finalists()[0])
-        confirmation: Confirmation = {"fresh_seeds": fresh, "against_defaults": None, "defaults_lead": False}
+        evaluations, sign = state.history.evaluations, sign_of(state)
+        rivals = [each for each in scores if each is not None and not evaluations[each].failed]
+        winner = max(rivals, key=lambda each: sign * mean(scores[each]), default=self._finalists()[0])
+        failed = {
+            each: message_of(run["error"].strip())
+            for each in candidates
+            for run in state.confirmations.get(each, {}).values()
+            if "error" in run
+        }
+        confirmation: Confirmation = {
+            "fresh_seeds": fresh,
+            "against_defaults": None,
+            "defaults_lead": False,
+            "failed": [{"evaluation": each, "message": message} for each, message in failed.items()],
+        }
         if state.defaults and winner in scores and (untuned := scores.get(state.defaults["evaluation"])):
-            confirmation["against_defaults"] = _compare(scores[winner], untuned, with_interval=fresh)
-            confirmation["defaults_lead"] = sign_of(state) * mean(untuned) > means[winner]
+            tried = max(1, len(set(rivals) - {state.defaults["evaluation"]}))
+            confirmation["against_defaults"] = _compare(scores[winner], untuned, tried if fresh else None)
+            confirmation["defaults_lead"] = sign * mean(untuned) > sign * mean(scores[winner])
         self._recorder.append({"kind": "winner", "evaluation": winner, "confirmation": confirmation})
         self.done = True
 
 
-def _compare(winner: list[float], defaults: list[float], with_interval: bool) -> ComparedMetric:
-    """With Student's paired 95% interval."""
+def _compare(winner: list[float], defaults: list[float], tried: int | None) -> ComparedMetric:
+    """With Student's paired 95% interval, widened by Bonferroni's rule for the winner's being the best of `tried`."""
     from flocktune.orchestrator.analysis.scores import clipped  # workers import this module, and need no SciPy
 
     differences = clipped(winner) - clipped(defaults)
@@ -119,10 +141,10 @@ def _compare(winner: list[float], defaults: list[float], with_interval: bool) ->
         "low": None,
         "high": None,
     }
-    if with_interval:
+    if tried:
         from scipy.special import stdtrit
 
         count = len(differences)
-        margin = float(stdtrit(count - 1, 0.975) * differences.std(ddof=1)) / math.sqrt(count)
+        margin = float(stdtrit(count - 1, 1 - 0.025 / tried) * differences.std(ddof=1)) / math.sqrt(count)
         compared |= {"low": difference - margin, "high": difference + margin}
     return compared

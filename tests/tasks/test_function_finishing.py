@@ -4,6 +4,7 @@ import csv
 from contextlib import chdir
 from pathlib import Path
 
+import numpy as np
 import pytest
 from scipy import stats
 
@@ -14,6 +15,7 @@ from flocktune.orchestrator.config.loading import build_config
 from tests.tasks.test_contract import drive
 
 FUNCTIONS = """
+import os
 import random
 
 seen = set()
@@ -31,6 +33,22 @@ def lucky_once(params):
     first_time = params["x"] not in seen
     seen.add(params["x"])
     return -1 if params["x"] == 0.9 and first_time else params["x"] ** 2
+
+def optional(params, epochs=10):
+    return params["x"] + epochs
+
+def keyword(params, *, fold=0):
+    return params["x"] + fold
+
+def fails_once_more(params):
+    seen.add(len(seen))
+    return float("nan") if len(seen) == 9 else params["x"]
+
+def broken_leader(params):
+    if params["x"] == 0.1 and len(seen) > 8 and not os.path.exists("mended"):
+        return float("nan")
+    seen.add(len(seen))
+    return params["x"] + random.random() / 100
 
 def unrepeatable(params):
     if params["x"] in seen:
@@ -89,7 +107,8 @@ def test_the_defaults_come_first_and_the_interval_is_that_of_scipy(configure, fu
     )
     assert len(set(winner)) == len(set(defaults)) == runs
     gain, expected = summary["confirmation"]["against_defaults"], stats.ttest_rel(winner, defaults)
-    assert (gain["low"], gain["high"]) == pytest.approx(expected.confidence_interval())
+    tried = len({row["evaluation"] for row in rows} - {"0"})
+    assert (gain["low"], gain["high"]) == pytest.approx(expected.confidence_interval(1 - 0.05 / tried))
     assert summary["defaults"]["score"] == pytest.approx(sum(defaults) / runs)
     for output in (format_summary(summary, False), Path(write_report("run")).read_text()):
         assert f"difference is {gain['difference']:+.4g} (95% interval" in output.replace("&#39;", "'")
@@ -115,6 +134,38 @@ def test_if_every_repeat_fails_the_search_decides(configure):
     summary, _ = finish(configure("unrepeatable", strategy="random"))
     assert summary["best"]["score"] == min(each["score"] for each in journal(Path("run"), "tell"))
     assert (summary["state"], summary["confirmation"]["fresh_seeds"]) == ("finished", False)
+
+
+def test_a_failed_repeat_is_not_taken_for_noise(configure):
+    summary, repeats = finish(configure("fails_once_more", points=[{"x": 0.1}]))
+    assert (summary["best"]["evaluation"], len(repeats), summary["confirmation"]["fresh_seeds"]) == (0, 2, False)
+
+
+def test_a_finalist_that_fails_is_named_and_a_resume_tries_it_again(configure):
+    config = configure("broken_leader", {"x": 0.9}, points=[{"x": 0.1}], finalists=2)
+    summary, _ = finish(config)
+    text = format_summary(summary, False)
+    assert "A run of evaluation 1 failed at the end, which left it out (score is nan" in text
+    assert "The search found nothing" not in text
+    Path("mended").touch()
+    assert finish(config)[0]["best"]["params"] == {"x": 0.1}
+
+
+def test_a_leader_that_lacks_folds_gets_them_to_be_compared(configure):
+    summary, _ = finish(configure("exact", {"x": 2}, max_folds=3))
+    gain = summary["confirmation"]["against_defaults"]
+    assert gain["difference"] == pytest.approx(summary["best"]["params"]["x"] ** 2 - 4)
+
+
+@pytest.mark.parametrize(("function", "score"), [("optional", 10.5), ("keyword", 2.5)])
+def test_only_a_parameter_that_is_meant_for_the_fold_gets_it(configure, function, score):
+    summary, _ = finish(configure(function, {"x": np.float32(0.5)}, max_evaluations=1, strategy="random"))
+    assert summary["best"]["score"] == summary["defaults"]["score"] == score
+
+
+def test_folds_for_a_parameter_that_may_not_be_meant_for_them_are_refused(configure):
+    with pytest.raises(InputError, match="'epochs' has a default"):
+        finish(configure("optional", folds=3))
 
 
 @pytest.mark.parametrize(
