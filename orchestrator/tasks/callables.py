@@ -46,8 +46,8 @@ def takes_fold(function: Callable[..., Any]) -> bool:
 
 
 def arguments_for(
-    function: Callable[..., Any], params: Params, fold: int, seed: int
-) -> tuple[list[Any], dict[str, int]]:
+    function: Callable[..., Any], params: Params, fold: int | None, seed: int
+) -> tuple[list[Any], dict[str, Any]]:
     names, second = inspect.signature(function).parameters, second_parameter(function)
     named = {name: value for name, value in (("fold", fold), ("seed", seed)) if name in names}
     if second and (second.name == "fold" or ("fold" not in names and second.default is second.empty)):

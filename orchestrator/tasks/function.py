@@ -75,13 +75,12 @@ class FunctionTask(Task):
         if objective.defaults is not None and not earlier:
             with naming("objective.defaults"):
                 params = _whole_params(objective.defaults, space)
-            record["defaults"] = {"params": params, "evaluation": 0}
             try:
                 space.encode(params)
                 defaults = space.values_in(params)
             except ValueError as error:
-                record["defaults"]["evaluation"] = None
                 record["notes"].append(f"objective.defaults lie outside the space, so they are run at the end: {error}")
+            record["defaults"] = {"params": params, "evaluation": 0 if defaults else None}
         function: str | Closure = objective.function
         if objective.function.startswith(GIVEN):
             function = Closure(self.resolver.function(objective.function, objective.directory))
