@@ -9,10 +9,12 @@ from flocktune.orchestrator.service.experiment_rows import plan_rows
 from flocktune.orchestrator.service.preparation import prepare
 from flocktune.orchestrator.storage.older_formats import upgraded
 from flocktune.orchestrator.tasks import task_for
+from flocktune.trainer.catalog import MODELS, ModelEntry
 from flocktune.trainer.data.synthetic import write_synthetic_table
 from flocktune.trainer.data.table import ModalityShape
 from flocktune.trainer.errors import InputError
 from flocktune.trainer.user_code.resolver import Resolver
+from tests.tasks.test_contract import drive
 
 NAMES = ["ecmaf", "mult", "branchformer"]
 SPACE = {"model.name": {"choice": NAMES}, "learning_rate": {"loguniform": [1e-5, 1e-2]}}
@@ -51,6 +53,17 @@ def test_a_value_that_one_of_the_models_cannot_take_is_refused(config):
     space = {"attention": {"choice": [True, False]}, "name": {"choice": ["ecmaf", "mult"]}}
     with pytest.raises(InputError, match=r"space\.attention: "):
         prepare(task_for(config(space=space)), "it")
+
+
+def test_a_later_models_preset_leaves_earlier_scores_usable(config, tmp_path, monkeypatch):
+    values = {
+        "model": {"width": 8},
+        "training": {"max_epochs": 1},
+        "space": SPACE | {"model.name": {"choice": ["ecmaf", "lmf"]}},
+    }
+    drive(config(**values), tmp_path / "run", most_jobs=2)
+    monkeypatch.setitem(MODELS, "later", ModelEntry({"rank": 2}))
+    assert len(prepare(task_for(config(**values, search={"history": "run"})), "it").record["history"]) == 2
 
 
 def test_a_search_begun_without_presets_goes_on_without_them(config):
