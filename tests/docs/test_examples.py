@@ -101,7 +101,7 @@ def test_python(ray, follow, project, monkeypatch):
     summary = names["summary"]
     assert summary["best"]["score"] > 0.9
     assert search_status("runs/digits") == summary == resume_search("runs/digits")
-    assert pq.read_table("folds.parquet").num_rows == summary["folds_trained"]
+    assert pq.read_table("folds.parquet").num_rows == summary["folds_trained"] + summary["finishing_trainings"]
     assert names["study"].best.params["weights"]["audio"] > 0.8
     assert names["optuna_study"].best_value < 0.01
     assert names["search"].best_config["weights"]["audio"] > 0.5
