@@ -15,7 +15,7 @@ from benchmarks.harness import alive, descendants, kill, launch, wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
 HOME, USER_ID = "/home/flocktune", 1000
-# With more threads, a race at the start of SeaweedFS 4.18 often leaves it spinning: its issue 9045.
+# With more threads, a race at the start of SeaweedFS 4.18 often leaves it spinning.
 CALM_SEAWEED = {"GOMAXPROCS": "1"}
 _SUBNET = "10.77.0"
 _PACKAGES = ("cluster", "orchestrator", "search_spaces", "trainer")
