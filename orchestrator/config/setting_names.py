@@ -1,6 +1,6 @@
 """Which of the trainer's settings a space's keys stand for, and which models it names."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from typing import Any
 
@@ -36,5 +36,11 @@ def left_to_presets(values: Mapping[str, Any], spec: Mapping[str, Any] | None) -
     """If the space names the model: the settings that a preset can set, and that the config's `values` don't."""
     if not models_in(spec):
         return []
-    preset = {(section, key) for name in MODELS for section, keys in model_preset(name).items() for key in keys}
-    return sorted(f"{section}.{key}" for section, key in preset if key not in (values.get(section) or ()))
+    return sorted(
+        f"{section}.{key}" for section, key in set_by_presets(MODELS) if key not in (values.get(section) or ())
+    )
+
+
+def set_by_presets(models: Iterable[str]) -> set[tuple[str, str]]:
+    """The section and the key of each setting that one of these models' presets gives."""
+    return {(section, key) for name in models for section, keys in model_preset(name).items() for key in keys}

@@ -9,7 +9,7 @@ from typing import Any
 from flocktune.orchestrator.analysis.tables import counted
 from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.config.schema import Config
-from flocktune.orchestrator.config.setting_names import models_in
+from flocktune.orchestrator.config.setting_names import models_in, set_by_presets
 from flocktune.orchestrator.core.records import KnownScore, PreparedRecord
 from flocktune.orchestrator.core.redaction import redact
 from flocktune.orchestrator.service.score_sheets import finished_rows, values_in_row
@@ -17,7 +17,6 @@ from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.search_spaces import Params, Space
 from flocktune.search_spaces.space import space_from_spec
 from flocktune.trainer.files.locations import local_path, location
-from flocktune.trainer.settings import model_preset
 
 MAX_SCORES = 20_000
 
@@ -54,7 +53,8 @@ def _of_run_folder(folder: RunFolder, config: Config, prepared: PreparedRecord) 
     state = folder.read()[0]
     if state.prepared is None:
         return
-    earlier_space = state.prepared["space"]
+    # `from_preset` grows with each release's models, though only the presets of those in the space can act.
+    acting = {f"{section}.{key}" for section, key in set_by_presets(models_in(state.prepared["space"]))}
 
     def meaning(config: Config, prepared: PreparedRecord) -> dict[str, Any]:
         """What a score depends on, besides its parameters and the user's code."""
@@ -62,9 +62,6 @@ def _of_run_folder(folder: RunFolder, config: Config, prepared: PreparedRecord) 
         data = dataset and {key: dict(dataset)[key] for key in ("fingerprint", "split_fingerprint", "modalities")}
         objective = {key: dict(prepared["objective"])[key] for key in ("metric", "mode")}
         settings: dict[str, Any] = {"model": stored["model"], "training": stored["training"]} if dataset else {}
-        # The list grows with each release's models, though only the presets of those in the space can act.
-        presets = [model_preset(name) for name in models_in(earlier_space)]
-        acting = {f"{section}.{key}" for each in presets for section, keys in each.items() for key in keys}
         settings["from_preset"] = [key for key in prepared["from_preset"] if key in acting]
         return flatten({"objective": objective, "search.folds": config.search.folds, "data": data, **settings})
 

@@ -61,29 +61,29 @@ class RepeatFinalists(Finishing):
         state, finalists = self._state, self._finalists()
         defaults = [state.defaults["evaluation"]] if state.defaults else []
         candidates = list(dict.fromkeys([*finalists, *defaults]))
-        leader = state.history.evaluations[finalists[0]]
-        # One repeat of the leader shows whether the others are worth their cost. One that fails shows nothing.
-        repeats, noisy = state.confirmations.get(leader.number, {}), False
-        for number in range(state.confirming_runs) if len(candidates) > 1 else ():
-            if (searched := leader.scores.get(number % state.folds)) is None:
-                continue
-            if number not in repeats:
-                return [_Run(leader.number, number)]
-            if "score" in repeats[number]:
-                noisy = repeats[number]["score"] != searched
-                break
+        leader, noisy = finalists[0], False
+        if len(candidates) > 1 and (probe := self._probe(leader)):
+            if (repeated := self._score(probe, fresh=True)) is None:
+                return [probe]
+            noisy = repeated != state.history.evaluations[leader].scores[probe.number % state.folds]
         if noisy:
             runs = [_Run(each, n) for each in candidates for n in range(state.confirming_runs)]
         else:  # only the folds that a comparison lacks
-            runs = [
-                _Run(each, n)
-                for each in dict.fromkeys(defaults and [leader.number, *defaults])
-                for n in range(state.folds)
-            ]
+            compared = dict.fromkeys([leader, *defaults]) if defaults else {}
+            runs = [_Run(each, n) for each in compared for n in range(state.folds)]
         unknown = [each for each in runs if self._score(each, noisy) is None]
         if not (due := [each for each in unknown if each.number not in state.confirmations.get(each.candidate, ())]):
             self._conclude(candidates, noisy)
         return due
+
+    def _probe(self, leader: int) -> _Run | None:
+        """The one repeat that shows whether the others are worth their cost. One that has failed shows nothing."""
+        state = self._state
+        searched, repeats = state.history.evaluations[leader].scores, state.confirmations.get(leader, {})
+        for number in range(state.confirming_runs):
+            if number % state.folds in searched and "error" not in repeats.get(number, ()):
+                return _Run(leader, number)
+        return None
 
     def _score(self, run: _Run, fresh: bool) -> float | None:
         """Unless it must be `fresh`, the search's own will do."""
