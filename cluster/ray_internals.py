@@ -4,11 +4,13 @@ import hashlib
 import json
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+TUNE_SESSION_MODULE = "ray.train._internal.session"
 _JOB_SETTINGS = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 
@@ -76,6 +78,12 @@ def forget_finished_trials(tune_controller: Any) -> None:
 def trial_error(trial: Any) -> str:
     """For a scheduler's `on_trial_error`. `Trial.get_error` looks in storage that this file has yet to be copied to."""
     return Path(trial.error_file).read_text(errors="replace").partition("\n")[2].strip()
+
+
+def set_tune_session(session: object) -> None:
+    """What `ray.tune.report` and its like turn to. It does nothing while TUNE_SESSION_MODULE isn't imported."""
+    if module := sys.modules.get(TUNE_SESSION_MODULE):
+        vars(module)["_session"] = session
 
 
 def hide_sigterm_warning() -> None:

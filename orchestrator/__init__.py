@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from flocktune.orchestrator.execution.optuna_sampler import SwarmSampler as SwarmSampler
     from flocktune.orchestrator.execution.searcher import SwarmSearch as SwarmSearch
     from flocktune.orchestrator.notebook import optimize as optimize
+    from flocktune.orchestrator.own_code.job import JobStopped as JobStopped
+    from flocktune.orchestrator.own_code.job import RunningJob as RunningJob
     from flocktune.orchestrator.remote.client import Cluster as Cluster
     from flocktune.orchestrator.remote.doctor import check_cluster as check_cluster
     from flocktune.orchestrator.report.export import export_folds as export_folds
@@ -41,6 +43,7 @@ _EXPORTS = {
     "execution.optuna_sampler": ["SwarmSampler"],
     "execution.searcher": ["SwarmSearch"],
     "notebook": ["optimize"],
+    "own_code.job": ["JobStopped", "RunningJob"],
     "remote.client": ["Cluster"],
     "remote.doctor": ["check_cluster"],
     "report.export": ["export_folds"],

@@ -27,7 +27,9 @@ if TYPE_CHECKING:
     import pandas as pd  # type: ignore[import-untyped]
 
 _ROWS_SHOWN = 10
-_SECTIONS = {"name": "", "seed": "", "defaults": "objective"} | dict.fromkeys(ClusterSettings.model_fields, "cluster")
+_SECTIONS = {"name": "", "seed": "", "defaults": "objective", "max_steps": "objective"} | dict.fromkeys(
+    ClusterSettings.model_fields, "cluster"
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Winner:
     evaluation: int
     params: Params
     score: float
+    directory: str | None  # what its job left in `job.directory`
 
 
 class Result:
@@ -43,11 +46,11 @@ class Result:
     def __init__(self, summary: SearchSummary, state: SearchState) -> None:
         best = summary["best"]
         assert best["evaluation"] is not None and best["params"] is not None and best["score"] is not None
-        self.best = Winner(best["evaluation"], best["params"], best["score"])
+        self.best = Winner(best["evaluation"], best["params"], best["score"], summary["model_dir"])
         self.summary, self.run_dir, self._state = summary, summary["run_dir"], state
 
     def to_pandas(self) -> pd.DataFrame:
-        """A row for each evaluation: the winner, the others with all their folds by score, and then the rest."""
+        """A row for each evaluation: the winner, the other complete ones by score, and then the rest."""
         import pandas as pd
 
         state, sign = self._state, sign_of(self._state)
@@ -57,6 +60,7 @@ class Result:
                 "score": each.score if each.scores else None,
                 "confirmed_score": state.confirmed_score(each.number),
                 "folds": len(each.scores),
+                "progress": state.progress_of(each),
                 **flatten(each.params, "params."),
                 "error": next(iter(each.errors.values()), None),
             }
@@ -64,7 +68,7 @@ class Result:
         ]
 
         def rank(row: Json) -> tuple[bool, bool, float]:
-            return row["evaluation"] != self.best.evaluation, row["folds"] < state.folds, -sign * (row["score"] or 0)
+            return row["evaluation"] != self.best.evaluation, row["progress"] != "complete", -sign * (row["score"] or 0)
 
         return pd.DataFrame(sorted(rows, key=rank)).set_index("evaluation")
 
@@ -90,10 +94,10 @@ def optimize(
     run_dir: str | Path | None = None,
     **settings: Any,
 ) -> Result:
-    """Search `space` for the best score of `function(params)` or `function(params, fold)`.
+    """Search `space` for the best score of `function(params)`, which may also take `fold`, `seed` and `job`.
 
-    `settings` are the keys of a config's `search` and `cluster`, and `defaults`, `seed` and `name`. If `run_dir`
-    holds this search, it goes on. Raises InputError for bad input, and SearchError if the search fails.
+    `settings` are the keys of a config's `search` and `cluster`, and `defaults`, `max_steps`, `seed` and `name`. If
+    `run_dir` holds this search, it goes on. Raises InputError for bad input, and SearchError if the search fails.
     """
     if not callable(function):
         raise InputError(f"optimize takes a function, got {type(function).__name__}")

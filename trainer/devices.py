@@ -5,6 +5,8 @@ import socket
 from flocktune.trainer.errors import DeviceError
 
 CPU = "CPU"
+UNCHECKED_GPU = "GPU"  # held by code that doesn't use torch, so that only it knows whether the GPU works
+WITHOUT_GPUS = "train on CPUs, with --set cluster.gpus_per_worker=0"
 _OLDEST_DRIVERS = {"12": 525, "13": 580}  # by CUDA's major version
 
 

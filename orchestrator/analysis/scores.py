@@ -49,7 +49,7 @@ class Scores:
         assert state.prepared
         self.state, self.space, self.sign = state, space_from_spec(state.prepared["space"]), sign_of(state)
         self.evaluations = scored = scored_evaluations(state)
-        self.complete = [each for each in scored if len(each.scores) == state.folds]
+        self.complete = [each for each in scored if each.has_whole_scores(state.folds)]
         self.confirmed = state.finished and state.fresh_seeds_choose
         self.best = self._best()
         self.untuned = [each for each in self.complete if self.is_defaults(each.number)]  # one at most
@@ -84,8 +84,8 @@ class Scores:
         }
 
     def racing(self) -> tuple[Counter[int], int, int]:
-        """How many evaluations got each number of folds, the folds possible, and those saved. A failure saves none."""
-        lengths = Counter(len(each.scores) for each in self.evaluations if not each.pending)
+        """How many evaluations got each number of folds, the folds possible, and those saved by racing alone."""
+        lengths = Counter(len(each.scores) for each in self.evaluations if not (each.pending or each.stopped))
         possible = lengths.total() * self.state.folds
         return lengths, possible, possible - sum(lengths.elements())
 

@@ -37,7 +37,7 @@ def improvements(state: SearchState, scores: Mapping[int, float]) -> dict[int, f
 
 def best_so_far(state: SearchState) -> Iterator[Point]:
     """By folds trained, the best score among the evaluations that have all their folds."""
-    complete = {each.number: each.score for each in state.history.evaluations if len(each.scores) == state.folds}
+    complete = {each.number: each.score for each in state.history.evaluations if each.has_whole_scores(state.folds)}
     better, best = improvements(state, complete), None
     for index, (step, _, time, is_due) in enumerate(_steps(state)):
         best = better.get(index, best)

@@ -58,6 +58,7 @@ class Summary(TypedDict):
 @final
 class SearchSummary(Summary):
     partial_evaluations: int
+    stopped_evaluations: int
     failed_evaluations: int
     retries: int
     folds: int
@@ -72,6 +73,7 @@ class SearchSummary(Summary):
     confirmation: Confirmation | None  # of a function's winner
     report: str | None
     model_dir: str | None
+    model_note: str | None
     workers: WorkerUse | None
 
 
@@ -95,6 +97,7 @@ def summarize(folder: RunFolder, state: SearchState, running: bool) -> SearchSum
         "synthetic_data": state.is_synthetic,
         "evaluations": len(evaluated),
         "partial_evaluations": progress["partial"],
+        "stopped_evaluations": progress["stopped"],
         "failed_evaluations": progress["failed"],
         "commonest_failure": next(iter(commonest_causes(evaluated)), None),
         "retries": state.history.retries,
@@ -111,11 +114,22 @@ def summarize(folder: RunFolder, state: SearchState, running: bool) -> SearchSum
         "comparison": state.comparison if state.finished else None,
         "confirmation": state.confirmation if state.finished else None,
         "report": str(report) if state.finished and (report := folder.path / REPORT_FILE).exists() else None,
-        "model_dir": str(folder.winner) if state.finished and state.keeps_model else None,
+        "model_dir": str(folder.winner) if state.finished and (state.keeps_model or state.has_winner_folder) else None,
+        "model_note": model_note(state),
         "workers": ending.get("workers") if ending else None,
         "devices": {device: sorted(hosts) for device, hosts in state.devices.items()},
         "mlflow": read_tracking_status(folder.tracking_status),
     }
+
+
+def model_note(state: SearchState) -> str | None:
+    """Of the folder of an objective's winner."""
+    if not (state.finished and state.winner_folder):
+        return None
+    if error := state.winner_folder.get("error"):
+        return f"The winner's files were no longer kept, and training it again failed: {error}"
+    retrained = state.winner_folder.get("retrained")
+    return "The winner's files are of a further training, since its own were not kept." if retrained else None
 
 
 def evaluations_made(state: SearchState) -> list[Evaluation]:

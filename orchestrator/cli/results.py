@@ -39,7 +39,11 @@ def format_summary(summary: SearchSummary | ExperimentSummary, as_json: bool) ->
 
 
 def _overview(summary: SearchSummary) -> list[str]:
-    counts = {"partly raced": summary["partial_evaluations"], "failed": summary["failed_evaluations"]}
+    counts = {
+        "partly raced": summary["partial_evaluations"],
+        "stopped early": summary["stopped_evaluations"],
+        "failed": summary["failed_evaluations"],
+    }
     among = ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
     retried = f" and {counted(summary['retries'], 'retried error')}" if summary["retries"] else ""
     given = summary["history_evaluations"]
@@ -117,6 +121,7 @@ def _next_steps(summary: SearchSummary | ExperimentSummary) -> list[str]:
         lines = [f"Saved: {path}" for path in summary["files"]]
     else:
         lines = [f"Model: {summary['model_dir']}"] if summary["model_dir"] else []
+        lines += filter(None, [summary["model_note"]])
         if summary["report"]:
             lines.append(f"Report: {summary['report']}")
         elif summary["evaluations"]:

@@ -34,6 +34,7 @@ _REMEDIES: dict[tuple[str, type], str] = {
     ("int_type", str): "; write digits alone, without quotes",
     ("float_type", str): "; write it with a decimal point, without quotes",
     ("bool_type", str): "; write true or false",
+    ("list_type", str): "; write it in brackets, as [a, b]",
     ("tuple_type", str): "; write it in brackets, as [a, b]",
 }
 

@@ -21,6 +21,7 @@ from pydantic_core import CoreSchema, core_schema
 
 from flocktune.cluster.environment import HEAD_ADDRESS_RULE, is_head_address
 from flocktune.cluster.workers import MAX_WORKERS, NODE_TIMEOUT, WorkerRequest
+from flocktune.orchestrator.core.halving import MAX_STEPS
 from flocktune.orchestrator.core.records import StoredConfig
 from flocktune.orchestrator.core.redaction import redact_uris
 from flocktune.orchestrator.core.strategies import DEFAULT_STRATEGY, STRATEGIES
@@ -29,6 +30,7 @@ from flocktune.orchestrator.core.study import DEFAULT_RETRIES, Budget
 from flocktune.search_spaces.space import space_from_spec
 from flocktune.trainer.data.description import DatasetDescription
 from flocktune.trainer.data.prepared import Dataset
+from flocktune.trainer.files.credentials import secrets_in_text
 from flocktune.trainer.files.locations import absolute
 from flocktune.trainer.settings import AUTO, DEFAULT_FOLDS, MAX_FOLDS, DataSettings, ModelSettings, TrainingSettings
 from flocktune.trainer.user_code.resolver import Resolver
@@ -37,6 +39,7 @@ DEFAULT_EVALUATIONS = 300
 MAX_NAME = 200
 MAX_ENSEMBLE = 100
 MAX_CPUS_PER_WORKER = 1024
+MAX_ARGUMENTS = 1000
 
 _FUNCTION = r"^.+:\w+$"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -66,6 +69,12 @@ def _seconds(value: Any) -> Any:
     raise ValueError(f"{value!r} is not a time; write seconds, or a number with s, m, h or d, such as 90m")
 
 
+def _as_argument(value: Any) -> Any:
+    if isinstance(value, dict) and list(value.values()) == [None]:
+        raise ValueError(f'write "{{{next(iter(value))}}}" in quotes, or YAML reads it as a mapping')
+    return json.dumps(value) if isinstance(value, int | float) else value
+
+
 def _refuse_credentials(values: object) -> None:
     if redact_uris(text := json.dumps(values)) != text:
         raise ValueError("a value holds a credential, and values are logged; read it from the environment")
@@ -73,6 +82,7 @@ def _refuse_credentials(values: object) -> None:
 
 Auto = _Shorthand(lambda value: None if value == "auto" else value, {"enum": ["auto"]})
 Seconds = Annotated[float, Field(gt=0, le=366 * 86400), _Shorthand(_seconds, {"type": "string", "pattern": _TIME})]
+Argument = Annotated[str, _Shorthand(_as_argument, {"type": ["number", "boolean"]})]
 Count = Annotated[int, Field(ge=1)]
 
 
@@ -87,14 +97,18 @@ class Section(BaseModel):
 
 
 class ObjectiveSettings(Section):
-    function: str = Field(json_schema_extra={"pattern": _FUNCTION})
-    """A function of (params) or (params, fold) that returns the score: train.py:score or package.module:score."""
+    function: str | None = Field(default=None, json_schema_extra={"pattern": _FUNCTION})
+    """A function of (params), (params, fold) or (params, job): train.py:score or package.module:score."""
+    command: Annotated[list[Argument], Field(min_length=1, max_length=MAX_ARGUMENTS)] | None = None
+    """In place of a function, a program and its arguments, with "{name}" for a parameter. No shell reads them."""
     metric: str = "score"
-    """The key of the score, if the function returns a dict."""
+    """The key of the score in what a job returns or reports."""
     mode: Literal["max", "min"] = "max"
     """Whether the highest score wins, or the lowest."""
+    max_steps: Annotated[int, Field(ge=1, le=MAX_STEPS)] | None = None
+    """How many reports a whole training makes. With it, hopeless jobs are stopped early."""
     directory: Path = Path()
-    """Where the function is looked up and run. By default, the config's folder."""
+    """Where the function or the command is looked up and run. By default, the config's folder."""
     defaults: dict[str, Any] | None = None
     """Today's value of each searched parameter. The winner is compared with them."""
 
@@ -106,10 +120,24 @@ class ObjectiveSettings(Section):
 
     @field_validator("function")
     @classmethod
-    def _names_a_function(cls, function: str) -> str:
-        if not re.fullmatch(_FUNCTION, function):
+    def _names_a_function(cls, function: str | None) -> str | None:
+        if function is not None and not re.fullmatch(_FUNCTION, function):
             raise ValueError(f"{function!r} must look like train.py:score or package.module:score")
         return function
+
+    @field_validator("command")
+    @classmethod
+    def _holds_no_credential(cls, command: list[str] | None) -> list[str] | None:
+        _refuse_credentials(command)
+        if command and any(secrets_in_text(re.sub(r"(--[\w-]+)\n", r"\1=", "\n".join(command)), quoted_only=True)):
+            raise ValueError("an argument holds a credential, and the command is logged; read it from the environment")
+        return command
+
+    @model_validator(mode="after")
+    def _is_a_function_or_a_command(self) -> Self:
+        if (self.function is None) == (self.command is None):
+            raise ValueError("give either function, such as train.py:score, or command, such as [python, train.py]")
+        return self
 
 
 class SearchSettings(Section):
@@ -154,7 +182,7 @@ class SearchSettings(Section):
     retries: int = Field(default=DEFAULT_RETRIES, ge=0, le=100)
     """How often a job is tried again after an error, or after its worker has died."""
     job_timeout: Annotated[Seconds | None, Auto] = None
-    """The longest that one call of your objective, or one epoch, may take: seconds, or such as 90m."""
+    """The longest that one epoch, or your own code between two reports, may take: seconds, or such as 90m."""
     checkpoint_every: Seconds = 120.0
     """The time between a training's checkpoints: seconds, or such as 5m."""
 
@@ -272,7 +300,7 @@ class Config(Section):
     training: TrainingSettings | None = None
     """The optimizer, the stopping rule and the score, as the untuned defaults."""
     objective: ObjectiveSettings | None = None
-    """A function of your own to tune, in place of data, model and training."""
+    """A function or a command of your own to tune, in place of data, model and training."""
     space: dict[str, Any] | None = None
     """What is searched or fixed. By default the fusion weights, the learning rate and what limits overfitting."""
     search: SearchSettings = SearchSettings()
@@ -297,7 +325,7 @@ class Config(Section):
     @model_validator(mode="after")
     def _has_one_thing_to_tune(self) -> Self:
         if self.objective is None and self.data is None:
-            raise ValueError("give either data.table, to train the built-in model, or objective.function")
+            raise ValueError("give either data.table, to train the built-in model, or objective.function or .command")
         if self.objective and (self.data or self.model or self.training):
             raise ValueError("objective takes the place of data, model and training; remove one or the other")
         if self.objective and self.space is None:

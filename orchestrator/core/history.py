@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
-from flocktune.orchestrator.core.records import AskRecord, MoveRecord, ParticleMove, Record
+from flocktune.orchestrator.core.records import AskRecord, MoveRecord, ParticleMove, Record, StepRecord
 
 # In a traceback, the exception follows the last indented lines of a frame. Its message may run over several lines.
 _LAST_FRAME = re.compile(r'.*^  File "[^\n]*\n(?: +[^\n]*\n)*', re.S | re.M)
@@ -42,6 +42,8 @@ class Evaluation:
     errors: dict[int, str] = field(default_factory=dict)  # of the folds that were given up
     retries: dict[int, int] = field(default_factory=dict)  # by fold, the errors after which it was tried again
     given_folds: tuple[int, ...] = ()  # whose scores were known from elsewhere
+    curves: dict[int, dict[int, StepRecord]] = field(default_factory=dict, repr=False)  # by fold, then by step
+    stopped_folds: set[int] = field(default_factory=set)  # whose score is that of an early step
     first_position: list[float] = field(init=False)  # before any change of the space
 
     def __post_init__(self) -> None:
@@ -50,6 +52,14 @@ class Evaluation:
     @property
     def failed(self) -> bool:
         return bool(self.errors)
+
+    @property
+    def stopped(self) -> bool:
+        """Whether one of its jobs was stopped early."""
+        return bool(self.stopped_folds)
+
+    def last_step(self, fold: int) -> StepRecord | None:
+        return next(reversed(self.curves.get(fold, {}).values()), None)
 
     @property
     def score(self) -> float:
@@ -64,6 +74,9 @@ class Evaluation:
     @property
     def folds_started(self) -> int:
         return len(self.scores) + len(self.pending) + len(self.errors)
+
+    def has_whole_scores(self, folds: int) -> bool:
+        return len(self.scores) == folds and not self.stopped
 
     def has_started(self, fold: int) -> bool:
         return fold in self.scores or fold in self.pending or fold in self.errors
@@ -114,8 +127,15 @@ class History:
                     each.position, each.velocity = moved
             case "ask":
                 self._start(record["evaluation"], record)
+            case "step":
+                curve = self.evaluations[record["evaluation"]].curves.setdefault(record["fold"], {})
+                while curve and next(reversed(curve)) >= record["step"]:
+                    curve.popitem()
+                curve[record["step"]] = record
             case "tell":
                 evaluation = self._end(record["evaluation"], record["fold"])
+                if "stop" in (evaluation.last_step(record["fold"]) or ()):
+                    evaluation.stopped_folds.add(record["fold"])
                 evaluation.scores[record["fold"]] = record["score"]
                 evaluation.metrics[record["fold"]] = record["metrics"]
                 self.scored.append((evaluation.number, record["fold"]))

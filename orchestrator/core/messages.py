@@ -1,10 +1,27 @@
 """What passes between the driver and a worker."""
 
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
-from flocktune.orchestrator.core.records import Json, Metrics
-from flocktune.trainer.jobs import Checkpoint, Outcome
+from flocktune.orchestrator.core.records import Candidate, Json, Metrics
+from flocktune.trainer.jobs import Checkpoint, Failed, Outcome
+
+
+class JobName(NamedTuple):
+    """What the key of a search's job, or of a finishing job of the user's code, is made of."""
+
+    stage: str  # search, finish for a run with a fresh seed, or keep for one that only makes the winner's folder
+    candidate: Candidate
+    number: int  # the fold, or where there is only one, the seed
+
+    @property
+    def key(self) -> str:
+        return f"{self.stage}-{'defaults' if self.candidate is None else self.candidate}-{self.number}"
+
+    @classmethod
+    def of(cls, key: str) -> Self:
+        stage, candidate, number = key.split("-")
+        return cls(stage, None if candidate == "defaults" else int(candidate), int(number))
 
 
 @dataclass(frozen=True)
@@ -16,6 +33,8 @@ class Assignment:
     fold: int | None
     seed: int
     checkpoint: bytes | None = None
+    rungs: tuple[int, ...] = ()  # the steps after which it waits to hear whether it goes on
+    was_begun: bool = False  # if so, the run folder may have a checkpoint of its folder
 
 
 @dataclass(frozen=True)
@@ -25,9 +44,39 @@ class StepReport:
     key: str
     step: int
     metrics: Metrics
+    waits: bool = False  # for a verdict
 
 
-JobEvent = Outcome | Checkpoint | StepReport
+@dataclass(frozen=True)
+class StoredFolder:
+    """A job's last files are in the run folder. Its outcome follows."""
+
+    key: str
+    attempt: str
+
+
+@dataclass(frozen=True)
+class LoggedBatch:
+    """More of what a job's own MLflow calls logged is in the run folder."""
+
+    key: str
+    batch: str
+    metrics: list[str]  # the names that are new in it
+
+
+@dataclass(frozen=True)
+class Crashed(Failed):
+    """The job's own process died. It is tried again as if its worker had."""
+
+
+@dataclass(frozen=True)
+class Stopped(Failed):
+    """The job has obeyed a stop. The driver had its score already."""
+
+    error: str = "stopped"
+
+
+JobEvent = Outcome | Checkpoint | StepReport | StoredFolder | LoggedBatch
 
 
 class _Envelope:
@@ -44,7 +93,7 @@ class Dispatch(_Envelope):
     assignments: list[Assignment] = field(default_factory=list)
     timeout: float = 0.0
     workers: int = 1  # of the search
-    stops: list[str] = field(default_factory=list)  # the keys of jobs that should end early
+    verdicts: dict[str, bool] = field(default_factory=dict)  # by key, whether a job goes on
 
     def wait_for_news(self, has_room: bool, quiet_for: float) -> float:
         """How long a worker goes without a report. That is also its chance to get jobs, so with room it asks sooner
@@ -66,3 +115,4 @@ class WorkerReport(_Envelope):
     host: str = ""
     device: str | None = None  # what it computes on; None while it is loading
     refusal: str | None = None  # why it can't work at all
+    longest_step: float = 0.0  # seconds, if its runner times its own jobs

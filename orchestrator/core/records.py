@@ -66,6 +66,18 @@ class AskRecord(_Record):
     memo: NotRequired[Json]
 
 
+class StepRecord(_Record):
+    """What a job that goes on has reported. It outdates the job's earlier records of this step and later ones."""
+
+    kind: Literal["step"]
+    evaluation: int
+    fold: int
+    step: int
+    score: NotRequired[float]
+    metrics: Metrics
+    stop: NotRequired[Literal[True]]
+
+
 class TellRecord(_Record):
     kind: Literal["tell"]
     evaluation: int
@@ -162,6 +174,23 @@ class WorkerRecord(_Record):
     kind: Literal["worker"]
     host: str
     device: str
+
+
+class FolderRecord(_Record):
+    """Where the run folder has the files that a job of the user's code ended with, for as long as it may win."""
+
+    kind: Literal["folder"]
+    job: str
+    attempt: str
+
+
+class LoggedRecord(_Record):
+    """A further batch of what a job's own MLflow calls logged is in the run folder."""
+
+    kind: Literal["logged"]
+    job: str
+    batch: str
+    metrics: list[str]  # the names that are new in it
 
 
 class LeaderRecord(_Record):
@@ -272,6 +301,15 @@ class WinnerRecord(_Record):
     confirmation: NotRequired[Confirmation]
 
 
+class WinnerFolderRecord(_Record):
+    """Whose job folders are in `winner/`. None while it is being filled."""
+
+    kind: Literal["winner_folder"]
+    evaluation: int | None
+    retrained: NotRequired[bool]  # whether any was trained for this alone
+    error: NotRequired[str]  # of such a training
+
+
 class BaselineMetric(Gain):
     baseline: float
 
@@ -303,7 +341,8 @@ class ComparisonRecord(_Record):
 
 
 Record = (
-    (MoveRecord | GivenRecord | SpaceRecord | AskRecord | TellRecord | ErrorRecord | ReopenRecord)
+    (MoveRecord | GivenRecord | SpaceRecord | AskRecord | StepRecord | TellRecord | ErrorRecord | ReopenRecord)
+    | (FolderRecord | LoggedRecord | WinnerFolderRecord)
     | (DriverRecord | PreparedRecord | WorkingRecord | WorkerRecord | LeaderRecord | EndingRecord)
     | (FinalistsRecord | TrainingRecord | BaselineRecord | WinnerRecord | EnsembleRecord | ComparisonRecord)
 )

@@ -29,9 +29,9 @@ def without_blanked_user(uri: str) -> str:
     return uri.replace("://***@", "://")
 
 
-def redact(text: str) -> str:
-    """Blank the credentials of the environment, and any others that can be told by their looks."""
-    text = redact_uris(_blank(text, secrets_in_environment()))
+def redact(text: str, known: Iterable[str] = ()) -> str:
+    """Blank the `known` credentials, those of the environment, and any others that can be told by their looks."""
+    text = redact_uris(_blank(text, (*known, *secrets_in_environment())))
     return _blank(text, sorted(set(secrets_in_text(text, quoted_only=True)), key=len, reverse=True))
 
 

@@ -11,8 +11,17 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from flocktune.orchestrator.core.halving import MAX_STEPS, is_hopeless, rungs_for
 from flocktune.orchestrator.core.history import Evaluation, History, Job
-from flocktune.orchestrator.core.records import AskRecord, ErrorRecord, MoveRecord, ParticleMove, Record, TellRecord
+from flocktune.orchestrator.core.records import (
+    AskRecord,
+    ErrorRecord,
+    MoveRecord,
+    ParticleMove,
+    Record,
+    StepRecord,
+    TellRecord,
+)
 from flocktune.orchestrator.core.strategies import DEFAULT_STRATEGY, strategy_class
 from flocktune.orchestrator.core.strategies.base import Move, NextFold, Problem, SwarmSettings
 from flocktune.search_spaces import Params, Space
@@ -58,7 +67,7 @@ class Study:
     `points` are evaluated first, less any repeats, and the first of them on all its folds before anything else.
     Every change is handed to `on_record` before the study acts on it, and a study given those `records` goes on
     where they end, asking again for the jobs that were in flight. A job that fails is handed out again, up to
-    `retries` times.
+    `retries` times. With `max_steps`, the steps of a whole training, `report` stops hopeless jobs.
     """
 
     def __init__(
@@ -69,6 +78,7 @@ class Study:
         seed: int = 0,
         strategy: str = DEFAULT_STRATEGY,
         *,
+        max_steps: int | None = None,
         swarm: SwarmSettings | None = None,
         budget: Budget | None = None,
         points: Sequence[Mapping[str, Any]] = (),
@@ -85,6 +95,9 @@ class Study:
             raise ValueError(f"seed must be a whole number from 0 up, got {seed!r}")
         if not (isinstance(retries, int | np.integer) and retries >= 0):
             raise ValueError(f"retries must be a whole number from 0 up, got {retries!r}")
+        if not (max_steps is None or (isinstance(max_steps, int | np.integer) and 1 <= max_steps <= MAX_STEPS)):
+            raise ValueError(f"max_steps must be a whole number from 1 to {MAX_STEPS:,}, got {max_steps!r}")
+        self._max_steps, self._rungs = max_steps, rungs_for(max_steps)
         space = space if isinstance(space, Space) else Space(space)
         self.budget = budget or Budget()
         self._retries = retries
@@ -139,6 +152,33 @@ class Study:
         self._record(record)
         return self._job(number, proposal.fold)
 
+    def report(self, job: Job, step: int, score: float | None, metrics: Mapping[str, float] | None = None) -> bool:
+        """Give a job's score so far. Steps count from 1. False means stop the job, and tell its last score."""
+        self._require_in_flight(job)
+        if not (isinstance(step, int | np.integer) and step >= 1):
+            raise ValueError(f"step must be a whole number from 1 up, got {step!r}")
+        evaluation, fold = self.history.evaluations[job.evaluation], job.fold
+        finite = {name: float(value) for name, value in (metrics or {}).items() if math.isfinite(value)}
+        record = StepRecord(kind="step", evaluation=job.evaluation, fold=fold, step=int(step), metrics=finite)
+        if score is not None and math.isfinite(score):
+            record["score"] = float(score)
+        known, last = evaluation.curves.get(fold, {}).get(step), evaluation.last_step(fold)
+        if known and (known.get("score"), known["metrics"]) == (record.get("score"), finite):
+            return "stop" not in known  # a job that was interrupted says it again
+        if last and "stop" in last and last["step"] < step:
+            stop = step < (self._max_steps or 0)
+        else:
+            judged = score is not None and step in self.rungs_of(job)
+            stop = judged and is_hopeless(self.history, self.problem.sign, job.evaluation, fold, step, score or 0.0)
+        if stop:
+            record["stop"] = True
+        self._record(record)
+        return not stop
+
+    def rungs_of(self, job: Job) -> tuple[int, ...]:
+        """The steps at which `report` may stop it. The first evaluation, often the defaults, is trained in full."""
+        return self._rungs if job.evaluation else ()
+
     def tell(self, job: Job, score: float, metrics: Mapping[str, float] | None = None) -> None:
         """Give a job's score. One that isn't finite is a training that diverged, and fails the evaluation."""
         self._require_in_flight(job)
@@ -190,6 +230,8 @@ class Study:
     def ranking(self, count: int) -> list[Evaluation]:
         """Up to `count` evaluations with distinct parameters, best first, none of them failed.
 
+        Those that were stopped early are left out, unless there are no others.
+
         No evaluation with all its folds has a better mean than the first, unless the first is still being raced.
         """
         ranked = self._ranked_by_score() if self.problem.folds == 1 else self._ranked_by_strategy()
@@ -208,12 +250,13 @@ class Study:
         if len(leader.scores) < folds and not spent:
             return chain([leader], ranked)
         # A model may rate its favourite higher, but a mean over all folds is the very thing that is searched for.
-        complete = (each for each in [leader, *self.history.evaluations] if len(each.scores) == folds)
+        complete = (each for each in [leader, *self.history.evaluations] if each.has_whole_scores(folds))
         return chain([max(complete, key=lambda each: self.problem.sign * each.score, default=leader), leader], ranked)
 
     def _ranked_by_score(self) -> Iterator[Evaluation]:
         """With one fold, only a repeat of the same point can show a score to be luck, so points go by their means."""
         scored = [each for each in self.history.evaluations if each.scores]
+        scored = [each for each in scored if not each.stopped] or scored
         if not scored:
             return iter(())
         scores = np.array([self.problem.sign * each.scores[0] for each in scored])

@@ -1,7 +1,7 @@
 """Brings the table and the user's code from the driver's node to nodes that don't see them, once to each."""
 
-import json
 import logging
+import os
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,13 +16,14 @@ from flocktune.cluster.workers import WorkerShape
 from flocktune.orchestrator.core.redaction import redact_standard_streams
 from flocktune.orchestrator.storage.code_archive import Archive, pack, source_fingerprint, unpacked
 from flocktune.orchestrator.storage.log_file import filter_descriptor
+from flocktune.orchestrator.storage.run_files import CHUNK_BYTES, Relay, RunFiles
+from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.tasks.base import Runner, RunnerFactory, Task, WorkerContext
-from flocktune.trainer.errors import DataError
+from flocktune.trainer.errors import DataError, InputError
 from flocktune.trainer.files.locations import Location, local_path
 from flocktune.trainer.files.node_cache import cached, file_fingerprint
 from flocktune.trainer.user_code.resolver import Resolver
 
-_CHUNK_BYTES = 16 << 20  # all that a table of any size takes of Ray's object store, for each node
 _STDOUT, _STDERR = 1, 2
 
 logger = logging.getLogger(__name__)
@@ -35,13 +36,17 @@ class Delivery:
     driver_node: str
     id: str
     code: dict[Path, Path]  # the folders that the config names, and where the driver has them
-    space: str  # as JSON, since its values may name files in those folders
+    names: str  # text of the config that may name files in those folders
+    run_dir: Location | None
+    s3_endpoint: str | None
+    staging: Path  # on the driver's node
 
     @classmethod
-    def of(cls, task: Task) -> Self:
+    def of(cls, task: Task, run_dir: Location | None = None) -> Self:
         code = {folder: task.resolver.path(folder) for folder in task.code_folders()}
-        space = json.dumps(task.config.space, ensure_ascii=False)
-        return cls(ray.get_runtime_context().get_node_id(), uuid.uuid4().hex, code, space)
+        node, names = ray.get_runtime_context(), task.names_in_config()
+        staging = Path(node.get_temp_dir()) / "flocktune-staging"
+        return cls(node.get_node_id(), uuid.uuid4().hex, code, names, run_dir, _s3_endpoint(), staging)
 
     def start_runner(self, make_runner: RunnerFactory, shape: WorkerShape) -> Runner:
         """Readies this process to run the user's code, and makes its runner."""
@@ -49,7 +54,24 @@ class Delivery:
         redact_standard_streams()
         if copies and not self._is_on_driver_node():
             _filter_output(next(iter(copies.values())))
-        return make_runner(WorkerContext(shape, Resolver(copies), self._fetch_table))
+        # Code that uses Ray itself then joins this cluster, and starts no other.
+        os.environ["RAY_ADDRESS"] = ray.get_runtime_context().gcs_address
+        relay = Relay(self._on_driver_node, self.staging, lambda: not self._reaches_run_folder())
+        run_files = RunFiles(self.run_dir, relay) if self.run_dir else None
+        return make_runner(WorkerContext(shape, Resolver(copies), self._fetch_table, run_files))
+
+    def _reaches_run_folder(self) -> bool:
+        """Only the real one has a driver: a copy at the same path, or in another store, has none."""
+        assert self.run_dir
+        if self._is_on_driver_node():
+            return True
+        is_usable = (
+            os.access(self.run_dir, os.W_OK) if isinstance(self.run_dir, Path) else _s3_endpoint() == self.s3_endpoint
+        )
+        try:
+            return is_usable and RunFolder(self.run_dir).has_driver()
+        except OSError, InputError:
+            return False
 
     def _fetch_table(self, path: Path, origin: Location, fingerprint: str) -> Path:
         """The driver has it at `path`, or can get it from `origin` again."""
@@ -73,7 +95,7 @@ class Delivery:
         return unpacked(self.id, folder, lambda: self._fetch_code(folder))
 
     def _fetch_code(self, folder: Path) -> bytes:
-        archive: Archive = self._on_driver_node(pack, folder, (), self.space)
+        archive: Archive = self._on_driver_node(pack, folder, (), self.names)
         for note in archive.notes:
             logger.warning(note)
         return archive.content
@@ -92,7 +114,11 @@ def _filter_output(folder: Path) -> None:
         filter_descriptor(descriptor, folder)
 
 
+def _s3_endpoint() -> str | None:
+    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+
+
 def _read_chunk(path: Path, origin: Location, offset: int) -> bytes:
     with (path if path.exists() else local_path(origin)).open("rb") as file:
         file.seek(offset)
-        return file.read(_CHUNK_BYTES)
+        return file.read(CHUNK_BYTES)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from flocktune.orchestrator.core.messages import Assignment, Dispatch, JobEvent, StepReport, WorkerReport
+from flocktune.orchestrator.core.messages import Assignment, Crashed, Dispatch, JobEvent, StepReport, WorkerReport
 from flocktune.trainer.errors import SearchError
 from flocktune.trainer.jobs import Failed, Outcome, Trained
 
@@ -103,23 +103,31 @@ class Dispatcher:
         return self._slots[trial_id].dispatch
 
     def receive(self, trial_id: str, report: WorkerReport) -> bool:
-        """Take in a report. True means that the trial should end, to let the next one bring jobs or stops."""
+        """Take in a report. True means that the trial should end, to let the next one bring jobs or verdicts."""
         if report.refusal:
             raise SearchError(report.refusal)
         slot = self._slots[trial_id]
         events, report.events = report.events, []
+        crashes = [each for each in events if isinstance(each, Crashed)]
+        events = [each for each in events if not isinstance(each, Crashed)]
+        for crash in crashes:
+            if crashed := slot.held.pop(crash.key, None):
+                events += self._retry_after_death(crashed, crash.error, "its process")
         self._source.record(events)
         self._update(slot, report, events)
-        steps = (each for each in events if isinstance(each, StepReport) and each.key in slot.held)
-        stops, jobs = [each.key for each in steps if self._source.should_stop(each)], self._share_for(slot)
+        verdicts = {}
+        for step in (each for each in events if isinstance(each, StepReport) and each.key in slot.held):
+            if (stop := self._source.should_stop(step)) or step.waits:
+                verdicts[step.key] = not stop
+        jobs = self._share_for(slot)
         self._source.commit()
-        if not (jobs or stops):
+        if not (jobs or verdicts):
             return False
         if not slot.held:
             slot.progressed_at = self._clock()
         slot.held.update({job.key: job for job in jobs})
         assignments = [self._source.with_checkpoint(job) for job in jobs]
-        slot.dispatch = Dispatch(assignments, self._timeout(), self.limits.workers, stops)
+        slot.dispatch = Dispatch(assignments, self._timeout(), self.limits.workers, verdicts)
         self._between_trials.append(self._slots.pop(trial_id))
         return True
 
@@ -142,16 +150,20 @@ class Dispatcher:
             self._largest_cohort = max(1, min(self._largest_cohort, len(slot.held)) // 2)
         failures: list[JobEvent] = []
         for job in slot.held.values():
-            self._deaths[job.key] += 1
             if hung and len(slot.held) == 1:
                 failures.append(Failed(job.key, error, retry=False))
-            elif self._deaths[job.key] > self.limits.retries:
-                cause = f"its worker died {self._deaths[job.key]} times, last with: {error}"
-                failures.append(Failed(job.key, cause, retry=False))
             else:
-                self._waiting.appendleft(job)
+                failures += self._retry_after_death(job, error, "its worker")
         self._source.record(failures)
         self._source.commit()
+
+    def _retry_after_death(self, job: Assignment, error: str, what_died: str) -> list[Failed]:
+        """Returns its failure, once it has been tried too often."""
+        self._deaths[job.key] += 1
+        if (deaths := self._deaths[job.key]) > self.limits.retries:
+            return [Failed(job.key, f"{what_died} died {deaths} times, last with: {error}", retry=False)]
+        self._waiting.appendleft(job)
+        return []
 
     def recall_undelivered(self, trial_id: str) -> None:
         """The trial still has no worker. If it has waited long, its worker went with its node between two trials."""
@@ -177,7 +189,7 @@ class Dispatcher:
             if isinstance(event, Outcome):
                 slot.held.pop(event.key, None)
             if isinstance(event, Trained):
-                self._slowest_step = max(self._slowest_step, now - slot.progressed_at)
+                self._slowest_step = max(self._slowest_step, now - slot.progressed_at, report.longest_step)
         # Jobs that the worker doesn't know were left in a process that Tune has replaced.
         self._waiting.extendleft([slot.held.pop(key) for key in slot.held.keys() - report.held])
         if slot.capacity:

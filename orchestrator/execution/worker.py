@@ -1,6 +1,5 @@
 """The Tune trainable. Its thread trains on while trials come and go, so a stack refills without emptying."""
 
-import faulthandler
 import os
 import queue
 import socket
@@ -12,13 +11,11 @@ from typing import Any
 
 from ray import tune
 
-from flocktune.orchestrator.core.messages import Dispatch, JobEvent, WorkerReport
+from flocktune.orchestrator.core.messages import Dispatch, JobEvent, StepReport, WorkerReport
 from flocktune.orchestrator.core.redaction import redact
 from flocktune.orchestrator.tasks.base import Runner
 from flocktune.trainer.errors import DeviceError
 from flocktune.trainer.jobs import Failed, Outcome
-
-_STDERR = 2
 
 
 class Worker(tune.Trainable):
@@ -56,17 +53,21 @@ class Worker(tune.Trainable):
         capacity, device = (self._runner.capacity, self._runner.device) if self._runner else (0, None)
         worked = busy - self._busy_reported
         report = WorkerReport(events, set(self._held), capacity, stalled, worked, socket.gethostname(), device)
+        report.longest_step = self._runner.longest_step if self._runner else 0.0
         self._busy_reported = busy
         return {"report": report}
 
     def _collect(self, wait: float) -> list[JobEvent]:
         events: list[JobEvent] = []
+        deadline = time.monotonic() + wait
         try:
-            news = self._outbox.get(timeout=wait)
-            self._last_news = time.monotonic()
-            while not isinstance(news, BaseException):
+            while not isinstance(
+                news := self._outbox.get(timeout=max(0.0, deadline - time.monotonic())), BaseException
+            ):
                 events += news
-                news = self._outbox.get_nowait()
+                # Each result costs the driver milliseconds, so steps that wait for nothing go with the next one.
+                if not news or any(not isinstance(each, StepReport) or each.waits for each in news):
+                    self._last_news = deadline = time.monotonic()
         except queue.Empty:
             return events
         if not events:
@@ -88,13 +89,10 @@ class Worker(tune.Trainable):
             self._outbox.put(error)
 
     def _advance(self, runner: Runner) -> Sequence[JobEvent]:
-        # This watchdog needs no GIL, so it also ends a job that hangs inside a C library, and logs where.
-        faulthandler.dump_traceback_later(self._dispatch.timeout, exit=True, file=_STDERR)
         self._advancing_since = started = time.monotonic()
         try:
-            return runner.advance()
+            return runner.advance_within(self._dispatch.timeout)
         finally:
-            faulthandler.cancel_dump_traceback_later()
             self._advancing_since = None
             self._busy += time.monotonic() - started
 
@@ -102,8 +100,8 @@ class Worker(tune.Trainable):
 def _hand_over(dispatch: Dispatch, runner: Runner) -> None:
     for assignment in dispatch.assignments:
         runner.add(assignment)
-    for key in dispatch.stops:
-        runner.stop(key)
+    for key, goes_on in dispatch.verdicts.items():
+        runner.take_verdict(key, goes_on)
 
 
 def _redacted(event: JobEvent) -> JobEvent:

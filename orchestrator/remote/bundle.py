@@ -67,7 +67,7 @@ def build_bundle(kind: str, path: Path, overrides: Mapping[str, Any]) -> Bundle:
 
 
 def _pack_code(task: Task, source: Path, folder: Path, without: list[Path]) -> Archive:
-    code = pack(folder, without, json.dumps(task.config.space, ensure_ascii=False))
+    code = pack(folder, without, task.names_in_config())
     sent = zipfile.ZipFile(io.BytesIO(code.content)).namelist()
     for file in (each.relative_to(folder) for each in task.code_files() if each.is_relative_to(folder)):
         if file.as_posix() in sent:

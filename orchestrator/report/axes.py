@@ -55,6 +55,8 @@ class DrawnScores(Scores):
             notes = [f"The dots are {MOST_POINTS} of the {len(self.evaluations):,} evaluations, evenly spaced."]
         if len(self.complete) < len(self.evaluations) and any(self.fold_offsets):
             notes.append("One that lacks folds is corrected for how hard its own folds are.")
+        if any(each.stopped for each in self.evaluations):
+            notes.append("One that was stopped early has the score of its last step.")
         if (self.sign * self.of(thinned(self.evaluations)) < self.sign * self.worst_shown).any():
             notes.append("Triangles lie beyond the edge.")
         return " ".join(notes)

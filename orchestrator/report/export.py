@@ -33,7 +33,13 @@ def export_folds(run_dir: str | Path, destination: str | Path) -> int:
 def _rows(state: SearchState) -> Iterator[dict[str, Any]]:
     for number, fold in sorted(set(state.history.ended) - state.history.in_flight.keys()):
         each = state.history.evaluations[number]
-        result = {"score": each.scores.get(fold), "error": each.errors.get(fold), "metrics": each.metrics.get(fold)}
+        result: dict[str, Any] = {
+            "score": each.scores.get(fold),
+            "error": each.errors.get(fold),
+            "metrics": each.metrics.get(fold),
+        }
+        if last := each.last_step(fold):
+            result["steps"] = last["step"]
         if fold in each.given_folds:
             result["metrics"] = {state.objective["metric"]: each.scores[fold]}
         yield _row(
@@ -60,7 +66,7 @@ def _row(state: SearchState, stage: str, result: Mapping[str, Any]) -> dict[str,
         params = evaluation.params
         row |= {"particle": evaluation.particle, "iteration": evaluation.iteration}
         row["progress"] = state.progress_of(evaluation)
-    row |= {"repeat": result["repeat"]} if "repeat" in result else {}
+    row |= {key: result[key] for key in ("repeat", "steps") if key in result}
     return row | flatten(params, "params.") | flatten(result.get("metrics") or {}, "metrics.")
 
 

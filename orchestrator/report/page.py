@@ -17,6 +17,7 @@ from flocktune.orchestrator.report.answer import answer_blocks
 from flocktune.orchestrator.report.axes import DrawnScores
 from flocktune.orchestrator.report.blocks import Block, Section
 from flocktune.orchestrator.report.classes import classes_section
+from flocktune.orchestrator.report.curves import curves_section
 from flocktune.orchestrator.report.drawing import report_style
 from flocktune.orchestrator.report.parameters import parameters_section, swarm_section
 from flocktune.orchestrator.report.progress import folds_section, progress_section
@@ -57,6 +58,8 @@ def render_report(folder: RunFolder, state: SearchState) -> str:
             answer = answer_blocks(scores, tests, comparison)
             sections = [make(scores) for make in (swarm_section, progress_section, parameters_section, folds_section)]
             sections += [classes_section(tests)] if tests else []
+    with report_style():
+        sections.insert(0, curves_section(state))
     sections += [_failures(state), _notes(state)]
     finding, figures = verdict_sentences(state, comparison)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)

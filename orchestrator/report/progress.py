@@ -20,8 +20,8 @@ def progress_section(scores: DrawnScores) -> Section:
     state = scores.state
     last_job, drawn = last_jobs(state), thinned(scores.evaluations)
     lines = {"best on all folds": (scores.improvements_among(scores.complete), BLUE, 2)}
-    if len(scores.complete) < len(scores.evaluations):
-        lines = {"best on any folds, luck included": (scores.improvements_among(scores.evaluations), SKY, 1), **lines}
+    if len(scores.complete) < len(unstopped := [each for each in scores.evaluations if not each.stopped]):
+        lines = {"best on any folds, luck included": (scores.improvements_among(unstopped), SKY, 1), **lines}
     seconds = np.array(state.ended_after)
     unit, length = next((each for each in _TIME_UNITS if seconds[-1] > 5 * each[1]), ("seconds", 1))
     clocks = {"Folds trained": np.arange(1.0, len(seconds) + 1), f"Time spent searching ({unit})": seconds / length}

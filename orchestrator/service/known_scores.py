@@ -72,7 +72,7 @@ def _of_run_folder(folder: RunFolder, config: Config, prepared: PreparedRecord) 
             "so its scores mean something else; search.warm_start takes its best points alone"
         )
     for evaluation in state.history.evaluations:
-        if not evaluation.failed:
+        if not (evaluation.failed or evaluation.stopped):
             for fold, score in evaluation.scores.items():
                 yield {"params": evaluation.params, "fold": fold, "score": score}
 

@@ -55,6 +55,7 @@ def build_study(
         search.folds,
         config.seed,
         search.strategy,
+        max_steps=config.objective.max_steps if config.objective else None,
         swarm=search.swarm(),
         budget=search.budget(),
         points=prepared["points"],

@@ -29,6 +29,7 @@ def finished_rows(path: Path, metric: str, space: Space, most: int) -> Iterator[
             "history",
         )
         unfinished = "state" not in space.entries and row.text("state").casefold() in _UNFINISHED
+        unfinished |= "stage" in row.cells and row.text("progress") == "stopped"
         if not (of_the_finishing_step or unfinished):
             score = row.number(next(each for each in columns if each in row.cells))
             if score is not None and math.isfinite(score):

@@ -143,7 +143,9 @@ class SearchDriver(Driver[SearchSummary]):
             except PlacementError as error:  # by now it is no fault of the input
                 raise SearchError(str(error)) from None
 
-        start_runner = partial(Delivery.of(self._task).start_runner, preparation.make_runner, placement.shape)
+        start_runner = partial(
+            Delivery.of(self._task, self.folder.path).start_runner, preparation.make_runner, placement.shape
+        )
         try:
             run_on_tune(dispatcher, start_runner, placement.shape, should_stop, follow_nodes)
         except SearchError:

@@ -1,11 +1,12 @@
 """All the jobs of a search in order: the study's, then the finishing step's."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from flocktune.orchestrator.core.history import Job
-from flocktune.orchestrator.core.messages import Assignment, JobEvent
+from flocktune.orchestrator.core.messages import Assignment, JobEvent, JobName, LoggedBatch, StepReport, StoredFolder
 from flocktune.orchestrator.core.records import LeaderRecord
 from flocktune.orchestrator.core.redaction import redact
 from flocktune.orchestrator.core.study import Study
@@ -33,6 +34,9 @@ class SearchJobs(JobSource):
         study.reopen()  # their cause may have been mended since
         self._ranked_at, self._ranked_folds = 0.0, 0
         self._checkpoints = set(children(recorder.folder.checkpoints))  # on S3, asking for each job would be slow
+        self._begun = {each.name for each in children(recorder.folder.jobs)}
+        self._stopped: set[str] = set()  # until their workers have ended them
+        self._tidied_at = 0.0
 
     @property
     def done(self) -> bool:
@@ -45,9 +49,8 @@ class SearchJobs(JobSource):
             return None
         while not self._study.finished:
             if job := self._study.ask():
-                key = f"search-{job.evaluation}-{job.fold}"
-                self._in_flight[key] = job
-                return Assignment(key, job.params, job.fold, job.seed)
+                self._in_flight[key := JobName("search", job.evaluation, job.fold).key] = job
+                return Assignment(key, job.params, job.fold, job.seed, rungs=self._study.rungs_of(job))
             if not self._study.finished:
                 return None
             self._close_study()
@@ -56,23 +59,26 @@ class SearchJobs(JobSource):
         return assignment
 
     def with_checkpoint(self, assignment: Assignment) -> Assignment:
-        path = self._checkpoint_path(assignment.key)
-        return replace(assignment, checkpoint=path.read_bytes()) if path in self._checkpoints else assignment
+        path, was_begun = self._checkpoint_path(assignment.key), assignment.key in self._begun
+        self._begun.add(assignment.key)
+        checkpoint = path.read_bytes() if path in self._checkpoints else None
+        return replace(assignment, checkpoint=checkpoint, was_begun=was_begun)
+
+    def should_stop(self, report: StepReport) -> bool:
+        return report.key in self._stopped
 
     def record(self, events: Sequence[JobEvent]) -> None:
         history, ends_before = self._study.history, len(self._study.history.ended)
         try:
             for event in events:
-                if isinstance(event, Outcome) and event.key in self._in_flight:
-                    self._record_outcome(event)
+                self._record_event(event)
         finally:
             self._recorder.commit()
         for event in events:
-            path = self._checkpoint_path(event.key)
             if isinstance(event, Checkpoint):
-                write_durably(path, event.state)
+                write_durably(path := self._checkpoint_path(event.key), event.state)
                 self._checkpoints.add(path)
-            elif isinstance(event, Outcome) and path in self._checkpoints:
+            elif isinstance(event, Outcome) and (path := self._checkpoint_path(event.key)) in self._checkpoints:
                 path.unlink(missing_ok=True)
                 self._checkpoints.remove(path)
         for number, fold in history.ended[ends_before:]:
@@ -80,6 +86,9 @@ class SearchJobs(JobSource):
                 self._watch.check_failure((number, fold))
         if self._clock() - self._ranked_at > _LEADER_INTERVAL:
             self.note_leader()
+        if self._clock() - self._tidied_at > _LEADER_INTERVAL:
+            self._tidied_at = self._clock()
+            self._finishing.tidy(self._in_flight)
 
     def note_worker(self, host: str, device: str) -> None:
         self._recorder.append({"kind": "worker", "host": host, "device": device})
@@ -100,6 +109,34 @@ class SearchJobs(JobSource):
                         kind="leader", evaluation=best.number, score=best.score, folds=scored, folds_trained=folds
                     )
                 )
+
+    def _record_event(self, event: JobEvent) -> None:
+        match event:
+            case StepReport() if job := self._in_flight.get(event.key):
+                self._record_step(job, event)
+            case StoredFolder():
+                self._recorder.append({"kind": "folder", "job": event.key, "attempt": event.attempt})
+            case LoggedBatch():
+                self._recorder.append(
+                    {"kind": "logged", "job": event.key, "batch": event.batch, "metrics": event.metrics}
+                )
+            case Trained() | Failed() if event.key in self._in_flight:
+                self._record_outcome(event)
+            case Trained() | Failed():
+                self._stopped.discard(event.key)
+
+    def _record_step(self, job: Job, report: StepReport) -> None:
+        """A stop is told at once, so that no kill can come between the two."""
+        metric = self._state.objective["metric"]
+        if self._study.report(job, report.step, score := report.metrics.get(metric), report.metrics):
+            return
+        assert score is not None
+        self._stopped.add(report.key)
+        if math.isfinite(score):
+            finite = {name: value for name, value in report.metrics.items() if math.isfinite(value)}
+            self._record_outcome(Trained(report.key, finite, curve=[], seconds=0.0, confusion=[]))
+        else:
+            self._record_outcome(Failed(report.key, f"{metric} is {score} at step {report.step}", retry=False))
 
     def _record_outcome(self, outcome: Outcome) -> None:
         job = self._in_flight.pop(outcome.key)

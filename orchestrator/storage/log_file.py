@@ -16,7 +16,7 @@ from flocktune.orchestrator.core.redaction import redact
 from flocktune.trainer.files.locations import Location, location
 from flocktune.trainer.files.s3 import S3Path
 
-_UPLOAD_SECONDS = 10.0
+UPLOAD_SECONDS = 10.0
 _BYTES_KEPT_ON_S3 = 4 << 20  # the end of the log, since each upload sends all of it
 _LONGEST_LINE = 1 << 20
 _STDIN = 0
@@ -46,18 +46,33 @@ def filter_descriptor(descriptor: int, folder: Path) -> None:
         os.dup2(process.stdin.fileno(), descriptor)
 
 
+def whole_lines(output: bytes, is_last: bool) -> tuple[bytes, bytes]:
+    """What can be redacted now without cutting a credential in two, and the rest."""
+    whole = is_last or len(output) > _LONGEST_LINE
+    end = len(output) if whole else max(output.rfind(b"\n"), output.rfind(b"\r")) + 1
+    return output[:end], output[end:]
+
+
+def append_to_log(log: Location, lines: bytes) -> None:
+    if isinstance(log, S3Path):
+        log.write_bytes(((log.read_bytes() if log.exists() else b"") + lines)[-_BYTES_KEPT_ON_S3:])
+        return
+    log.parent.mkdir(exist_ok=True)
+    with log.open("ab") as file:
+        file.write(lines)
+
+
 def _redacted_input() -> Iterator[bytes]:
-    """Whole lines, so that no credential is cut in two; and nothing, now and then, while no input comes."""
+    """Whole lines; and nothing, now and then, while no input comes."""
     unfinished = b""
     while True:
-        if not select.select([_STDIN], [], [], _UPLOAD_SECONDS)[0]:
+        if not select.select([_STDIN], [], [], UPLOAD_SECONDS)[0]:
             yield b""
             continue
-        unfinished += (chunk := os.read(_STDIN, 1 << 16))
-        whole = not chunk or len(unfinished) > _LONGEST_LINE
-        end = len(unfinished) if whole else max(unfinished.rfind(b"\n"), unfinished.rfind(b"\r")) + 1
+        chunk = os.read(_STDIN, 1 << 16)
+        lines, unfinished = whole_lines(unfinished + chunk, is_last=not chunk)
         # Ray's dashboard serves no part of a job's log that isn't valid UTF-8.
-        lines, unfinished = redact(unfinished[:end].decode(errors="backslashreplace")).encode(), unfinished[end:]
+        lines = redact(lines.decode(errors="backslashreplace")).encode()
         with suppress(OSError):
             sys.stdout.buffer.write(lines)
             sys.stdout.buffer.flush()
@@ -79,13 +94,13 @@ def _upload(log: S3Path) -> None:
         nonlocal unsent, sent_at
         with suppress(OSError):
             if unsent:
-                log.write_bytes(((log.read_bytes() if log.exists() else b"") + unsent)[-_BYTES_KEPT_ON_S3:])
+                append_to_log(log, unsent)
                 unsent = b""
         sent_at = time.monotonic()
 
     for lines in _redacted_input():
         unsent = (unsent + lines)[-_BYTES_KEPT_ON_S3:]
-        if time.monotonic() - sent_at >= _UPLOAD_SECONDS:
+        if time.monotonic() - sent_at >= UPLOAD_SECONDS:
             send()
     send()
 

@@ -19,8 +19,9 @@ from flocktune.trainer.files.locations import Location, children, location
 from flocktune.trainer.files.output import PARTIAL_SUFFIX, write_durably
 from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 ROWS_FOLDER = "rows"  # of an experiment; it holds a run folder for each of its searches
+JOBS_FOLDER = "jobs"
 CLUSTER_HOME = Path("~/flocktune")
 
 
@@ -35,6 +36,7 @@ class RunFolder:
         self.header = self.path / "run.json"
         self.journal = self.path / "journal"
         self.checkpoints = self.path / "checkpoints"
+        self.jobs = self.path / JOBS_FOLDER
         self.winner = self.path / "winner"
         self.shipped = self.path / "shipped"
         self.tracking_status = self.path / "mlflow.json"

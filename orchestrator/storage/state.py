@@ -3,8 +3,10 @@
 from statistics import mean
 
 from flocktune.orchestrator.core.history import Evaluation, History
+from flocktune.orchestrator.core.messages import JobName
 from flocktune.orchestrator.core.records import (
     BaselineRecord,
+    Candidate,
     Comparison,
     Confirmation,
     Defaults,
@@ -13,12 +15,14 @@ from flocktune.orchestrator.core.records import (
     EnsembleRecord,
     Json,
     LeaderRecord,
+    LoggedRecord,
     ModelKey,
     Objective,
     PreparedRecord,
     Record,
     StoredConfig,
     TrainingRecord,
+    WinnerFolderRecord,
 )
 from flocktune.orchestrator.storage.older_formats import upgraded, upgraded_comparison, upgraded_config
 from flocktune.trainer.data.description import DatasetDescription
@@ -53,6 +57,9 @@ class SearchState:
         self.tests: dict[ModelKey, TrainingRecord] = {}
         self.retests: dict[tuple[ModelKey, int], TrainingRecord] = {}  # the same with further seeds, numbered from 1
         self.comparison: Comparison | None = None  # of the served model with the defaults and the baseline
+        self.folders: dict[str, str] = {}  # by job, the attempt whose files were stored; most are deleted since
+        self.winner_folder: WinnerFolderRecord | None = None
+        self.logged: dict[Candidate, list[LoggedRecord]] = {}
         self.test_looks = 0
         self.updated = created
         self.earlier_seconds = 0.0  # spent under earlier drivers
@@ -89,6 +96,12 @@ class SearchState:
                 if record["kind"] == "tell":  # a reopened job has no `ask` of its own
                     self._outdate_finishing()
                 self._note_end(record["evaluation"], record["fold"], record["time"])
+            case "folder":
+                self.folders[record["job"]] = record["attempt"]
+            case "winner_folder":
+                self.winner_folder = record
+            case "logged":
+                self.logged.setdefault(JobName.of(record["job"]).candidate, []).append(record)
             case "leader":
                 self.leader = record
             case "finalists":
@@ -159,6 +172,12 @@ class SearchState:
         return self.prepared is not None and self.prepared["keeps_model"]
 
     @property
+    def has_winner_folder(self) -> bool:
+        """Whether `winner/` holds the files that the winner's own code left."""
+        whose = self.winner_folder["evaluation"] if self.winner_folder else None
+        return whose is not None and whose == self.winner
+
+    @property
     def is_synthetic(self) -> bool:
         return self.dataset is not None and self.dataset["synthetic"]
 
@@ -174,6 +193,8 @@ class SearchState:
     def progress_of(self, evaluation: Evaluation) -> str:
         if evaluation.failed:
             return "failed"
+        if evaluation.stopped:
+            return "stopped"
         return "complete" if len(evaluation.scores) == self.folds else "partial"
 
     def confirmed_score(self, candidate: ModelKey) -> float | None:

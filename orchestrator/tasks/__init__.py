@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from flocktune.orchestrator.tasks.base import Task
 from flocktune.orchestrator.tasks.builtin import BuiltinTask
+from flocktune.orchestrator.tasks.command import CommandTask
 from flocktune.orchestrator.tasks.function import FunctionTask
 from flocktune.trainer.user_code.resolver import Resolver
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:  # workers import this package, and have no use for pydantic
 TASKS: list[type[Task]] = [
     BuiltinTask,
     FunctionTask,
+    CommandTask,
 ]
 
 

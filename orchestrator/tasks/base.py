@@ -1,7 +1,9 @@
 """What a kind of task must provide: its checks on the driver, its runner on a worker, and its finishing step."""
 
+import faulthandler
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
@@ -12,6 +14,7 @@ from flocktune.orchestrator.core.messages import Assignment, JobEvent
 from flocktune.orchestrator.core.records import Json, Objective, PreparedRecord
 from flocktune.orchestrator.core.study import Study, derive_seed
 from flocktune.orchestrator.storage.recorder import Recorder
+from flocktune.orchestrator.storage.run_files import RunFiles
 from flocktune.search_spaces import Params
 from flocktune.trainer.data.description import DatasetDescription
 from flocktune.trainer.errors import SearchError
@@ -22,8 +25,8 @@ from flocktune.trainer.user_code.resolver import Resolver
 if TYPE_CHECKING:
     from flocktune.orchestrator.config.schema import Config
 
-WITHOUT_GPUS = "train on CPUs, with --set cluster.gpus_per_worker=0"
 _CONFIRM_STREAM = 1
+_STDERR = 2
 
 
 class Runner(ABC):
@@ -31,6 +34,7 @@ class Runner(ABC):
 
     capacity: int  # the jobs that it trains together
     device: str
+    longest_step = 0.0  # seconds, for a runner whose `advance` returns in the middle of a step
 
     @property
     @abstractmethod
@@ -44,8 +48,19 @@ class Runner(ABC):
     def advance(self) -> Sequence[JobEvent]:
         """Work for one epoch or call, which is what `search.job_timeout` limits."""
 
-    def stop(self, key: str) -> None:  # noqa: B027
-        """End this job at its next step, if it is still held. Only a job that has made a `StepReport` is stopped."""
+    def advance_within(self, timeout: float) -> Sequence[JobEvent]:
+        # This watchdog needs no GIL, so it also ends a worker that hangs inside a C library, and logs where.
+        faulthandler.dump_traceback_later(timeout, exit=True, file=_STDERR)
+        try:
+            return self.advance()
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+
+    def take_verdict(self, key: str, goes_on: bool) -> None:  # noqa: B027
+        """The answer to a `StepReport`, which may come after its job has ended."""
+
+    def close(self) -> None:  # noqa: B027
+        """End whatever it has started. A worker may die without this call."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +68,7 @@ class WorkerContext:
     shape: WorkerShape
     resolver: Resolver  # knows this node's copies of the user's code
     fetch_table: Callable[[Path, Location, str], Path]  # from the driver's path, the origin and the fingerprint
+    run_files: RunFiles | None = None  # None where it is only checked that the runner starts
 
 
 RunnerFactory = Callable[[WorkerContext], Runner]  # sent to the workers, so it must pickle
@@ -78,6 +94,9 @@ class Finishing(ABC):
 
     @abstractmethod
     def record(self, outcome: Outcome) -> None: ...
+
+    def tidy(self, in_flight: Collection[str]) -> None:  # noqa: B027
+        """Called now and then during the search, to delete what no winner can need."""
 
     def _fresh_seed(self, run: int) -> int:
         """Every candidate gets the same seeds, so that they are compared in pairs."""
@@ -128,6 +147,10 @@ class Task(ABC):
     def code_folders(self) -> list[Path]:
         """What a worker must have of the user's code."""
         return list(dict.fromkeys(file.parent for file in self.code_files()))
+
+    def names_in_config(self) -> str:
+        """Text that may name further files in those folders."""
+        return json.dumps(self.config.space, ensure_ascii=False)
 
     def table(self) -> Location | None:
         """The data that a submission takes along."""

@@ -10,12 +10,12 @@ from flocktune.orchestrator.config.binding import TrainerSettings, default_spec
 from flocktune.orchestrator.config.setting_names import models_in
 from flocktune.orchestrator.core.messages import Assignment, JobEvent
 from flocktune.orchestrator.core.records import PreparedRecord
-from flocktune.orchestrator.tasks.base import WITHOUT_GPUS, Preparation, Runner, Task, WorkerContext, prepared_record
+from flocktune.orchestrator.tasks.base import Preparation, Runner, Task, WorkerContext, prepared_record
 from flocktune.orchestrator.tasks.builtin_finishing import BaselineFit, ConfirmAndTest, FinalScoring, KeptFold
 from flocktune.search_spaces.space import space_from_spec
 from flocktune.trainer.data.description import DatasetDescription
 from flocktune.trainer.data.prepared import Dataset
-from flocktune.trainer.devices import CPU, require_gpu
+from flocktune.trainer.devices import CPU, WITHOUT_GPUS, require_gpu
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.locations import Location, location
 from flocktune.trainer.jobs import Failed, Outcome, TrainingJob

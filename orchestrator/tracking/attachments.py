@@ -16,15 +16,17 @@ from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.storage.tracking_status import write_tracking_status
 from flocktune.orchestrator.tracking.advice import readable
+from flocktune.orchestrator.tracking.own_logs import WINNER_ARTIFACT, OwnLogs
 from flocktune.orchestrator.tracking.runs import DESCRIPTION_TAG, as_description, checksum
 from flocktune.orchestrator.tracking.ui import SEARCHES_VIEW, run_page, view_page
-from flocktune.orchestrator.tracking.views import evaluations_view, finalists_view, view_tags
+from flocktune.orchestrator.tracking.views import curves_view, evaluations_view, has_curves, view_tags
 from flocktune.orchestrator.tracking.writer import RunWriter
 from flocktune.trainer.files.output import write_durably
 
 _REPORT_TAG, _MODEL_TAG = "flocktune.report", "flocktune.model_uri"
 _PARAGRAPHS_TAG = "flocktune.paragraphs"  # the checksums of the description's paragraphs that no user wrote
 _LONGEST_TAG = 8000
+_OWN_LOGS = "objective's own logs"
 
 
 class Attachments:
@@ -32,7 +34,8 @@ class Attachments:
 
     def __init__(self, folder: RunFolder, state: SearchState, on_progress: Callable[[], object]) -> None:
         self._folder, self._state, self._on_progress = folder, state, on_progress
-        self._done: set[tuple[str | None, ...]] = set()
+        self._done: set[tuple[object, ...]] = set()
+        self._own_logs = OwnLogs(folder, state, on_progress)
         self._page: str | Exception | None = None
 
     def import_early(self) -> None:
@@ -67,7 +70,12 @@ class Attachments:
             steps["winner"] = self._log_winner
         else:
             write_tracking_status(self._folder.tracking_status, model_uri=None)
-        failures, version = [], (writer.run_id(), self._winner_run(writer), self._ending)
+        if state.finished and state.has_winner_folder:
+            steps["winner's folder"] = self._own_logs.attach_winner
+        if state.logged:  # they know what they have sent, and there may be more each time
+            steps[_OWN_LOGS] = self._own_logs.send
+        failures, version = [], (writer.run_id(), self._winner_run(writer), self._ending, has_curves(state))
+        self._done.discard((_OWN_LOGS, *version))
         for name, step in steps.items():
             if (name, *version) not in self._done:
                 try:
@@ -111,9 +119,12 @@ class Attachments:
         links = {
             "Report": state.finished and run_page(experiment, writer.run_id(), f"/artifacts/{REPORT_FILE}"),
             "Winner": winner_run and run_page(experiment, winner_run),
+            "Its files": winner_run
+            and state.has_winner_folder
+            and run_page(experiment, winner_run, f"/artifacts/{WINNER_ARTIFACT}"),
             "Evaluations": view_page(experiment, evaluations_view(state)),
             "Parallel coordinates": view_page(experiment, evaluations_view(state), charts=True),
-            "Learning curves": state.dataset and view_page(experiment, finalists_view(state), charts=True),
+            "Learning curves": has_curves(state) and view_page(experiment, curves_view(state), charts=True),
             "Compare searches": view_page(experiment, SEARCHES_VIEW, charts=True),
         }
         result = verdict(self._folder, state) if state.ending else "The search has not ended."

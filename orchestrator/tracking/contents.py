@@ -10,6 +10,7 @@ from flocktune.orchestrator.analysis.series import best_so_far, is_kept, swarm_s
 from flocktune.orchestrator.analysis.summary import best_of, defaults_of, evaluations_made, metrics_on_test_part
 from flocktune.orchestrator.config.keys import RESUMABLE_KEYS, flatten
 from flocktune.orchestrator.core.history import Evaluation, commonest_causes
+from flocktune.orchestrator.core.messages import JobName
 from flocktune.orchestrator.core.records import BASELINE, Candidate
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.tracking.runs import (
@@ -18,6 +19,7 @@ from flocktune.orchestrator.tracking.runs import (
     EVALUATION_TAG,
     RUN_STATUS,
     RunContents,
+    as_key,
     as_texts,
 )
 from flocktune.search_spaces import LogUniform
@@ -25,6 +27,7 @@ from flocktune.search_spaces.space import space_from_spec
 
 KIND_TAG, FINALIST_TAG, _POSITION_TAG = "flocktune.kind", "flocktune.finalist", "flocktune.position"
 LOG_PREFIX, CURVE_PREFIX = "log10/", "held_out_loss/"
+_SCORE_KEYS = ("running_score", "confirmed_score")
 _GREY, _COLOURS = "#999999", ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 
 
@@ -32,14 +35,13 @@ def evaluation_contents(state: SearchState, number: int, finalists_so_far: set[i
     evaluation = state.history.evaluations[number]
     folds_ended = (*evaluation.scores, *evaluation.errors, *evaluation.pending)
     times = {fold: state.ended_at[number, fold] for fold in folds_ended if (number, fold) in state.ended_at}
-    ended = max(times.values())
+    ended = max(times.values(), default=state.ending["time"] if state.ending else None)
     run = RunContents(f"evaluation-{number:05}", state.moved_at[number], ended, "FINISHED")
     if evaluation.failed:
         run.status = "FAILED"
-    elif is_reopened(state, evaluation):
+    elif is_reopened(state, evaluation) or (evaluation.pending and shows_steps(state, evaluation)):
         run.status = "KILLED" if state.ending else "RUNNING"
-    params = flatten(evaluation.params)
-    run.params = as_texts({key: _sortable(value) for key, value in params.items()})
+    params, run.params = flatten(evaluation.params), evaluation_params(evaluation)
     tags = {
         KIND_TAG: "evaluation",
         EVALUATION_TAG: number,
@@ -65,16 +67,52 @@ def evaluation_contents(state: SearchState, number: int, finalists_so_far: set[i
         run.add_metrics("", {"running_score": mean(scores[:count])}, times[fold], count)
     for fold, metrics in evaluation.metrics.items():
         run.add_metrics("fold_", metrics, times[fold], fold)
+    for fold, steps in evaluation.curves.items():
+        for step, record in steps.items():
+            run.add_metrics(reported_prefix(state, fold), record["metrics"], record["time"], step)
     # No means for a partly raced evaluation: one easy fold would put it at the top of a sorted table.
-    if state.progress_of(evaluation) == "complete":
-        folds = list(evaluation.metrics.values())
-        shared = [name for name in folds[0] if all(name in each for each in folds)]
+    if ended and state.progress_of(evaluation) == "complete":
+        folds, logged = list(evaluation.metrics.values()), _own_metric_keys(state, number)
+        shared = [name for name in folds[0] if all(name in each for each in folds) and as_key(name) not in logged]
         run.add_metrics("", {name: mean(each[name] for each in folds) for name in shared}, ended)
     if confirmed := state.confirmations.get(number):
         last = max(each["time"] for each in confirmed.values())
         run.add_metrics("", {"confirmed_score": state.confirmed_score(number)}, last)
         _add_curves(run, state, number, CURVE_PREFIX)
     return run
+
+
+def evaluation_params(evaluation: Evaluation) -> dict[str, str]:
+    return as_texts({key: _sortable(value) for key, value in flatten(evaluation.params).items()})
+
+
+def shows_steps(state: SearchState, evaluation: Evaluation) -> bool:
+    """Whether its jobs have had anything to show before their end."""
+    return bool(evaluation.curves) or evaluation.number in state.logged
+
+
+def reported_prefix(state: SearchState, fold: int) -> str:
+    return "curve/" if state.folds == 1 else f"curve/fold_{fold}/"
+
+
+def own_prefix(state: SearchState, job: JobName) -> str:
+    """Of all that a job's own MLflow calls log, which keeps the jobs of an evaluation apart."""
+    if job.stage == "search":
+        return "" if state.folds == 1 else f"fold_{job.number}/"
+    return f"{'repeat' if job.stage == 'finish' else 'retrained'}_{job.number}/"
+
+
+def own_metric_key(state: SearchState, prefix: str, name: str) -> str:
+    """The keys that the runs are ranked by stay the search's."""
+    return as_key((prefix or "logged/" * (name in (state.objective["metric"], *_SCORE_KEYS))) + name)
+
+
+def _own_metric_keys(state: SearchState, number: int) -> set[str]:
+    return {
+        own_metric_key(state, own_prefix(state, JobName.of(each["job"])), name)
+        for each in state.logged.get(number, ())
+        for name in each["metrics"]
+    }
 
 
 def search_contents(state: SearchState, name: str) -> RunContents:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from flocktune.orchestrator.analysis.evaluation_summary import evaluation_table
 from flocktune.orchestrator.analysis.experiment_summary import METRICS, results_table, summarize_experiment
 from flocktune.orchestrator.config.keys import flatten
+from flocktune.orchestrator.core.messages import JobName
 from flocktune.orchestrator.core.records import Record
 from flocktune.orchestrator.storage.experiment_folder import EvaluationFolder, ExperimentFolder
 from flocktune.orchestrator.storage.journal import JournalReader
@@ -17,7 +18,13 @@ from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.storage.tracking_status import read_tracking_status, write_tracking_status
 from flocktune.orchestrator.tracking.attachments import Attachments
-from flocktune.orchestrator.tracking.contents import evaluation_contents, has_position, is_reopened, search_contents
+from flocktune.orchestrator.tracking.contents import (
+    evaluation_contents,
+    has_position,
+    is_reopened,
+    search_contents,
+    shows_steps,
+)
 from flocktune.orchestrator.tracking.runs import DESCRIPTION_TAG, PARENT_TAG, RUN_STATUS, RunContents, as_description
 from flocktune.orchestrator.tracking.writer import RunWriter
 
@@ -72,13 +79,13 @@ class Mirror(ABC):
 
 
 class SearchMirror(Mirror):
-    """One run for the search, and under it exactly one for each evaluation that has ended a fold."""
+    """One run for the search, and under it exactly one for each evaluation that has anything to show."""
 
     def __init__(self, uri: str, folder: RunFolder, on_progress: Callable[[], object] = lambda: None) -> None:
         self._state, self._journal = SearchState(**folder.read_header()), JournalReader(folder.journal)
         super().__init__(uri, folder, self._state.id, self._state.config["name"], on_progress)
         self._attachments = Attachments(folder, self._state, on_progress)
-        self._ended: set[int] = set()  # the evaluations that have ended a fold
+        self._shown: set[int] = set()  # the evaluations that have ended a fold, reported a step or logged
         self._changed: set[int] = set()  # since the last write
         self._finalists: set[int] = set()  # of every finishing step so far
 
@@ -103,19 +110,23 @@ class SearchMirror(Mirror):
     def apply(self, record: Record) -> None:
         self._state.apply(record)
         match record["kind"]:
-            case "tell" | "fail":
-                self._ended.add(record["evaluation"])
+            case "step" | "tell" | "fail":
+                self._shown.add(record["evaluation"])
+                self._changed.add(record["evaluation"])
+            case "logged" if (number := JobName.of(record["job"]).candidate) is not None:
+                self._shown.add(number)
+            case "ask":
                 self._changed.add(record["evaluation"])
             case "given":
-                self._ended.add(len(self._state.history.evaluations) - 1)
+                self._shown.add(len(self._state.history.evaluations) - 1)
             case "confirm" | "test" if isinstance(record["evaluation"], int):
                 self._changed.add(record["evaluation"])
             case "finalists" | "winner":
                 chosen = record["evaluations"] if record["kind"] == "finalists" else [record["evaluation"]]
                 self._finalists.update(chosen)
                 self._changed |= self._finalists
-            case "reopen" | "driver" | "ending":  # a reopened evaluation's status follows the search's
-                self._changed |= self._state.history.reopened
+            case "reopen" | "driver" | "ending":  # the status of one that is in flight follows the search's
+                self._changed.update(self._state.history.reopened, (each for each, _ in self._state.history.in_flight))
 
     def _contents(self, final: bool) -> RunContents:
         return search_contents(self._state, self.folder.path.name)
@@ -125,15 +136,19 @@ class SearchMirror(Mirror):
         # Waiting for an evaluation's folds in flight saves a request for each.
         ready = [
             number
-            for number in sorted(self._ended)
-            if final or state.ending or not evaluations[number].pending or is_reopened(state, evaluations[number])
+            for number in sorted(self._shown)
+            if final
+            or state.ending
+            or not (each := evaluations[number]).pending
+            or is_reopened(state, each)
+            or shows_steps(state, each)
         ]
         writer.write_children(ready, self._changed, lambda each: evaluation_contents(state, each, self._finalists))
         self._changed.clear()
 
     def _is_valid_child(self, number: int, tags: dict[str, str]) -> bool:
         """False if the journal lost its last records, and now has no such evaluation, or another of that number."""
-        return number in self._ended and has_position(tags, self._state.history.evaluations[number])
+        return number in self._shown and has_position(tags, self._state.history.evaluations[number])
 
 
 class ExperimentMirror(Mirror):

@@ -41,7 +41,7 @@ def has_tested_schema(path: Path) -> bool:
 
 
 def write_runs(path: Path, experiment: str, changes: Sequence[tuple[StoredRun | None, RunContents]]) -> list[StoredRun]:
-    """All of these runs, which have ended, or none. One that isn't stored yet is created."""
+    """All of these runs or none. One that isn't stored yet is created."""
     with closing(_connect(path)) as store, store:
         store.execute("BEGIN IMMEDIATE")
         if (row := store.execute(_ARTIFACTS, [experiment]).fetchone()) is None:
@@ -62,8 +62,7 @@ def _create(store: sqlite3.Connection, experiment: str, artifacts: str, run: Run
 
 
 def _update(store: sqlite3.Connection, stored: StoredRun, run: RunContents) -> StoredRun:
-    assert run.ended is not None
-    revision, ended = run.revision(), milliseconds(run.ended)
+    revision, ended = run.revision(), None if run.ended is None else milliseconds(run.ended)
     if stored.tags.get(REVISION_TAG) == revision and stored.status == run.status:
         return stored
     if not store.execute(_END, [run.status, ended, stored.id]).rowcount:

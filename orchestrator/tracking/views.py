@@ -8,7 +8,14 @@ import numpy as np
 from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.core.records import Json
 from flocktune.orchestrator.storage.state import SearchState
-from flocktune.orchestrator.tracking.contents import CURVE_PREFIX, FINALIST_TAG, KIND_TAG, LOG_PREFIX, on_log_scale
+from flocktune.orchestrator.tracking.contents import (
+    CURVE_PREFIX,
+    FINALIST_TAG,
+    KIND_TAG,
+    LOG_PREFIX,
+    on_log_scale,
+    reported_prefix,
+)
 from flocktune.orchestrator.tracking.runs import SEARCH_TAG, as_key, milliseconds
 from flocktune.orchestrator.tracking.ui import SEARCHES_VIEW
 from flocktune.search_spaces.space import space_from_spec
@@ -22,16 +29,20 @@ def evaluations_view(state: SearchState) -> str:
     return f"evaluations-{state.id}"
 
 
-def finalists_view(state: SearchState) -> str:
-    return f"finalists-{state.id}"
+def curves_view(state: SearchState) -> str:
+    return f"{'finalists' if state.dataset else 'curves'}-{state.id}"
+
+
+def has_curves(state: SearchState) -> bool:
+    return bool(state.dataset) or any(each.curves for each in state.history.evaluations)
 
 
 def view_tags(state: SearchState) -> dict[str, str]:
     # Only a view with a name is listed. A search's own have none, as a user can't save any once the list holds 40.
     listed = {"name": "Searches", "createdAt": milliseconds(state.created), "state": json.dumps(_searches(state))}
     views = {SEARCHES_VIEW: listed, evaluations_view(state): _evaluations(state)}
-    if state.dataset:
-        views[finalists_view(state)] = _finalists(state)
+    if has_curves(state):
+        views[curves_view(state)] = _finalists(state) if state.dataset else _reported_curves(state)
     return {_TAG_PREFIX + name: json.dumps(view, separators=(",", ":")) for name, view in views.items()}
 
 
@@ -64,8 +75,24 @@ def _evaluations(state: SearchState) -> Json:
     ]
     parallel = {"type": "PARALLEL", "selectedParams": axes, "showAllRuns": True}
     charts = [parallel | {"selectedMetrics": [*logarithms, last]} for last in (score, "running_score")]
+    return _of_evaluations(state, columns, charts, "Parameters", across=1)
+
+
+def _reported_curves(state: SearchState) -> Json:
+    metric = state.objective["metric"]
+    columns = [
+        *_columns("metrics", [as_key(metric)]),
+        *_columns("params", map(as_key, _searched(state))),
+        *_columns("tags", ["flocktune.progress", FINALIST_TAG]),
+    ]
+    charts = [_line(as_key(reported_prefix(state, fold) + metric)) for fold in range(min(state.folds, _MOST_FOLDS))]
+    return _of_evaluations(state, columns, charts, "Learning curves", across=min(2, state.folds))
+
+
+def _of_evaluations(state: SearchState, columns: list[str], charts: list[Json], title: str, across: int) -> Json:
     only = f"tags.`{SEARCH_TAG}` = '{state.id}' and tags.`{KIND_TAG}` = 'evaluation'"
-    return _view(only, f"metrics.`{score}`", state.objective["mode"] == "min", columns, charts, "Parameters", across=1)
+    order = f"metrics.`{as_key(state.objective['metric'])}`"
+    return _view(only, order, state.objective["mode"] == "min", columns, charts, title, across)
 
 
 def _finalists(state: SearchState) -> Json:

@@ -1,8 +1,9 @@
 """Finds, creates and mends one folder's runs in MLflow: a parent run, and numbered children under it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
@@ -129,12 +130,24 @@ class RunWriter:
         # Parameters can't change, and an earlier version may have spelt a number differently.
         params = [Param(key, value) for key, value in contents.params.items() if key not in stored.params]
         tags = [RunTag(key, value) for key, value in contents.tags.items() if stored.tags.get(key) != value]
-        while len(metrics) > _METRICS_PER_BATCH or max(len(params), len(tags)) > _TEXTS_PER_BATCH:
-            batch = metrics[:_METRICS_PER_BATCH], params[:_TEXTS_PER_BATCH], tags[:_TEXTS_PER_BATCH]
-            self.client.log_batch(stored.id, *batch, synchronous=True)
-            del metrics[:_METRICS_PER_BATCH], params[:_TEXTS_PER_BATCH], tags[:_TEXTS_PER_BATCH]
         # The revision is written last, so a run that has it has everything else.
-        self.client.log_batch(stored.id, metrics, params, [*tags, RunTag(REVISION_TAG, revision)], synchronous=True)
+        log_in_batches(self.client, stored.id, metrics, params, tags, [RunTag(REVISION_TAG, revision)])
         stored.tags |= contents.tags | {REVISION_TAG: revision}
         stored.metrics.update(points)
         stored.params.update(contents.params)
+
+
+def log_in_batches(
+    client: MlflowClient,
+    run: str,
+    metrics: list[Metric],
+    params: list[Param],
+    tags: list[RunTag],
+    last: Sequence[RunTag] = (),
+) -> None:
+    """It uses up the lists. The `last` tags go with the last request."""
+    while len(metrics) > _METRICS_PER_BATCH or max(len(params), len(tags)) > _TEXTS_PER_BATCH:
+        batch = metrics[:_METRICS_PER_BATCH], params[:_TEXTS_PER_BATCH], tags[:_TEXTS_PER_BATCH]
+        client.log_batch(run, *batch, synchronous=True)
+        del metrics[:_METRICS_PER_BATCH], params[:_TEXTS_PER_BATCH], tags[:_TEXTS_PER_BATCH]
+    client.log_batch(run, metrics, params, [*tags, *last], synchronous=True)

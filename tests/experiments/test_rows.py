@@ -228,6 +228,6 @@ def test_a_resume_may_change_nothing_else(stored, change):
 
 
 def test_a_newer_format_is_refused_by_number(stored):
-    stored.header.write_text(stored.header.read_text().replace('"format": 3', '"format": 99'))
+    stored.header.write_text(stored.header.read_text().replace('"format": 4', '"format": 99'))
     with pytest.raises(InputError, match="format 99"):
         changed_config(stored, {})

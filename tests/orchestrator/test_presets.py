@@ -14,7 +14,7 @@ from flocktune.trainer.data.synthetic import write_synthetic_table
 from flocktune.trainer.data.table import ModalityShape
 from flocktune.trainer.errors import InputError
 from flocktune.trainer.user_code.resolver import Resolver
-from tests.tasks.test_contract import drive
+from tests.tasks.driving import drive
 
 NAMES = ["ecmaf", "mult", "branchformer"]
 SPACE = {"model.name": {"choice": NAMES}, "learning_rate": {"loguniform": [1e-5, 1e-2]}}

@@ -1,19 +1,20 @@
 """A worker that holds a GPU never trains on the CPU instead. The GPUs here are logical: Ray only counts them."""
 
 import os
+from contextlib import closing
 
 import pytest
 import torch
 
 from benchmarks.harness import flocktune, journal, summary_of, write_config
-from flocktune.cluster.workers import WorkerShape
+from flocktune.orchestrator.config.loading import load_config
 from flocktune.orchestrator.core.messages import Assignment
-from flocktune.orchestrator.tasks.base import WorkerContext
-from flocktune.orchestrator.tasks.function import FunctionRunner
+from flocktune.orchestrator.service.preparation import prepare
+from flocktune.orchestrator.tasks import task_for
 from flocktune.trainer.data.synthetic import write_synthetic_table
 from flocktune.trainer.errors import DeviceError
-from flocktune.trainer.user_code.resolver import Resolver
 from tests.corpora.helpers import person, touch, write_poses
+from tests.tasks.driving import start_runner, train
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that can't use a GPU")
 
@@ -38,12 +39,12 @@ def test_a_search_stops_before_any_training_and_its_remedy_works(tmp_path):
 def test_an_objective_that_uses_torch_is_held_to_the_same(tmp_path, monkeypatch):
     (tmp_path / "uses_gpu.py").write_text("import torch\n\ndef score(params, fold):\n    return 1.0\n")
     monkeypatch.chdir(tmp_path)
-    objective = "uses_gpu.py:score", tmp_path, "score"
+    config = write_config(tmp_path, objective={"function": "uses_gpu.py:score"}, space={"x": {"uniform": [0, 1]}})
+    preparation = prepare(task_for(load_config(config, {})), "any.yaml")
     with pytest.raises(DeviceError, match="gpus_per_worker=0"):
-        FunctionRunner(*objective, WorkerContext(WorkerShape(1, 1, 1), Resolver(), None))
-    runner = FunctionRunner(*objective, WorkerContext(WorkerShape(1, 1, 0), Resolver(), None))
-    runner.add(Assignment("job", {}, 0, 0))
-    assert (runner.advance()[0].metrics, runner.device) == ({"score": 1.0}, "CPU")
+        start_runner(preparation, gpus=1)
+    with closing(start_runner(preparation)) as runner:
+        assert (train(runner, [Assignment("job", {}, 0, 0)])[0].metrics, runner.device) == ({"score": 1.0}, "CPU")
 
 
 def test_extraction_stops_too(tmp_path):

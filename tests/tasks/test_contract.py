@@ -9,29 +9,31 @@ from contextlib import chdir
 from pathlib import Path
 
 import pytest
-from ray import cloudpickle
 
-from flocktune.cluster.workers import WorkerShape
 from flocktune.orchestrator import InputError, export_folds, search_status, write_report
 from flocktune.orchestrator.config.loading import build_config
 from flocktune.orchestrator.core.messages import Assignment
 from flocktune.orchestrator.service.preparation import build_study, prepare
-from flocktune.orchestrator.service.search_jobs import SearchJobs
-from flocktune.orchestrator.storage.recorder import Recorder
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.tasks import TASKS, task_for
-from flocktune.orchestrator.tasks.base import WorkerContext
 from flocktune.orchestrator.tasks.builtin import BuiltinTask
+from flocktune.orchestrator.tasks.command import CommandTask
 from flocktune.orchestrator.tasks.function import FunctionTask
 from flocktune.trainer.data.synthetic import write_synthetic_table
-from flocktune.trainer.jobs import Failed, Outcome, Trained
+from flocktune.trainer.jobs import Failed, Trained
 from flocktune.trainer.user_code.resolver import Resolver
+from tests.tasks.driving import drive, start_runner, train
 
 FUNCTION = """
 import random
 
 def loss(params, fold):
     return {"loss": params["x"] ** 2 + random.random() / 10}
+"""
+SCRIPT = """
+import json, random, sys
+
+print(json.dumps({"loss": float(sys.argv[1]) ** 2 + random.Random(sys.argv[2]).random() / 10}))
 """
 
 
@@ -46,8 +48,18 @@ def function(project):
     return {"objective": objective, "space": {"x": {"uniform": [-1, 1]}}}
 
 
+def command(project):
+    (project / "parabola.py").write_text(SCRIPT)
+    objective = {"command": ["python", "parabola.py", "{x}", "{seed}"], "metric": "loss", "mode": "min"}
+    return {"objective": objective, "space": {"x": {"uniform": [-1, 1]}}}
+
+
 # For each kind: what writes its inputs and gives its config, and parameters with which a job fails.
-EXAMPLES = {BuiltinTask: (builtin, {"learning_rate": 1e30}), FunctionTask: (function, {"x": "text"})}
+EXAMPLES = {
+    BuiltinTask: (builtin, {"learning_rate": 1e30}),
+    FunctionTask: (function, {"x": "text"}),
+    CommandTask: (command, {"x": "text"}),
+}
 
 
 @pytest.fixture(params=TASKS, ids=lambda kind: kind.__name__)
@@ -63,39 +75,6 @@ def config(kind, tmp_path):
         yield build_config({"name": "any", "search": search, **EXAMPLES[kind][0](project)}, {}, "any.yaml", project)
 
 
-def start_runner(preparation, resolver=None):
-    make_runner = cloudpickle.loads(cloudpickle.dumps(preparation.make_runner))
-    return make_runner(WorkerContext(WorkerShape(1, 1, 0), resolver or Resolver(), lambda path, *_: path))
-
-
-def train(runner, jobs):
-    for job in jobs:
-        runner.add(job)
-    assert runner.held == len(jobs)
-    events = []
-    while runner.held:
-        events += runner.advance()
-    return sorted((each for each in events if isinstance(each, Outcome)), key=lambda each: each.key)
-
-
-def drive(config, path, most_jobs=math.inf):
-    """Starts or resumes a search, one job at a time, and returns the keys of those that it trained."""
-    with (folder := RunFolder(path)).taken(config.stored(), may_resume=True):
-        (state, records), task, keys = folder.read(), task_for(config), []
-    preparation, recorder = prepare(task, "any.yaml", state.prepared), Recorder(folder, state)
-    recorder.append({"kind": "driver", "config": task.config.stored(), "versions": {}, "works": True})
-    if state.prepared is None:
-        recorder.append(preparation.record)
-    study, runner = build_study(task.config, preparation.record, records, recorder.append), start_runner(preparation)
-    jobs = SearchJobs(task, recorder, study)
-    while len(keys) < most_jobs and (job := jobs.next_job()):
-        jobs.record(train(runner, [job]))
-        keys.append(job.key)
-    recorder.close({"kind": "ending", "state": "finished" if jobs.done else "interrupted"})
-    folder.unlock()
-    return keys
-
-
 def test_a_config_names_exactly_one_kind(kind, config):
     assert [each for each in TASKS if each.is_named_by(config)] == [kind]
 
@@ -107,9 +86,10 @@ def test_what_it_prepares_is_json_and_the_same_on_a_resume(config):
 
 
 def test_a_missing_input_is_refused_by_its_name_and_only_when_it_is_checked(config, tmp_path):
+    name = Path(task_for(config).table() or task_for(config).code_files()[0]).name
     shutil.rmtree(tmp_path / "project")
     task = task_for(config)
-    with pytest.raises(InputError, match=Path(task.table() or task.code_files()[0]).name):
+    with pytest.raises(InputError, match=name):
         prepare(task, "any.yaml")
 
 
@@ -130,7 +110,7 @@ def test_each_job_ends_once_with_a_score_that_its_seed_decides_whatever_fails_be
     runner, params = start_runner(preparation), build_study(config, preparation.record).ask().params
     jobs = [Assignment(key, params, 0, seed) for key, seed in (("a", 1), ("c", 1), ("d", 2))]
     first, failed, again, other = train(runner, [*jobs, Assignment("b", params | EXAMPLES[kind][1], 0, 1)])
-    runner.stop("a")  # a stop may arrive after the job has ended
+    runner.take_verdict("a", False)  # a stop may arrive after the job has ended
     assert (type(failed), failed.key, runner.held, runner.device) == (Failed, "b", 0, "CPU")
     assert math.isfinite(first.metrics[preparation.record["objective"]["metric"]])
     assert first.metrics == pytest.approx(again.metrics)

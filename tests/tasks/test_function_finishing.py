@@ -12,7 +12,7 @@ from benchmarks.harness import journal
 from flocktune.orchestrator import InputError, export_folds, search_status, write_report
 from flocktune.orchestrator.cli.results import format_summary
 from flocktune.orchestrator.config.loading import build_config
-from tests.tasks.test_contract import drive
+from tests.tasks.driving import drive
 
 FUNCTIONS = """
 import os

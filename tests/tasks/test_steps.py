@@ -29,7 +29,8 @@ class Counting(Runner):
     def add(self, assignment):
         self.steps[assignment.key], self.last[assignment.key] = 0, assignment.params["steps"]
 
-    def stop(self, key):
+    def take_verdict(self, key, goes_on):
+        assert not goes_on
         self.last[key] = 0
 
     def advance(self):

@@ -43,6 +43,13 @@ def kind_of(path: Path) -> str:
     return inner if inner in DATA else Path(name).suffix
 
 
+def holds_known_credential(path: Path) -> bool:
+    """One of this environment's, or one in a vendor's format. A stricter test would take a tokenizer's files too."""
+    text = os.fsdecode(path.read_bytes())
+    known = (each for each in secrets_in_environment() if len(each) >= _SHORTEST_SECRET)
+    return path.name.startswith(".env") or any(each in text for each in known) or bool(issued_secrets(text))
+
+
 class Privacy:
     """Each `why_` method gives the reason to keep a file back, or None."""
 

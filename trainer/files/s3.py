@@ -82,6 +82,12 @@ class S3Path:
             # Consoles mark a folder with an empty object of its name.
             yield from (S3Path(self.bucket, key.removesuffix("/")) for key in keys if key != self._prefix)
 
+    def descendants(self) -> list[S3Path]:
+        """The objects at any depth below this prefix."""
+        query = {"Bucket": self.bucket, "Prefix": self._prefix}
+        pages = self._with_retries(lambda: list(_client().get_paginator("list_objects_v2").paginate(**query)))
+        return [S3Path(self.bucket, each["Key"]) for page in pages for each in page.get("Contents", ())]
+
     def read_bytes(self) -> bytes:
         return self._read()[0]
 
@@ -122,6 +128,15 @@ class S3Path:
                 _client().upload_fileobj(file, self.bucket, self.key, options)
 
         self._with_retries(put, OUTAGE_SECONDS)
+
+    def copy_to(self, destination: S3Path) -> None:
+        """Within the store."""
+
+        def copy() -> None:
+            options = {"Metadata": self._head().get("Metadata", {}), "MetadataDirective": "REPLACE"}
+            _client().copy({"Bucket": self.bucket, "Key": self.key}, destination.bucket, destination.key, options)
+
+        self._with_retries(copy, OUTAGE_SECONDS)
 
     @property
     def _prefix(self) -> str:

@@ -66,6 +66,8 @@ class Resolver:
                 module = _import_file(path) if reference.is_file else importlib.import_module(reference.source)
         except (Exception, SystemExit) as error:
             cause = traceback.format_exception_only(error)[-1].strip()
+            if isinstance(error, SystemExit):
+                cause += ". It exits when imported, as argparse does; put that under `if __name__ == '__main__':`"
             raise ValueError(f"importing {reference.source} failed: {cause}") from None
         function: Callable[..., Any] | None = getattr(module, reference.attribute, None)
         if not callable(function):

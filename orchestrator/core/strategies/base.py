@@ -154,9 +154,12 @@ class Strategy(ABC):
         return None if evaluations and self.next_fold(evaluations[-1]) else len(evaluations)
 
     def ranked(self) -> Iterable[Evaluation]:
-        """The evaluations that have a score and no failure, best first. Calling it changes no later proposal."""
+        """The evaluations that have a score and no failure, best first. Calling it changes no later proposal.
+
+        Those that were stopped early are left out, unless there are no others.
+        """
         scored = [each for each in self.history.evaluations if each.scores and not each.failed]
-        return sorted(scored, key=self._standing)
+        return sorted([each for each in scored if not each.stopped] or scored, key=self._standing)
 
     def should_retry(self, evaluation: Evaluation, retried: int) -> bool:
         """Whether a job that has just failed, after `retried` retries, gets another. The study sets the most."""
@@ -178,7 +181,7 @@ class Strategy(ABC):
                 heapq.heappush(self._standings, self._standing(evaluations[number]))
         self._ends_read = len(ended)
         # An evaluation's older entries have fewer folds, so they lie below its newest.
-        while self._standings and evaluations[self._standings[0][-1]].failed:
+        while self._standings and ((top := evaluations[self._standings[0][-1]]).failed or top.stopped):
             heapq.heappop(self._standings)
         return self._standings[0][-1] if self._standings else -1
 

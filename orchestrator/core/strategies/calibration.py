@@ -46,6 +46,7 @@ class Observations:
         self.particles: Indices = np.empty(0, dtype=np.intp)
         self.usable = np.empty(0, dtype=bool)  # has a score and no failure
         self.failed = np.empty(0, dtype=bool)
+        self.stopped = np.empty(0, dtype=bool)
         # By score, in the order told. A failure says nothing of what the score would have been, so it has no row.
         self.scored: Indices = np.empty((0, 2), dtype=np.intp)  # evaluation and fold
         self.scores = np.empty(0)  # higher is better
@@ -57,11 +58,13 @@ class Observations:
             self.particles = np.append(self.particles, [each.particle for each in fresh])
             self.usable = np.append(self.usable, [False] * len(fresh))
             self.failed = np.append(self.failed, [False] * len(fresh))
+            self.stopped = np.append(self.stopped, [False] * len(fresh))
         if scored := self.history.scored[len(self.scored) :]:
             self.scored = np.vstack([self.scored, scored])
             scores = np.array([evaluations[number].scores[fold] for number, fold in scored])
             self.scores = np.append(self.scores, np.clip(self.problem.sign * scores, -LARGEST_SCORE, LARGEST_SCORE))
             self.usable[[number for number, _ in scored]] = True
+            self.stopped[[number for number, _ in scored if evaluations[number].stopped]] = True
         if len(self.history.failed) > self.failed.sum():
             self.failed[list(self.history.failed)] = True
         self.usable &= ~self.failed

@@ -130,7 +130,8 @@ class GuidedSwarm(Strategy):
         )
 
     def _order(self, model: Surrogate) -> Indices:
-        usable, estimates = np.flatnonzero(self._seen.usable), model.estimates()
+        whole = self._seen.usable & ~self._seen.stopped
+        usable, estimates = np.flatnonzero(whole if whole.any() else self._seen.usable), model.estimates()
         order = usable[np.argsort(-estimates[usable], kind="stable")]
         top = order[: 4 * LEADERS]
         order[: len(top)] = top[np.argsort(CAUTION * model.deviations(top) - estimates[top], kind="stable")]
@@ -143,6 +144,8 @@ class GuidedSwarm(Strategy):
         if not (model := self._surrogates.current()):
             return next((self.next_fold(leader) for leader in super().ranked()), None)
         leaders = self._order(model)[:LEADERS]
+        if self._seen.stopped[leaders[0]]:
+            return None
         prediction = model.predict(self._seen.positions[leaders])
         gap_deviations = np.linalg.norm(prediction.spreads - prediction.spreads[0], axis=1)
         close = prediction.means[0] - prediction.means <= RACE_MARGIN * gap_deviations

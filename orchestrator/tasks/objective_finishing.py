@@ -1,41 +1,37 @@
-"""A function's finishing step: fresh seeds pick a noisy one's winner, which is compared with the defaults."""
+"""An objective's finishing step: fresh seeds pick a noisy one's winner, which is compared with the defaults."""
 
 import math
-from collections.abc import Container
+from collections.abc import Collection, Container
 from statistics import mean
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from flocktune.orchestrator.analysis.series import sign_of
 from flocktune.orchestrator.core.history import message_of
-from flocktune.orchestrator.core.messages import Assignment
+from flocktune.orchestrator.core.messages import Assignment, JobName
 from flocktune.orchestrator.core.records import Candidate, ComparedMetric, Confirmation, TrainingRecord
 from flocktune.orchestrator.core.study import Study
 from flocktune.orchestrator.storage.recorder import Recorder
 from flocktune.orchestrator.tasks.base import Finishing
+from flocktune.orchestrator.tasks.winner_folder import WinnerFolder
 from flocktune.trainer.jobs import Failed, Outcome
 
 if TYPE_CHECKING:
     from flocktune.orchestrator.config.schema import Config
 
 
-class _Run(NamedTuple):
-    candidate: Candidate
-    number: int  # the fold, or where there is only one, the seed
-
-    @property
-    def key(self) -> str:
-        return f"finish-{'defaults' if self.candidate is None else self.candidate}-{self.number}"
+def _run(candidate: Candidate, number: int) -> JobName:
+    return JobName("finish", candidate, number)
 
 
 class RepeatFinalists(Finishing):
     def __init__(self, config: Config, recorder: Recorder, study: Study) -> None:
         super().__init__(config, recorder, study)
-        self._runs: dict[str, _Run] = {}
+        self._folder, self._has_concluded = WinnerFolder(recorder, study), False
 
     def next_job(self, in_flight: Container[str]) -> Assignment | None:
         if not (run := next((each for each in self._due() if each.key not in in_flight), None)):
             return None
-        state, self._runs[run.key] = self._state, run
+        state = self._state
         if run.candidate is None:
             assert state.defaults
             params = state.defaults["params"]
@@ -44,7 +40,10 @@ class RepeatFinalists(Finishing):
         return Assignment(run.key, params, run.number % state.folds, self._fresh_seed(run.number))
 
     def record(self, outcome: Outcome) -> None:
-        candidate, number = self._runs[outcome.key]
+        stage, candidate, number = JobName.of(outcome.key)
+        if stage == "keep":
+            self._folder.record(outcome)
+            return
         record: TrainingRecord = {"kind": "confirm", "evaluation": candidate, "fold": number % self._state.folds}
         if number >= self._state.folds:
             record["repeat"] = number
@@ -54,40 +53,51 @@ class RepeatFinalists(Finishing):
             record |= {"score": outcome.metrics[self._state.objective["metric"]], "metrics": outcome.metrics}
         self._recorder.append(record)
 
-    def _due(self) -> list[_Run]:
-        """The runs that the present stage still lacks. When the last lacks none, the winner is recorded."""
+    def tidy(self, in_flight: Collection[str]) -> None:
+        if not self._has_concluded:
+            self._folder.tidy(in_flight)
+
+    def _due(self) -> list[JobName]:
         if self.done:
             return []
+        due = (not self._has_concluded and self._repeats_due()) or self._folder.fill()
+        self.done = not due
+        return due
+
+    def _repeats_due(self) -> list[JobName]:
+        """The runs that the present stage still lacks. When the last lacks none, the winner is recorded."""
         state, finalists = self._state, self._finalists()
         defaults = [state.defaults["evaluation"]] if state.defaults else []
         candidates = list(dict.fromkeys([*finalists, *defaults]))
-        leader, noisy = finalists[0], False
-        if len(candidates) > 1 and (probe := self._probe(leader)):
+        leader = finalists[0]
+        noisy = state.history.evaluations[leader].stopped  # then all that weren't have failed, and no score is whole
+        if not noisy and len(candidates) > 1 and (probe := self._probe(leader)):
             if (repeated := self._score(probe, fresh=True)) is None:
                 return [probe]
             noisy = repeated != state.history.evaluations[leader].scores[probe.number % state.folds]
         if noisy:
-            runs = [_Run(each, n) for each in candidates for n in range(state.confirming_runs)]
+            runs = [_run(each, n) for each in candidates for n in range(state.confirming_runs)]
         else:  # only the folds that a comparison lacks
             compared = dict.fromkeys([leader, *defaults]) if defaults else {}
-            runs = [_Run(each, n) for each in compared for n in range(state.folds)]
+            runs = [_run(each, n) for each in compared for n in range(state.folds)]
         unknown = [each for each in runs if self._score(each, noisy) is None]
         if not (due := [each for each in unknown if each.number not in state.confirmations.get(each.candidate, ())]):
             self._conclude(candidates, noisy)
         return due
 
-    def _probe(self, leader: int) -> _Run | None:
+    def _probe(self, leader: int) -> JobName | None:
         """The one repeat that shows whether the others are worth their cost. One that has failed shows nothing."""
         state = self._state
         searched, repeats = state.history.evaluations[leader].scores, state.confirmations.get(leader, {})
         for number in range(state.confirming_runs):
             if number % state.folds in searched and "error" not in repeats.get(number, ()):
-                return _Run(leader, number)
+                return _run(leader, number)
         return None
 
-    def _score(self, run: _Run, fresh: bool) -> float | None:
+    def _score(self, run: JobName, fresh: bool) -> float | None:
         """Unless it must be `fresh`, the search's own will do."""
-        searched = {} if fresh or run.candidate is None else self._state.history.evaluations[run.candidate].scores
+        evaluation = None if fresh or run.candidate is None else self._state.history.evaluations[run.candidate]
+        searched = evaluation.scores if evaluation and not evaluation.stopped else {}
         repeat = self._state.confirmations.get(run.candidate, {}).get(run.number)
         return searched.get(run.number, repeat.get("score") if repeat else None)
 
@@ -95,7 +105,7 @@ class RepeatFinalists(Finishing):
         """Of the candidates that have them all."""
         count = self._state.confirming_runs if fresh else self._state.folds
         found = {
-            each: [score for n in range(count) if (score := self._score(_Run(each, n), fresh)) is not None]
+            each: [score for n in range(count) if (score := self._score(_run(each, n), fresh)) is not None]
             for each in candidates
         }
         return {each: scores for each, scores in found.items() if len(scores) == count}
@@ -125,7 +135,7 @@ class RepeatFinalists(Finishing):
             confirmation["against_defaults"] = _compare(scores[winner], untuned, tried if fresh else None)
             confirmation["defaults_lead"] = sign * mean(untuned) > sign * mean(scores[winner])
         self._recorder.append({"kind": "winner", "evaluation": winner, "confirmation": confirmation})
-        self.done = True
+        self._has_concluded = True
 
 
 def _compare(winner: list[float], defaults: list[float], tried: int | None) -> ComparedMetric:

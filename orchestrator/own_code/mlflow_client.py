@@ -1,0 +1,33 @@
+"""MLflow's client in the process of a user's function."""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from flocktune.orchestrator.config.uris import anchored
+from flocktune.orchestrator.core.redaction import redact_uris, without_blanked_user
+
+
+def keep_from_store(mlflow: Any, store: str | None) -> None:
+    """Where the code itself names the search's store, its calls are captured like any others."""
+    capture, set_uri = os.environ["MLFLOW_TRACKING_URI"], mlflow.set_tracking_uri
+
+    def set_tracking_uri(uri: str | Path | None) -> None:
+        set_uri(capture if not uri or (store and _plain(str(uri)) == _plain(store)) else uri)
+
+    mlflow.set_tracking_uri = mlflow.tracking.set_tracking_uri = set_tracking_uri
+
+
+def end_open_runs() -> None:
+    if mlflow := sys.modules.get("mlflow"):
+        with suppress(Exception):  # the code may have named a store of its own, which is down
+            while mlflow.active_run():
+                mlflow.end_run()
+            mlflow.flush_async_logging()
+
+
+def _plain(uri: str) -> str:
+    uri = without_blanked_user(redact_uris(anchored(uri, Path.cwd())))
+    return uri.rstrip("/").replace("://localhost", "://127.0.0.1")
