@@ -57,7 +57,7 @@ def append_to_log(log: Location, lines: bytes) -> None:
     if isinstance(log, S3Path):
         log.write_bytes(((log.read_bytes() if log.exists() else b"") + lines)[-_BYTES_KEPT_ON_S3:])
         return
-    log.parent.mkdir(exist_ok=True)
+    log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("ab") as file:
         file.write(lines)
 

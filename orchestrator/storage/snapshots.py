@@ -66,7 +66,7 @@ class Snapshots:
             params=self._params, step=step, reports=reports, result=result, files={}, links={}, folders=[]
         )
         attempt, settled, unchanged = self._job / self.attempt, time.time_ns() - _TIMESTAMP_NANOSECONDS, {}
-        for name, path in self._files_to_store(manifest):
+        for name, path in list(self._files_to_store(manifest)):
             try:
                 found = path.stat()
                 version = found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns

@@ -3,11 +3,13 @@
 import math
 from contextlib import closing
 from pathlib import Path
+from textwrap import dedent
 
 from ray import cloudpickle
 
 from flocktune.cluster.workers import WorkerShape
-from flocktune.orchestrator.core.messages import StepReport
+from flocktune.orchestrator.config.loading import build_config
+from flocktune.orchestrator.core.messages import Assignment, StepReport
 from flocktune.orchestrator.service.preparation import build_study, prepare
 from flocktune.orchestrator.service.search_jobs import SearchJobs
 from flocktune.orchestrator.storage.recorder import Recorder
@@ -64,3 +66,23 @@ def drive(config, path, most_jobs=math.inf):
     recorder.close({"kind": "ending", "state": "finished" if jobs.done else "interrupted"})
     folder.unlock()
     return keys
+
+
+def project(folder, code, space=None, objective=None, **search):
+    """The config of a search of `train` in this code, or of the objective's command."""
+    (folder / "train.py").write_text(dedent(code))
+    objective = ({} if "command" in (objective or ()) else {"function": "train.py:train"}) | (objective or {})
+    values = {"name": "own", "objective": objective, "space": space or {"x": {"uniform": [0, 1]}}, "search": search}
+    return build_config(values, {}, "own.yaml", folder)
+
+
+def runner_of(folder, code, **objective):
+    return start_runner(
+        prepare(task_for(project(folder, code, objective=objective)), "own.yaml"), run_dir=folder / "run"
+    )
+
+
+def job(number=0, **fields):
+    """Any field that an assignment lacks is a parameter."""
+    own = {name: fields.pop(name) for name in ("rungs", "was_begun") if name in fields}
+    return Assignment(f"search-{number}-0", {"x": 0.5} | fields, 0, 7, **own)
