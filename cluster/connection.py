@@ -39,7 +39,9 @@ def connect(address: str | None, cpus: int | None = None) -> Iterator[list[Resou
 
     A private Ray offers at least `cpus`, even on a machine with fewer.
     """
-    with environment(_QUIET | stand_in_home()):
+    # Ray would drop the lines of different workers that differ only in their numbers, as every epoch's do.
+    whole_logs = {"RAY_DEDUP_LOGS": os.environ.get("RAY_DEDUP_LOGS", "0")}
+    with environment(whole_logs | _QUIET | stand_in_home()):
         import ray
 
         hide_sigterm_warning()

@@ -1,4 +1,4 @@
-"""The fault benchmark: python -m benchmarks.faults [flocktune] [stock] [cuts] [large-journal]"""
+"""The fault benchmark: python -m benchmarks.faults [flocktune] [reporting] [stock] [cuts] [large-journal]"""
 
 import argparse
 import json
@@ -25,6 +25,7 @@ def interrupt_and_audit(system, count, seed):
 def main():
     parts = {
         "flocktune": lambda folder: interrupt_and_audit(Flocktune(folder), options.interruptions, options.seed),
+        "reporting": lambda folder: interrupt_and_audit(Flocktune(folder, True), options.interruptions, options.seed),
         "stock": lambda folder: interrupt_and_audit(Stock(folder), options.interruptions, options.seed),
         "cuts": lambda folder: cut_everywhere(folder, last_records=8),
         "large-journal": time_commands,

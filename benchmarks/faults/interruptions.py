@@ -9,6 +9,8 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
+import psutil
+
 from benchmarks.harness import alive, descendants, kill, wait_until
 
 GRACE = {signal.SIGINT: 30, signal.SIGTERM: 3, signal.SIGKILL: 30}
@@ -51,8 +53,8 @@ def endure(system, interruptions):
                 system.server.start()
             time.sleep(interruption.delay)
             if interruption.target == "worker":
-                worker = system.calls()[-1]["pid"]
-                kill([each for each in descendants(driver) if each.pid == worker], interruption.signal)
+                pid = system.calls()[-1]["pid"]
+                kill([in_worker(each, index) for each in descendants(driver) if each.pid == pid], interruption.signal)
             else:
                 seen["SIGTERM graces overrun"] += not interrupt_driver(driver, interruption)
                 driver = None
@@ -61,6 +63,13 @@ def endure(system, interruptions):
         if driver:
             interrupt_driver(driver, Interruption("driver", signal.SIGINT, False, 0))
     return seen
+
+
+def in_worker(process, turn):
+    """flocktune calls the objective in a child of Ray's worker. The two are hit in turn."""
+    with suppress(psutil.NoSuchProcess):
+        return process.parent() if turn % 2 and "function_host" in " ".join(process.cmdline()) else process
+    return process
 
 
 def wait_for_work(system, driver, since):

@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+from benchmarks.faults.objective import EPOCHS
 from benchmarks.harness import (
     FLOCKTUNE,
     MlflowServer,
@@ -27,13 +28,16 @@ def fold_key(params, fold):
 
 
 class System:
-    def __init__(self, folder):
+    def __init__(self, folder, reports=False):
+        """If it `reports`, its jobs also save checkpoints and are stopped early."""
         folder.mkdir()
         shutil.copy(Path(__file__).with_name("objective.py"), folder)
         self.folder, self.run, self.reached, self.server = folder, folder / "run", {}, None
         self.config = write_config(
             folder,
-            objective={"function": "objective.py:score"},
+            objective={"function": "objective.py:train", "max_steps": EPOCHS}
+            if reports
+            else {"function": "objective.py:score"},
             space=SPACE,
             # One finalist, since the audit would take a run with a fresh seed for a repeated fold.
             search={"folds": 3, "finalists": 1, "max_evaluations": 100_000, "checkpoint_every": 1},
@@ -54,7 +58,14 @@ class System:
         calls = [(fold_key(each["params"], each["fold"]), each) for each in self.calls()]
         children = [run for run in runs if run.data.params and "flocktune.state" not in run.data.tags]
         twins = Counter(self.evaluation_of(run) for run in children)
+        epochs = Counter((key, call["epoch"]) for key, call in calls if call["event"] == "epoch")
+        restarts = Counter(key for key, call in calls if call["event"] == "start")
+        restarts.subtract(restarts.keys())
+        repeats = Counter(key for (key, _), count in epochs.items() for _ in range(count - 1))
         return {
+            "jobs that started again": restarts.total(),
+            "epochs repeated": repeats.total(),
+            "epochs repeated beyond one for each such start": (repeats - restarts).total(),
             "folds that reached a driver": len(self.reached),
             "folds lost": len(self.reached.keys() - kept),
             "folds repeated": sum(
@@ -68,8 +79,8 @@ class System:
 
 
 class Flocktune(System):
-    def __init__(self, folder):
-        super().__init__(folder)
+    def __init__(self, folder, reports=False):
+        super().__init__(folder, reports)
         self.server = MlflowServer(folder)
 
     def start(self):

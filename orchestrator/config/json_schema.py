@@ -65,7 +65,11 @@ def _config_schema() -> Schema:
         "if": {"required": ["objective"], "properties": {"objective": {"type": "object"}}},
         "then": {
             "required": ["space"],
-            "properties": {"space": {"type": "object"}, "data": absent, "model": absent, "training": absent},
+            "properties": {
+                "objective": {"oneOf": [_given("function", "string"), _given("command", "array")]},
+                "space": {"type": "object"},
+                **dict.fromkeys(("data", "model", "training"), absent),
+            },
         },
         "else": {
             "required": ["data"],
@@ -73,6 +77,10 @@ def _config_schema() -> Schema:
         },
         "definitions": {"entry": _entry()},
     }
+
+
+def _given(key: str, kind: str) -> Schema:
+    return {"required": [key], "properties": {key: {"type": kind}}}
 
 
 def _section(entry: Schema, classes: Schema) -> Schema:

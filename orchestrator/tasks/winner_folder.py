@@ -26,6 +26,7 @@ class WinnerFolder:
         self._recorder, self._state, self._study = recorder, recorder.state, study
         self._jobs = recorder.folder.jobs
         self._sweep: threading.Thread | None = None
+        self._deleted: set[str] = set()  # some S3 stores go on listing an empty folder
         self._retrained: dict[str, Outcome] = {}
 
     def tidy(self, in_flight: Collection[str]) -> None:
@@ -36,6 +37,7 @@ class WinnerFolder:
         leaders = self._study.ranking(1 if state.folds == 1 else _RACED_LEADERS) if state.folders else []
         wanted = {*(each.number for each in leaders), *(JobName.of(key).candidate for key in in_flight), state.winner}
         wanted |= {number for number, _ in state.history.in_flight}
+        self._deleted.difference_update(in_flight)
         arguments = wanted, set(in_flight), len(state.history.evaluations)
         self._sweep = threading.Thread(target=self._delete_others, args=arguments, daemon=True)
         self._sweep.start()
@@ -64,21 +66,20 @@ class WinnerFolder:
 
     def _delete_others(self, wanted: set[Candidate], in_flight: set[str], evaluations: int) -> None:
         """The search goes on meanwhile, so only jobs that have ended are touched."""
+
+        def is_needed(name: JobName) -> bool:
+            stage, candidate, number = name
+            if stage == "search" and candidate is not None and candidate < evaluations:
+                return candidate in wanted or number in state.history.evaluations[candidate].pending
+            is_over = stage == "finish" and number in state.confirmations.get(candidate, ())
+            return not is_over or (candidate is not None and number < state.folds)
+
         state = self._state
         try:
             for job in children(self._jobs):
-                stage, candidate, number = name = JobName.of(job.name)
-                if stage == "search":
-                    assert candidate is not None
-                    if candidate < evaluations and candidate not in wanted:
-                        is_needed = number in state.history.evaluations[candidate].pending
-                    else:
-                        is_needed = True
-                else:
-                    is_over = stage == "finish" and number in state.confirmations.get(candidate, ())
-                    is_needed = not is_over or (candidate is not None and number < state.folds)
-                if not (is_needed or name.key in in_flight):
+                if not (job.name in in_flight or job.name in self._deleted or is_needed(JobName.of(job.name))):
                     delete_snapshots(job)
+                    self._deleted.add(job.name)
         except (OSError, ValueError) as error:
             logger.warning("Can't tidy %s: %s", self._jobs, error)
 

@@ -5,6 +5,7 @@ import shutil
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -13,10 +14,12 @@ import pytest
 
 from benchmarks.harness import FLOCKTUNE, flocktune, journal, launch, summary_of, wait_until, write_config
 from flocktune.orchestrator import InputError, export_folds, search_status
+from flocktune.orchestrator.config.uris import sqlite_uri
 from flocktune.orchestrator.extraction import extract_features
-from flocktune.orchestrator.storage import locks, segments
+from flocktune.orchestrator.storage import locks, run_files, segments
 from flocktune.orchestrator.storage.journal import JournalReader
 from flocktune.orchestrator.storage.run_folder import RunFolder
+from flocktune.orchestrator.tracking.mirror import SearchMirror
 from flocktune.trainer.data.synthetic import write_synthetic_table
 from flocktune.trainer.errors import DataError, SearchError
 from flocktune.trainer.files import s3 as client
@@ -24,6 +27,7 @@ from flocktune.trainer.files.locations import children, local_path, location
 from flocktune.trainer.saved_model import SavedModel
 from tests.cluster.servers import S3Server
 from tests.cluster.test_submit import joined_features
+from tests.tasks.driving import drive, project
 
 pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS's `weed` on PATH")
 
@@ -194,3 +198,25 @@ def test_a_table_is_extracted_to_s3_and_downloaded_again_when_it_changes(place, 
 def test_a_location_that_cannot_be_used(run_dir, settings, message):
     result = flocktune("status", run_dir, env=os.environ | settings)
     assert (result.returncode, message in result.stderr, "hunter2" in result.stderr) == (2, True, False)
+
+
+def test_a_job_s_folder_and_log_go_to_s3_and_the_winner_s_on_to_mlflow(place, runs):
+    script = """head -c 9000000 /dev/zero > "$2/weights"; echo $1 > "$2/x"; echo "{\\"score\\": $1}" """
+    command = ["sh", "-c", script, "-", "{x}", "{directory}", "{step}"]
+    with chdir(runs):
+        drive(project(runs, "", objective={"command": command}, max_evaluations=3), place)
+    best = search_status(place)["best"]
+    assert float((place / "winner/x").read_bytes()) == best["score"]
+    assert ((place / "jobs").descendants(), b'{"score"' in (place / "logs/search-0-0.log").read_bytes()) == ([], True)
+    assert SearchMirror(sqlite_uri(runs / "mlflow.db"), RunFolder(place)).sync(final=True) is None
+    assert [each.stat().st_size for each in runs.glob("mlartifacts/*/artifacts/winner/weights")] == [9_000_000]
+
+
+def test_a_node_without_s3_s_keys_relays_its_files(place, tmp_path, monkeypatch):
+    monkeypatch.setattr(run_files, "CHUNK_BYTES", 1000)
+    relay = run_files.Relay(lambda function, *arguments: function(*arguments), tmp_path / "staging", lambda: True)
+    (source := tmp_path / "weights").write_bytes(os.urandom(2500))
+    (files := run_files.RunFiles(place, relay)).put(source, place / "weights")
+    files.get(place / "weights", tmp_path / "back")
+    assert (tmp_path / "back").read_bytes() == (place / "weights").read_bytes() == source.read_bytes()
+    assert children(tmp_path / "staging") == []

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("runs")
 FAILURES = {
     "raises": "RuntimeError: no route to postgres://***@db/x with ***",
     "exits": "SystemExit: 3",
-    "dies": "its worker died 2 times, last with: The actor died unexpectedly",
+    "dies": "its process died 2 times, last with: exit status 1",
     "hangs": "timed out after 5 s",
     "nan": "score is nan, not a finite number",
     "nothing": "score is None",

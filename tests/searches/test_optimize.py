@@ -60,7 +60,7 @@ def test_a_failed_search_raises_with_the_cause():
     ("function", "settings", "cause"),
     [
         (lambda params, *, lock=threading.Lock(): 0, {}, "can't be sent to the workers: .*lock"),  # noqa: B008
-        (lambda: 0, {}, r"must take \(params, fold\) or \(params\)"),
+        (lambda: 0, {}, r"must take \(params, fold\), \(params, job\) or"),
         (lambda params: 0, {"max_evaluation": 3}, "did you mean max_evaluations"),
         ("train.py:score", {}, "takes a function, got str"),
     ],
