@@ -47,7 +47,7 @@ setup-media: .venv-media/installed
 .venv-media/installed: .venv/installed requirements/media.txt
 	$(PYTHON) -m venv .venv-media
 	realpath .venv/lib/*/site-packages >"$$(realpath .venv-media/lib/*/site-packages)/main.pth"
-	.venv-media/bin/pip install --quiet --constraint requirements/media.txt --editable '.[dev,media]'
+	.venv-media/bin/pip install --quiet --constraint requirements/media.txt --editable '.[dev,dev-callbacks,media]'
 	.venv-media/bin/python -m tests.media.download_models
 	touch $@
 

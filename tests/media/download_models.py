@@ -7,7 +7,8 @@ EFFICIENTNET = "timm/efficientnet_b2.ra_in1k"
 BERT = "google-bert/bert-base-uncased"
 WAV2VEC2 = "facebook/wav2vec2-base-960h"
 DETR = "facebook/detr-resnet-50"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 if __name__ == "__main__":
-    for name in (VIT, EFFICIENTNET, BERT, WAV2VEC2, DETR):
+    for name in (VIT, EFFICIENTNET, BERT, WAV2VEC2, DETR, MINILM):
         print(name, locate(name)[1])
