@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +31,17 @@ def private_head() -> AbstractContextManager[None]:
 def search_tuner() -> AbstractContextManager[None]:
     """A Tuner inside this block sends its workers no credentials, and doesn't warn of a step that takes seconds."""
     from ray.tune.execution import class_cache
+    from ray.tune.experiment import trial
     from ray.tune.utils.util import warn_if_slow
 
     # Tune would put the driver's AWS keys on the command line that starts each worker, where any user can read them.
     harmless = {name for name in class_cache.ENV_VARS_TO_PROPAGATE if not name.startswith("AWS_")}
-    return _replacing((class_cache, "ENV_VARS_TO_PROPAGATE", harmless), (warn_if_slow, "DEFAULT_THRESHOLD", 60))
+    return _replacing(
+        (class_cache, "ENV_VARS_TO_PROPAGATE", harmless),
+        (warn_if_slow, "DEFAULT_THRESHOLD", 60),
+        # It would ask Ray's head again for each trial, though all have the one trainable.
+        (trial, "validate_trainable", cache(vars(trial)["validate_trainable"])),
+    )
 
 
 @contextmanager

@@ -37,7 +37,7 @@ class Project:
             search={"max_evaluations": evaluations, "finalists": 1},
             cluster={"workers": workers},
         )
-        self.environment = os.environ | {name.upper(): str(value) for name, value in script.items()}
+        self.environment = os.environ | {name.upper(): str(value) for name, value in (script | {"workers": workers}).items()}
 
     def start(self):
         command, environment = [FLOCKTUNE, "search", "search.yaml", "--run-dir=run", "--resume"], self.environment
@@ -62,7 +62,7 @@ def overhead(folder):
     """Milliseconds from a job's end to the next one's start on its worker, and within a call of `report`."""
 
     def between_jobs(system, workers):
-        calls = Project(folder, system, "only_returns", 150 * workers, workers, epoch_seconds=0.1).finish()
+        calls = Project(folder, system, "only_returns", 100 * workers, workers, epoch_seconds=0.1).finish()
         # Over all the workers' time once they have started, so that one which is replaced or idle counts too.
         first = sorted({each["pid"]: each["started"] for each in reversed(calls)}.values())[workers - 1]
         steady = [each for each in calls if each["started"] >= first]

@@ -6,7 +6,9 @@ import tempfile
 import time
 from pathlib import Path
 
-EPOCHS, SECONDS, MEGABYTES = (float(os.environ.get(name, 0)) for name in ("EPOCHS", "EPOCH_SECONDS", "MEGABYTES"))
+EPOCHS, SECONDS, MEGABYTES, WORKERS = (
+    float(os.environ.get(name, 0)) for name in ("EPOCHS", "EPOCH_SECONDS", "MEGABYTES", "WORKERS")
+)
 
 
 def log(**entry):
@@ -14,11 +16,20 @@ def log(**entry):
         file.write(json.dumps({**entry, "pid": os.getpid()}) + "\n")
 
 
+def await_all_workers():
+    """Else Tune gives every short trial to its first actor, and cancels the start of the others."""
+    if not (mark := Path(__file__).with_name(f"worker-{os.getpid()}")).exists():
+        mark.touch()
+        while len(list(mark.parent.glob("worker-*"))) < WORKERS:
+            time.sleep(0.1)
+
+
 def score(params, epoch):
     return 1 - (params["x"] - 0.3) ** 2 - (params["y"] - 0.6) ** 2 - 1 / (epoch + 1)
 
 
 def timed(params, report):
+    await_all_workers()
     started, reports = time.time(), []
     try:
         for epoch in range(int(EPOCHS)):
@@ -41,6 +52,7 @@ def with_tune(params):
 
 
 def only_returns(params):
+    await_all_workers()
     started = time.time()
     time.sleep(SECONDS)
     log(started=started, ended=time.time(), reports=[])

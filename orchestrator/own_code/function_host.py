@@ -112,8 +112,9 @@ class _Host:
             if os.getpid() != process:  # a fork of the job's own
                 os._exit(0)
             job.close()
-            end_open_runs()
-            self._secrets = secrets_in_environment()
+            if mlflow := sys.modules.get("mlflow"):
+                end_open_runs(mlflow)
+                self._secrets = secrets_in_environment()
 
     def _send(self, report: Report) -> bool:
         self._runner.send(report)

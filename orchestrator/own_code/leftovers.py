@@ -42,7 +42,7 @@ class ProcessSettings:
     def restored(self) -> Iterator[None]:
         if torch := sys.modules.get("torch"):
             self.note_torch(torch)
-        variables, handlers = dict(os.environ), {each: signal.getsignal(each) for each in signal.valid_signals()}
+        variables, handlers = dict(os.environ), {each: signal.getsignal(each) for each in signal.Signals}
         with ExitStack() as restore:
             restore.enter_context(chdir(Path.cwd()))
             for name in ("argv", "stdout", "stderr"):

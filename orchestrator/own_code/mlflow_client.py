@@ -1,7 +1,6 @@
 """MLflow's client in the process of a user's function."""
 
 import os
-import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,12 +19,11 @@ def keep_from_store(mlflow: Any, store: str | None) -> None:
     mlflow.set_tracking_uri = mlflow.tracking.set_tracking_uri = set_tracking_uri
 
 
-def end_open_runs() -> None:
-    if mlflow := sys.modules.get("mlflow"):
-        with suppress(Exception):  # the code may have named a store of its own, which is down
-            while mlflow.active_run():
-                mlflow.end_run()
-            mlflow.flush_async_logging()
+def end_open_runs(mlflow: Any) -> None:
+    with suppress(Exception):  # the code may have named a store of its own, which is down
+        while mlflow.active_run():
+            mlflow.end_run()
+        mlflow.flush_async_logging()
 
 
 def _plain(uri: str) -> str:
