@@ -37,7 +37,9 @@ class Project:
             search={"max_evaluations": evaluations, "finalists": 1},
             cluster={"workers": workers},
         )
-        self.environment = os.environ | {name.upper(): str(value) for name, value in (script | {"workers": workers}).items()}
+        self.environment = os.environ | {
+            name.upper(): str(value) for name, value in (script | {"workers": workers}).items()
+        }
 
     def start(self):
         command, environment = [FLOCKTUNE, "search", "search.yaml", "--run-dir=run", "--resume"], self.environment

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Literal, TypedDict, final
 
+from flocktune.orchestrator.core.halving import EXTRA_REPORTS
 from flocktune.orchestrator.core.history import Cause, Evaluation, commonest_causes
 from flocktune.orchestrator.core.records import (
     ComparedMetric,
@@ -124,7 +125,16 @@ def summarize(folder: RunFolder, state: SearchState, running: bool) -> SearchSum
 
 def model_note(state: SearchState) -> str | None:
     """Of the folder of an objective's winner."""
-    if not (state.finished and state.winner_folder):
+    if not state.finished or state.winner is None:
+        return None
+    last = (state.config["objective"] or {}).get("max_steps")
+    if last and any(
+        max(each) > last + EXTRA_REPORTS for each in state.history.evaluations[state.winner].curves.values()
+    ):
+        return (
+            f"The winner reported more than objective.max_steps ({last}), and was ended before the code after its loop."
+        )
+    if not state.winner_folder:
         return None
     if error := state.winner_folder.get("error"):
         return f"The winner's files were no longer kept, and training it again failed: {error}"

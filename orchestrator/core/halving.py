@@ -5,6 +5,7 @@ import math
 from flocktune.orchestrator.core.history import History
 
 MAX_STEPS = 10**9
+EXTRA_REPORTS = 1  # past max_steps, such as a closing one; the next ends a loop that has no end of its own
 _REDUCTION = 3  # one job in so many passes a rung
 _RUNGS = 3
 

@@ -341,8 +341,9 @@ class Study:
 
     def _job(self, number: int, fold: int) -> Job:
         evaluation = self.history.evaluations[number]
-        # With the same seed, an error that came of a random draw would come again.
-        retry = [evaluation.retries[fold]] if fold in evaluation.retries else []
+        # With the same seed, an error that came of a random draw would come again. The 0 sets it apart from the
+        # finishing step's seeds.
+        retry = [0, evaluation.retries[fold]] if fold in evaluation.retries else []
         return Job(number, fold, detached(evaluation.params), derive_seed(self.problem.seed, number, fold, *retry))
 
     def _require_in_flight(self, job: Job) -> None:

@@ -1,11 +1,14 @@
 """How a user's function reaches a worker, and which arguments it is called with."""
 
 import inspect
+import io
+import multiprocessing
 import os
 import pickle
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from flocktune.search_spaces import Params
@@ -17,20 +20,36 @@ class Closure:
     def __init__(self, function: Callable[..., Any]) -> None:
         from ray import cloudpickle
 
+        script, of_the_script = vars(sys.modules["__main__"]), {}
+
+        base: Any = cloudpickle.CloudPickler
+
+        class Pickler(base):  # type: ignore[misc]
+            def reducer_override(self, each: Any) -> Any:
+                if isinstance(each, type | FunctionType) and script.get(name := each.__name__) is each:
+                    of_the_script[name] = each
+                return super().reducer_override(each)
+
         try:
-            self._pickled: bytes = cloudpickle.dumps(function)
+            (pickler := Pickler(content := io.BytesIO())).dump(function)
+            pickler.dump(dict(of_the_script))
         except Exception as error:  # an object's own __reduce__ may raise anything
             raise ValueError(
                 f"the function can't be sent to the workers: {error}. Make or open that object inside the function"
             ) from None
+        self._pickled = content.getvalue()
         self._import_path = list(map(os.path.abspath, sys.path))
 
     def load(self, directory: Path) -> Callable[..., Any]:
         sys.path[:] = dict.fromkeys([str(directory), *sys.path, *self._import_path])
         try:
-            function: Callable[..., Any] = pickle.loads(self._pickled)
+            function: Callable[..., Any] = (unpickler := pickle.Unpickler(io.BytesIO(self._pickled))).load()
+            # `torch.save` and `Pool.map` look up the script's own classes and functions there, by name.
+            vars(sys.modules["__main__"]).update(unpickler.load())
         except Exception as error:
             raise ValueError(f"loading it failed: {type(error).__name__}: {error}") from None
+        if sys.platform == "linux":  # no other child could import them, since they have no file here
+            multiprocessing.set_start_method("fork", force=True)
         return function
 
 

@@ -1,13 +1,15 @@
 """Keeps one job's mess from the next in the same process: settings are put back, and leaks are noticed."""
 
 import gc
+import logging
+import multiprocessing
 import os
 import resource
 import signal
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +50,9 @@ class ProcessSettings:
             for name in ("argv", "stdout", "stderr"):
                 restore.callback(setattr, sys, name, getattr(sys, name))
             sys.argv = list(sys.argv)
+            restore.callback(_restore_logging, list(logging.root.handlers), logging.root.level)
+            restore.callback(multiprocessing.set_start_method, multiprocessing.get_start_method(True), force=True)
+            restore.callback(_end_fork_server)
             try:
                 yield
             finally:
@@ -67,6 +72,21 @@ class ProcessSettings:
             for getter, value in before.items():
                 if self._torch.get(getter, value) != value:
                     getattr(torch, _TORCH_SETTINGS[getter])(value)
+
+
+def _restore_logging(handlers: list[logging.Handler], level: int) -> None:
+    logging.root.handlers[:] = handlers
+    if logging.root.level != level:
+        logging.root.setLevel(level)
+
+
+def _end_fork_server() -> None:
+    """Its forks have the environment of the job that started it. multiprocessing starts another once it is dead."""
+    server = getattr(sys.modules.get("multiprocessing.forkserver"), "_forkserver", None)
+    if server and (pid := server._forkserver_pid) and not multiprocessing.active_children():
+        with suppress(OSError):
+            os.kill(pid, signal.SIGKILL)
+            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
 
 
 class LeakWatch:

@@ -9,10 +9,10 @@ from itertools import count
 from pathlib import Path
 
 from flocktune.orchestrator.core.records import Json
-from flocktune.orchestrator.storage.logged_batches import Batch, empty_batch
+from flocktune.orchestrator.storage.logged_batches import Batch, empty_batch, name_for_param
 
 _EXPERIMENT = "2147483647"  # whichever one the code names; no real one has this id
-_KEPT_SYSTEM_TAGS = ("mlflow.note.content", "mlflow.autologging")
+_KEPT_SYSTEM_TAGS = ("mlflow.note.content", "mlflow.autologging", "mlflow.loggedArtifacts", "mlflow.loggedImages")
 _WITHOUT_EFFECT = (
     "runs/outputs",
     "runs/log-model",
@@ -31,10 +31,11 @@ class _Run:
     prefix: str  # of its keys and its artifacts: empty, unless it is nested
     params: dict[str, str] = field(default_factory=dict)
     tags: dict[str, str] = field(default_factory=dict)
-    metrics: dict[str, Json] = field(default_factory=dict)  # the last of each
+    metrics: dict[str, list[Json]] = field(default_factory=dict)
 
     def described(self) -> Json:
-        data = {"params": _pairs(self.params), "tags": _pairs(self.tags), "metrics": list(self.metrics.values())}
+        latest = [each[-1] for each in self.metrics.values()]
+        data = {"params": _pairs(self.params), "tags": _pairs(self.tags), "metrics": latest}
         return {"info": self.info, "data": data}
 
 
@@ -71,7 +72,7 @@ class JobCalls:
                 case ["logged-models", *rest]:
                     return self._about_models(method, rest, fields)
                 case ["metrics", "get-history"] if run := self._runs.get(fields.get("run_id", "")):
-                    return {"metrics": [run.metrics[key]] if (key := fields["metric_key"]) in run.metrics else []}
+                    return {"metrics": list(run.metrics.get(fields["metric_key"], ()))}
                 case ["registered-models" | "model-versions", "create"]:
                     # Each job would add a version, whose files are gone when the job ends.
                     self._batch["tags"]["not_registered"] = fields["name"]
@@ -124,8 +125,7 @@ class JobCalls:
         batch = self._batch
         for key, value in _by_key(fields.get("params", ())).items():
             run.params[key] = value
-            # MLflow's parameters can't change, so another value, as of a second fit, gets another name.
-            name = _unused(run.prefix + key, {name for name, known in self._params.items() if known != value})
+            name = name_for_param(run.prefix + key, value, self._params)
             self._params[name] = batch["params"][name] = value
         for key, value in _by_key(fields.get("tags", ())).items():
             run.tags[key] = value
@@ -133,7 +133,8 @@ class JobCalls:
                 batch["tags"][run.prefix + key] = value
         for each in fields.get("metrics", ()):
             key, time, step = each["key"], int(each["timestamp"]), int(each.get("step", 0))
-            run.metrics[key] = {"key": key, "value": each["value"], "timestamp": time, "step": step}
+            point = {"key": key, "value": each["value"], "timestamp": time, "step": step}
+            run.metrics.setdefault(key, []).append(point)
             if math.isfinite(number := float(each["value"])):
                 batch["metrics"].append((run.prefix + key, number, time, step))
         batch["datasets"] += fields.get("datasets", ())

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from flocktune.orchestrator.config.uris import anchored
+from flocktune.orchestrator.config.uris import anchored, sqlite_path
 from flocktune.orchestrator.core.redaction import redact_uris, without_blanked_user
 
 
@@ -27,5 +27,6 @@ def end_open_runs(mlflow: Any) -> None:
 
 
 def _plain(uri: str) -> str:
-    uri = without_blanked_user(redact_uris(anchored(uri, Path.cwd())))
-    return uri.rstrip("/").replace("://localhost", "://127.0.0.1")
+    if path := sqlite_path(anchored(uri, Path.cwd())):
+        return str(path.resolve())
+    return without_blanked_user(redact_uris(uri)).rstrip("/").replace("://localhost", "://127.0.0.1")

@@ -42,9 +42,16 @@ class Workplace:
         return self._process
 
     def send(self, number: signal.Signals) -> None:
-        """To the process and its group."""
+        """To the process's group, and to those of its descendants that have left that."""
+        import psutil
+
         if self._process:
-            _signal_group(self._process.pid, number)
+            _signal_group(group := self._process.pid, number)
+            with suppress(psutil.Error):
+                for each in psutil.Process(group).children(recursive=True):
+                    with suppress(psutil.Error, OSError):
+                        if os.getpgid(each.pid) != group:
+                            each.send_signal(number)
 
     def end_processes(self, grace: float = 0.0) -> None:
         """The process has `grace` seconds to end by itself. All that it started is killed."""

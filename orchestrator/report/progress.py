@@ -107,4 +107,5 @@ def _racing(scores: DrawnScores) -> Block:
     caption = (
         f"An evaluation gets another fold only while it may still be the best. In all, {possible:,} were possible."
     )
+    caption += " Those that were stopped early aren't counted." * any(each.stopped for each in scores.evaluations)
     return Chart(f"Racing saved {counted(saved, 'fold')} ({saved / possible:.0%})", as_svg(axes), caption)

@@ -88,6 +88,7 @@ class SearchDriver(Driver[SearchSummary]):
 
     def check(self, resolver: Resolver, even_without_work: bool) -> None:
         self._task = task_for(self._config, resolver)
+        self._task.tracking_uri = self.tracking_uri
         self.has_work = self.has_work or should_retry_failures(self._task, self.folder, self.state, self.tracking_uri)
         if self.has_work or even_without_work:
             self._preparation = prepare(self._task, self.source, self._prepared, self._like)

@@ -2,7 +2,8 @@
 
 import json
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import count
 from pathlib import Path
 from typing import TypedDict
 
@@ -26,8 +27,18 @@ def empty_batch() -> Batch:
     return {"params": {}, "tags": {}, "metrics": [], "datasets": []}
 
 
+def name_for_param(name: str, value: str, known: Mapping[str, str]) -> str:
+    """MLflow's parameters can't change, so another value, as of a second fit or a second try, gets another name."""
+    names = (f"{name}_{number}" if number > 1 else name for number in count(1))
+    return next(each for each in names if known.get(each, value) == value)
+
+
 def store_batch(files: RunFiles, key: str, batch: Batch, artifacts: Path | None, secrets: Sequence[str]) -> str | None:
     """Returns its name, or None if there is nothing to store."""
+
+    def blanked(name: str, text: str) -> str:
+        return "***" if is_secret_name(name) else redact(text, secrets)
+
     found = files_under(artifacts) if artifacts else {}
     if not (found or any(batch.values())):
         return None
@@ -36,9 +47,10 @@ def store_batch(files: RunFiles, key: str, batch: Batch, artifacts: Path | None,
         assert isinstance(path, Path)
         files.put(path, artifacts_of(files.root, key, name) / relative)
     for texts in (batch["params"], batch["tags"]):
-        texts |= {each: "***" if is_secret_name(each) else redact(text, secrets) for each, text in texts.items()}
+        texts |= {each: blanked(each, text) for each, text in texts.items()}
     for each in batch["datasets"]:
-        each["dataset"]["source"] = redact(each["dataset"].get("source", ""), secrets)
+        each["dataset"] = {field: blanked(field, text) for field, text in each["dataset"].items()}
+        each["tags"] = [tag | {"value": blanked(tag["key"], tag["value"])} for tag in each.get("tags", ())]
     files.call(write_durably, _file(files.root, key, name), json.dumps(batch).encode())
     return name
 

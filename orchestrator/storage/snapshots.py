@@ -7,6 +7,7 @@ files. A file is stored under a new name whenever it changes, and the manifest t
 import errno
 import json
 import os
+import stat
 import time
 import uuid
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ from flocktune.trainer.files.output import write_durably
 from flocktune.trainer.files.trees import duplicate_file, remove_tree
 
 MAX_FILES = 10_000
+_ORDERED_FILES, _CLOCK_TICK_SECONDS = 20, 0.011
 _MANIFEST = "manifest.json"
 _TIMESTAMP_NANOSECONDS = 2 * 10**9  # a file this new may change again without its timestamps showing it
 
@@ -34,6 +36,7 @@ class Manifest(TypedDict):
     files: dict[str, str]  # by relative path, the stored file
     links: dict[str, str]
     folders: list[str]
+    stamps: dict[str, tuple[int, int]]  # by file or folder, the nanosecond of its last change, and its mode
 
 
 class Snapshots:
@@ -57,13 +60,13 @@ class Snapshots:
             remove_tree(self._directory)
             self._directory.mkdir()
             return None
-        _add_folders_and_links(manifest, self._directory)
+        _complete(manifest, self._directory)
         return manifest
 
     def save(self, step: int, reports: list[tuple[int, Metrics]], result: Metrics | None = None) -> None:
         """Only the files that have changed are sent. The snapshot before it, of any attempt, is then deleted."""
         manifest = Manifest(
-            params=self._params, step=step, reports=reports, result=result, files={}, links={}, folders=[]
+            params=self._params, step=step, reports=reports, result=result, files={}, links={}, folders=[], stamps={}
         )
         attempt, settled, unchanged = self._job / self.attempt, time.time_ns() - _TIMESTAMP_NANOSECONDS, {}
         for name, path in list(self._files_to_store(manifest)):
@@ -76,7 +79,7 @@ class Snapshots:
                 if path.exists():
                     raise
                 continue  # a temporary file of the job's
-            manifest["files"][name] = stored
+            manifest["files"][name], manifest["stamps"][name] = stored, _stamp(found)
             if found.st_ctime_ns < settled:
                 unchanged[version] = stored
         self._files.call(_commit, attempt, manifest, not self.has_saved)
@@ -100,6 +103,7 @@ class Snapshots:
                 manifest["links"][name] = os.path.relpath(target, path.parent)
             elif path.is_dir():
                 manifest["folders"].append(name)
+                manifest["stamps"][name] = _stamp(path.stat())
 
 
 def read_manifest(attempt: Location) -> Manifest | None:
@@ -114,7 +118,7 @@ def unpack(attempt: Location, manifest: Manifest, destination: Location) -> None
     for name, stored in manifest["files"].items():
         duplicate_file(attempt / stored, destination / name)
     if isinstance(destination, Path):
-        _add_folders_and_links(manifest, destination)
+        _complete(manifest, destination)
 
 
 def delete_snapshots(job: Location) -> None:
@@ -124,11 +128,23 @@ def delete_snapshots(job: Location) -> None:
     remove_tree(job)
 
 
-def _add_folders_and_links(manifest: Manifest, folder: Path) -> None:
+def _stamp(found: os.stat_result) -> tuple[int, int]:
+    return found.st_mtime_ns, stat.S_IMODE(found.st_mode) | stat.S_IRUSR | stat.S_IWUSR
+
+
+def _complete(manifest: Manifest, folder: Path) -> None:
+    """Adds all but the files' content."""
     for name in (".", *manifest["folders"]):
         (folder / name).mkdir(parents=True, exist_ok=True)
     for name, target in manifest["links"].items():
         (folder / name).symlink_to(target)
+    # Scripts find their last checkpoint by its mtime or its ctime. The second can't be set, only put in order.
+    stamps = sorted(manifest["stamps"].items(), key=lambda each: each[1])
+    for later, (name, (changed, mode)) in zip(range(len(stamps), 0, -1), stamps, strict=True):
+        time.sleep(_CLOCK_TICK_SECONDS * (later <= _ORDERED_FILES))
+        with suppress(PermissionError):  # some network file systems refuse both
+            (folder / name).chmod(mode)
+            os.utime(folder / name, ns=(changed, changed))
 
 
 def _furthest(job: Location, params: Json) -> tuple[Location, Manifest] | None:

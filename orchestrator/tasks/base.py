@@ -2,6 +2,7 @@
 
 import faulthandler
 import json
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Container, Sequence
 from dataclasses import dataclass
@@ -120,6 +121,7 @@ class Task(ABC):
 
     def __init__(self, config: Config, resolver: Resolver) -> None:
         self.config, self.resolver = config, resolver
+        self.tracking_uri = config.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI")  # a driver knows better
 
     @classmethod
     @abstractmethod

@@ -1,6 +1,5 @@
 """What a user's function and a user's command share as tasks."""
 
-import os
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -36,9 +35,11 @@ class ObjectiveTask(Task):
         super().__init__(config, resolver)
         assert config.objective and config.space is not None
         self._objective, self._space = config.objective, config.space
-        named = config.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI")
-        self._store = named and redact_uris(named)
         self._notes: list[str] = []
+
+    @property
+    def _store(self) -> str | None:
+        return self.tracking_uri and redact_uris(self.tracking_uri)
 
     @abstractmethod
     def _program_factory(self) -> ProgramFactory:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from flocktune.orchestrator.analysis.series import is_kept
+from flocktune.orchestrator.core.halving import EXTRA_REPORTS
 from flocktune.orchestrator.core.messages import (
     Assignment,
     Crashed,
@@ -179,7 +180,7 @@ class ObjectiveRunner(Runner):
         while event.waits and attempt.goes_on is None and time.monotonic() < deadline:
             time.sleep(0.001)
             yield []
-        goes_on = attempt.goes_on is not False and step <= max_steps
+        goes_on = attempt.goes_on is not False and step <= max_steps + EXTRA_REPORTS
         # A job that came back at its last step would run no epoch, which few scripts expect.
         if report.checkpoint and goes_on and step < max_steps:
             attempt.snapshots.save(step, attempt.reports + [(step, report.metrics)] * (not is_told))

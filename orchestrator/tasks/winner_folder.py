@@ -38,7 +38,8 @@ class WinnerFolder:
         wanted = {*(each.number for each in leaders), *(JobName.of(key).candidate for key in in_flight), state.winner}
         wanted |= {number for number, _ in state.history.in_flight}
         self._deleted.difference_update(in_flight)
-        arguments = wanted, set(in_flight), len(state.history.evaluations)
+        # The newest evaluation may be between two of its folds.
+        arguments = wanted, set(in_flight), len(state.history.evaluations) - (state.folds > 1)
         self._sweep = threading.Thread(target=self._delete_others, args=arguments, daemon=True)
         self._sweep.start()
 

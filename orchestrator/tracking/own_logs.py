@@ -11,7 +11,7 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunT
 
 from flocktune.orchestrator.core.messages import JobName
 from flocktune.orchestrator.core.records import Json, LoggedRecord
-from flocktune.orchestrator.storage.logged_batches import artifacts_of, read_batch
+from flocktune.orchestrator.storage.logged_batches import artifacts_of, name_for_param, read_batch
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.tracking.contents import evaluation_params, own_metric_key, own_prefix
@@ -50,42 +50,39 @@ class OwnLogs:
         assert self._state.winner_folder
         client, run = writer.client, writer.run_id(self._state.winner)
         if client.get_run(run).data.tags.get(_FOLDER_TAG) != (version := str(self._state.winner_folder["time"])):
-            if withheld := self._upload(client, run, self._folder.winner, f"{WINNER_ARTIFACT}/"):
-                client.set_tag(run, _WITHHELD_TAG, withheld, synchronous=True)
+            self._upload(client, run, self._folder.winner, f"{WINNER_ARTIFACT}/")
             client.set_tag(run, _FOLDER_TAG, version, synchronous=True)
 
     def _send_to_run(self, client: MlflowClient, run: str, number: int, records: list[LoggedRecord]) -> None:
         stored, ours = client.get_run(run).data, evaluation_params(self._state.history.evaluations[number])
-        known, sent = set(stored.params), int(stored.tags.get(_BATCHES_TAG, 0))
+        known, sent = dict(stored.params), int(stored.tags.get(_BATCHES_TAG, 0))
         for count, record in enumerate(records[sent:], sent + 1):
             place = self._folder.path, record["job"], record["batch"]
             batch, prefix = read_batch(*place), own_prefix(self._state, JobName.of(record["job"]))
-            # The search's own parameters keep their names. Those of a job that was tried again stay as they were.
-            params = {
-                f"logged/{key}" if key in ours and not _is_same(value, ours[key]) else key: value
-                for key, value in as_texts({prefix + name: each for name, each in batch["params"].items()}).items()
-            }
+            params = []
+            for key, value in as_texts({prefix + name: each for name, each in batch["params"].items()}).items():
+                if key in ours and _is_same(value, ours[key]):
+                    continue
+                known[key := name_for_param(f"logged/{key}" if key in ours else key, value, known)] = value
+                params.append(Param(key, value))
             tags = {prefix + name: each for name, each in batch["tags"].items() if not name.startswith("flocktune.")}
             keys = {each[0]: own_metric_key(self._state, prefix, each[0]) for each in batch["metrics"]}
             log_in_batches(
                 client,
                 run,
                 [Metric(keys[name], value, time, step) for name, value, time, step in batch["metrics"]],
-                [Param(key, value) for key, value in params.items() if key not in known],
+                params,
                 [RunTag(*each) for each in as_texts(tags).items()],
             )
-            known |= params.keys()
             self._on_progress()
             if batch["datasets"]:
                 client.log_inputs(run, list(map(_as_input, batch["datasets"])))
-            withheld = self._upload(client, run, artifacts_of(*place), prefix)
-            closing = {_BATCHES_TAG: str(count), _WITHHELD_TAG: withheld}
-            client.log_batch(run, tags=[RunTag(*each) for each in closing.items() if each[1]], synchronous=True)
+            self._upload(client, run, artifacts_of(*place), prefix)
+            client.set_tag(run, _BATCHES_TAG, count, synchronous=True)
             remove_tree(artifacts_of(*place))  # or every job's model would be stored twice
         self._sent[run] = len(records)
 
-    def _upload(self, client: MlflowClient, run: str, folder: Location, prefix: str) -> str:
-        """Returns the names of the files that were kept back for a credential."""
+    def _upload(self, client: MlflowClient, run: str, folder: Location, prefix: str) -> None:
         withheld = []
         for name, file in files_under(folder).items():
             parent = str(PurePosixPath(prefix + name).parent)
@@ -94,7 +91,10 @@ class OwnLogs:
                     withheld.append(prefix + name)
                 else:
                     client.log_artifact(run, path, None if parent == "." else parent)
-        return as_texts({_WITHHELD_TAG: ", ".join(withheld)})[_WITHHELD_TAG]
+        if withheld:
+            earlier = client.get_run(run).data.tags.get(_WITHHELD_TAG, "").split(", ")
+            names = ", ".join(filter(None, dict.fromkeys(earlier + withheld)))
+            client.set_tag(run, _WITHHELD_TAG, as_texts({"names": names})["names"], synchronous=True)
 
     @contextmanager
     def _beating(self) -> Iterator[None]:

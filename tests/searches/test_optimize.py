@@ -1,13 +1,14 @@
 """`optimize`, with a closure, on a real Ray."""
 
 import os
+import subprocess
 import sys
 import threading
 
 import pytest
 
 from flocktune.cluster.connection import connect
-from flocktune.orchestrator import InputError, optimize, resume_search
+from flocktune.orchestrator import InputError, optimize, resume_search, search_status
 from flocktune.search_spaces import Choice, Uniform
 from flocktune.trainer.errors import SearchError
 from tests.searches.projects import mirrored
@@ -69,3 +70,34 @@ def test_bad_input_is_refused_and_leaves_no_folder(tmp_path, function, settings,
     with pytest.raises(InputError, match=cause):
         optimize(function, SPACE, run_dir="run", **settings)
     assert not (tmp_path / "run").exists()
+
+
+SCRIPT = """
+import multiprocessing, pickle
+import mlflow
+from flocktune.orchestrator import optimize
+
+class Model:
+    def __init__(self, x):
+        self.x = x
+
+def square(model):
+    return model.x**2
+
+def train(params, job):
+    mlflow.set_tracking_uri("sqlite:///./mlflow.db")
+    mlflow.log_param("mine", 1)
+    (job.directory / "model").write_bytes(pickle.dumps(model := Model(params["x"])))
+    with multiprocessing.Pool(1) as pool:
+        job.report(pool.apply(square, [model]))
+
+result = optimize(train, {"x": {"uniform": [0, 1]}}, run_dir="run", max_evaluations=3, max_steps=1, workers=1)
+assert square(pickle.load(open(result.best.directory + "/model", "rb"))) == result.best.score
+"""
+
+
+def test_a_script_s_own_classes_can_be_saved_and_given_to_children(runs):
+    (runs / "script.py").write_text(SCRIPT)
+    subprocess.run([sys.executable, "script.py"], cwd=runs, check=True)
+    children = mirrored(search_status(runs / "run"))[1]
+    assert ([each.data.params["mine"] for each in children.values()], (runs / "mlruns").exists()) == (["1"] * 3, False)

@@ -2,15 +2,18 @@
 
 import json
 
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.harness import wait_until
 from flocktune.orchestrator import InputError, search_status
 from flocktune.orchestrator.core.messages import Crashed, StepReport, Stopped
 from flocktune.orchestrator.own_code.command_line import filled_in, named_values
 from flocktune.orchestrator.service.preparation import prepare
 from flocktune.orchestrator.storage.code_selection import select
+from flocktune.orchestrator.storage.snapshots import Snapshots
 from flocktune.orchestrator.tasks import task_for
 from tests.tasks.driving import drive, events_of, job, project, runner_of, train
 
@@ -90,6 +93,18 @@ def test_with_step_each_report_is_a_checkpoint(tmp_path):
     assert isinstance(train(runner, [job()])[0], Crashed)
     assert train(runner, [job(was_begun=True)])[0].metrics == {"score": 10}
     assert (tmp_path / "epochs").read_text() == "012334"
+
+
+def test_a_child_in_a_session_of_its_own_is_paused_for_a_checkpoint_too(tmp_path, monkeypatch):
+    script = """setsid sh -c 'echo $$ > child; echo {\\"score\\": 1}; exec sleep 1' & wait"""
+    runner, states = runner_of(tmp_path, "", command=["sh", "-c", script, "{step}"]), []
+
+    def look(*_):
+        child = psutil.Process(int((tmp_path / "child").read_text()))
+        states.append(wait_until(lambda: child.status() == psutil.STATUS_STOPPED, 0.5))
+
+    monkeypatch.setattr(Snapshots, "save", look)
+    assert (train(runner, [job()])[0].metrics, states) == ({"score": 1}, [True])
 
 
 def test_a_stop_ends_the_command_and_what_it_started(tmp_path):

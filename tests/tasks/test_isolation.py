@@ -164,3 +164,20 @@ def test_nothing_that_a_job_started_outlives_its_killed_worker(tmp_path):
         worker.kill()
     assert len(processes) == 3
     wait_until(lambda: not alive(processes) and not (tmp_path / directory).exists(), 20)
+
+
+def test_children_and_logs_are_each_job_s_own(tmp_path):
+    code = """
+        import logging, multiprocessing, os
+
+        def train(params, job):
+            multiprocessing.set_start_method("forkserver")
+            logging.basicConfig(filename=job.directory / "log", level="INFO")
+            logging.info("mine")
+            assert (job.directory / "log").read_text() == "INFO:root:mine\\n"
+            os.environ["X"] = str(params["x"])
+            with multiprocessing.Pool(1) as pool:
+                return float(pool.apply(os.getenv, ["X"]))
+    """
+    outcomes = train(runner_of(tmp_path, code), [job(number, x=number) for number in range(3)])
+    assert [getattr(each, "metrics", each) for each in outcomes] == [{"score": number} for number in range(3)]

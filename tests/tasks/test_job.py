@@ -123,8 +123,8 @@ def test_a_long_curve_is_thinned_and_an_endless_one_ends_past_max_steps(tmp_path
     code = "def train(params, job):\n    while True:\n        job.report(job.step + 1)"
     events = events_of(runner_of(tmp_path, code, max_steps=5000), [job()])
     told = [step for step, _ in steps(events)]
-    assert (told[:1024], told[-1], len(told) < 1200) == (list(range(1, 1025)), 5001, True)
-    assert events[-1].metrics == {"score": 5001}
+    assert (told[:1024], told[-1], len(told) < 1200) == (list(range(1, 1025)), 5002, True)
+    assert events[-1].metrics == {"score": 5002}
 
 
 @pytest.mark.parametrize(
@@ -225,3 +225,36 @@ def test_a_winner_from_the_history_is_trained_for_its_folder(tmp_path):
     )
     assert (keys[-1], model(run)[0]) == ("keep-0-0", 0.3)
     assert "further training" in search_status(run)["model_note"]
+
+
+@pytest.mark.parametrize(("extra", "is_saved"), [(1, True), (2, False)])
+def test_one_closing_report_is_allowed_and_more_are_pointed_out(tmp_path, extra, is_saved):
+    code = f"""
+        def train(params, job):
+            for _ in range(3 + {extra}):
+                job.report(1)
+            (job.directory / "model").touch()
+    """
+    drive(project(tmp_path, code, objective={"max_steps": 3}, max_evaluations=1), run := tmp_path / "run")
+    assert (run / "winner/model").exists() == is_saved == ("max_steps" not in str(search_status(run)["model_note"]))
+
+
+def test_an_evaluation_between_two_folds_keeps_their_folders(tmp_path, monkeypatch):
+    monkeypatch.setattr("flocktune.orchestrator.service.search_jobs._LEADER_INTERVAL", 0)
+    points = [{"x": each / 20} for each in range(20, 5, -1)]
+    code = "def train(params, job):\n    (job.directory / 'model').touch()\n    return -params['x']"
+    config = project(tmp_path, code, points=points, strategy="random", folds=3, max_evaluations=15, finalists=1)
+    assert drive(config, tmp_path / "run")[-1] == "search-14-2"
+
+
+def test_a_retry_s_seed_is_not_taken_for_a_fresh_one(tmp_path):
+    code = """
+        import os, random
+
+        def train(params):
+            if not os.path.exists("failed"):
+                raise OSError(open("failed", "w"))
+            return random.random() - 10 * params["x"]
+    """
+    drive(project(tmp_path, code, objective={"defaults": {"x": 0}}, max_evaluations=3), run := tmp_path / "run")
+    assert search_status(run)["confirmation"]["fresh_seeds"]

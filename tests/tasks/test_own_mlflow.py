@@ -16,7 +16,7 @@ from tests.tasks.driving import drive, job, project, runner_of, train
 
 BY_HAND = """
 import os
-import mlflow
+import mlflow, numpy
 
 mlflow.set_experiment("my own")
 
@@ -31,10 +31,13 @@ def train(params, job):
             job.report({"score": params["x"] * step, "loss": 0})
         mlflow.log_dict({"x": params["x"], "fold": job.fold}, "notes/config.json")
         assert mlflow.get_run(run.info.run_id).data.metrics["score"] == -5
+        assert len(mlflow.MlflowClient().get_metric_history(run.info.run_id, "loss")) == 3
+        mlflow.log_input(mlflow.data.from_numpy(numpy.ones(2)), tags={"from": os.environ["SERVICE_TOKEN"]})
         with mlflow.start_run(run_name="inner", nested=True):
             mlflow.log_param("depth", 2)
     mlflow.start_run()  # and left open
     (job.directory / "model.txt").write_text(str(params["x"]))
+    (job.directory / "linked.py").symlink_to(__file__)
     (job.directory / "settings.txt").write_text(os.environ["SERVICE_TOKEN"])
 """
 AUTOLOG = """
@@ -97,6 +100,9 @@ def test_calls_land_in_the_evaluation_s_run_once_and_take_no_key_of_the_search(r
     assert [each.path for each in client.list_artifacts(winner.info.run_id, "winner")] == ["winner/model.txt"]
     assert winner.data.tags["flocktune.withheld"] == "winner/settings.txt"
     assert not list((runs / "run/logged").rglob("config.json"))
+    assert not [
+        each for each in (runs / "mlflow.db", *runs.glob("run/logged/*/*.json")) if b"zq81" in each.read_bytes()
+    ]
 
 
 def test_folds_are_kept_apart(runs, code):

@@ -83,3 +83,15 @@ def test_too_many_files_are_refused_before_any_is_sent(files, tmp_path, monkeypa
     with pytest.raises(OSError, match="over 3 files"):
         saving.save(1, [])
     assert not files.root.exists()
+
+
+def test_the_newest_file_is_still_the_newest_and_a_program_still_runs(files, tmp_path):
+    saving = attempt(files, folder := tmp_path / "first")
+    for second, name in enumerate("caebd"):
+        (folder / name).touch(0o755)
+        os.utime(folder / name, (second, second))
+    saving.save(1, [])
+    attempt(files, tmp_path / "second").restore()
+    for time_of in (lambda path: path.stat().st_mtime, lambda path: path.stat().st_ctime_ns):
+        assert [each.name for each in sorted((tmp_path / "second").iterdir(), key=time_of)] == list("caebd")
+    assert os.access(tmp_path / "second/a", os.X_OK)

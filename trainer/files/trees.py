@@ -41,10 +41,11 @@ def duplicate_file(source: Location, destination: Location) -> None:
 
 
 def files_under(folder: Location) -> dict[str, Location]:
-    """By their relative paths."""
+    """By their relative paths. Links are left out, since they may lead anywhere."""
     if isinstance(folder, S3Path):
         return {each.key.removeprefix(f"{folder.key}/"): each for each in folder.descendants()}
-    return {each.relative_to(folder).as_posix(): each for each in sorted(folder.rglob("*")) if each.is_file()}
+    files = (each for each in sorted(folder.rglob("*")) if each.is_file(follow_symlinks=False))
+    return {each.relative_to(folder).as_posix(): each for each in files}
 
 
 def sync_tree(folder: Path) -> None:
