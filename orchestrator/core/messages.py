@@ -53,6 +53,7 @@ class StoredFolder:
 
     key: str
     attempt: str
+    size: int  # in bytes
 
 
 @dataclass(frozen=True)

@@ -182,6 +182,7 @@ class FolderRecord(_Record):
     kind: Literal["folder"]
     job: str
     attempt: str
+    bytes: int
 
 
 class LoggedRecord(_Record):

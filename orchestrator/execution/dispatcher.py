@@ -69,6 +69,7 @@ class Dispatcher:
         self._slots: dict[str, _Slot] = {}  # by trial
         self._between_trials: deque[_Slot] = deque()
         self._waiting: deque[Assignment] = deque()
+        self._stopped: set[str] = set()  # jobs whose workers have yet to end them
         self._deaths: Counter[str] = Counter()
         self._largest_cohort = limits.cohort or math.inf
         self._slowest_step = 0.0
@@ -119,6 +120,10 @@ class Dispatcher:
         for step in (each for each in events if isinstance(each, StepReport) and each.key in slot.held):
             if (stop := self._source.should_stop(step)) or step.waits:
                 verdicts[step.key] = not stop
+        self._stopped.update(key for key, goes_on in verdicts.items() if not goes_on)
+        # Their scores are in, so if their workers died first they aren't trained again.
+        for job in [each for each in self._waiting if each.key in self._stopped]:
+            self._waiting.remove(job)
         jobs = self._share_for(slot)
         self._source.commit()
         if not (jobs or verdicts):
@@ -188,6 +193,7 @@ class Dispatcher:
         for event in events:
             if isinstance(event, Outcome):
                 slot.held.pop(event.key, None)
+                self._stopped.discard(event.key)
             if isinstance(event, Trained):
                 self._slowest_step = max(self._slowest_step, now - slot.progressed_at, report.longest_step)
         # Jobs that the worker doesn't know were left in a process that Tune has replaced.

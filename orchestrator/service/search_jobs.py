@@ -115,7 +115,9 @@ class SearchJobs(JobSource):
             case StepReport() if job := self._in_flight.get(event.key):
                 self._record_step(job, event)
             case StoredFolder():
-                self._recorder.append({"kind": "folder", "job": event.key, "attempt": event.attempt})
+                self._recorder.append(
+                    {"kind": "folder", "job": event.key, "attempt": event.attempt, "bytes": event.size}
+                )
             case LoggedBatch():
                 self._recorder.append(
                     {"kind": "logged", "job": event.key, "batch": event.batch, "metrics": event.metrics}

@@ -63,8 +63,9 @@ class Snapshots:
         _complete(manifest, self._directory)
         return manifest
 
-    def save(self, step: int, reports: list[tuple[int, Metrics]], result: Metrics | None = None) -> None:
-        """Only the files that have changed are sent. The snapshot before it, of any attempt, is then deleted."""
+    def save(self, step: int, reports: list[tuple[int, Metrics]], result: Metrics | None = None) -> int:
+        """Returns its size. Only changed files are sent. The snapshot before it, of any attempt, is then deleted."""
+        size = 0
         manifest = Manifest(
             params=self._params, step=step, reports=reports, result=result, files={}, links={}, folders=[], stamps={}
         )
@@ -80,10 +81,12 @@ class Snapshots:
                     raise
                 continue  # a temporary file of the job's
             manifest["files"][name], manifest["stamps"][name] = stored, _stamp(found)
+            size += found.st_size
             if found.st_ctime_ns < settled:
                 unchanged[version] = stored
         self._files.call(_commit, attempt, manifest, not self.has_saved)
         self._stored, self.has_saved = unchanged, True
+        return size
 
     def discard(self) -> None:
         self._files.call(delete_snapshots, self._job)

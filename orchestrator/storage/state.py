@@ -58,6 +58,7 @@ class SearchState:
         self.retests: dict[tuple[ModelKey, int], TrainingRecord] = {}  # the same with further seeds, numbered from 1
         self.comparison: Comparison | None = None  # of the served model with the defaults and the baseline
         self.folders: dict[str, str] = {}  # by job, the attempt whose files were stored; most are deleted since
+        self.largest_folder = 0  # bytes
         self.winner_folder: WinnerFolderRecord | None = None
         self.logged: dict[Candidate, list[LoggedRecord]] = {}
         self.test_looks = 0
@@ -98,6 +99,7 @@ class SearchState:
                 self._note_end(record["evaluation"], record["fold"], record["time"])
             case "folder":
                 self.folders[record["job"]] = record["attempt"]
+                self.largest_folder = max(self.largest_folder, record["bytes"])
             case "winner_folder":
                 self.winner_folder = record
             case "logged":

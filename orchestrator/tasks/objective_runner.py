@@ -206,8 +206,8 @@ class ObjectiveRunner(Runner):
     def _keep_or_discard(self, attempt: _Attempt, outcome: Outcome) -> list[JobEvent]:
         snapshots = attempt.snapshots
         if isinstance(outcome, Trained) and any(attempt.directory.glob("*")):
-            snapshots.save(attempt.step, attempt.reports, outcome.metrics)
-            return [StoredFolder(outcome.key, snapshots.attempt)]
+            size = snapshots.save(attempt.step, attempt.reports, outcome.metrics)
+            return [StoredFolder(outcome.key, snapshots.attempt, size)]
         # An error with no new checkpoint before it may come of the last one, so the next try starts afresh.
         is_suspect = type(outcome) is Failed and attempt.job.was_begun and not snapshots.has_saved
         if is_suspect:

@@ -1,12 +1,13 @@
 """On the driver: keeps the folders of the jobs that may still win, and makes the winner's into `winner/`."""
 
+import heapq
 import logging
 import threading
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from flocktune.orchestrator.core.history import message_of
+from flocktune.orchestrator.core.history import Evaluation, message_of
 from flocktune.orchestrator.core.messages import JobName
 from flocktune.orchestrator.core.records import Candidate, WinnerFolderRecord
 from flocktune.orchestrator.core.study import Study
@@ -16,7 +17,8 @@ from flocktune.trainer.files.locations import Location, children
 from flocktune.trainer.files.trees import remove_tree, sync_tree
 from flocktune.trainer.jobs import Failed, Outcome
 
-_RACED_LEADERS = 8  # with several folds, any of so many may still come first
+# Under racing, any evaluation that lacks folds may yet win. Once they take more room than this, only leaders are kept.
+_RACED_BYTES, _RACED_LEADERS = 2 << 30, 8
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +36,7 @@ class WinnerFolder:
         if self._sweep and self._sweep.is_alive():
             return
         state = self._state
-        leaders = self._study.ranking(1 if state.folds == 1 else _RACED_LEADERS) if state.folders else []
+        leaders = self._contenders() if state.folders else []
         wanted = {*(each.number for each in leaders), *(JobName.of(key).candidate for key in in_flight), state.winner}
         wanted |= {number for number, _ in state.history.in_flight}
         self._deleted.difference_update(in_flight)
@@ -64,6 +66,17 @@ class WinnerFolder:
                 delete_snapshots(job)
             remove_tree(self._jobs)
         return []
+
+    def _contenders(self) -> list[Evaluation]:
+        state, sign = self._state, self._study.problem.sign
+        if state.folds == 1:
+            return self._study.ranking(1)
+        scored = [each for each in state.history.evaluations if each.scores and not (each.failed or each.stopped)]
+        raced = [each for each in scored if len(each.scores) < state.folds]
+        if len(raced) * state.largest_folder > _RACED_BYTES:
+            raced = self._study.ranking(_RACED_LEADERS)
+        complete = (each for each in scored if len(each.scores) == state.folds)
+        return raced + heapq.nlargest(1, complete, key=lambda each: sign * each.score) + self._study.ranking(1)
 
     def _delete_others(self, wanted: set[Candidate], in_flight: set[str], evaluations: int) -> None:
         """The search goes on meanwhile, so only jobs that have ended are touched."""

@@ -4,7 +4,7 @@ from collections import deque
 
 import pytest
 
-from flocktune.orchestrator.core.messages import Assignment, WorkerReport
+from flocktune.orchestrator.core.messages import Assignment, StepReport, WorkerReport
 from flocktune.orchestrator.execution.dispatcher import Dispatcher, JobSource, Limits
 from flocktune.trainer.errors import SearchError
 from flocktune.trainer.jobs import Failed, Trained
@@ -136,3 +136,11 @@ def test_jobs_bound_for_a_worker_that_went_between_two_trials_go_to_another():
     for now[0], expected in ((5.0, set()), (60.0, lost.held)):
         dispatcher.recall_undelivered("a")
         assert other.report().held == expected
+
+
+def test_a_stopped_job_is_not_trained_again_when_its_worker_dies():
+    (jobs := Jobs(2)).should_stop = lambda report: True
+    worker = Worker(dispatcher := Dispatcher(jobs, Limits(1)), "a", 1).report()
+    assert dispatcher.receive("a", WorkerReport([StepReport("0", 1, {}, waits=True)], {"0"}, 1, 0, 0))
+    assert dispatcher.open_trial("a").verdicts == {"0": False}
+    assert worker.die().held == {"1"}

@@ -11,6 +11,7 @@ from benchmarks.harness import journal
 from flocktune.orchestrator import export_folds, search_status, write_report
 from flocktune.orchestrator.config.loading import build_config
 from flocktune.orchestrator.core.messages import Crashed, StepReport, Stopped
+from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.trainer.jobs import Failed, Trained
 from tests.tasks.driving import drive, events_of, job, project, runner_of, train
 
@@ -258,3 +259,17 @@ def test_a_retry_s_seed_is_not_taken_for_a_fresh_one(tmp_path):
     """
     drive(project(tmp_path, code, objective={"defaults": {"x": 0}}, max_evaluations=3), run := tmp_path / "run")
     assert search_status(run)["confirmation"]["fresh_seeds"]
+
+
+@pytest.mark.parametrize("room", [0, 2 << 30])
+def test_under_racing_the_best_complete_evaluation_is_kept_and_the_rest_while_there_is_room(
+    tmp_path, monkeypatch, room
+):
+    monkeypatch.setattr("flocktune.orchestrator.service.search_jobs._LEADER_INTERVAL", 0)
+    monkeypatch.setattr("flocktune.orchestrator.tasks.winner_folder._RACED_BYTES", room)
+    code = "def train(params, job):\n    (job.directory / 'model').write_text('x')\n    return -abs(params['x'] - 0.3)"
+    drive(project(tmp_path, code, folds=3, max_evaluations=99), run := tmp_path / "run", most_jobs=50)
+    kept, evaluations = {each.name for each in (run / "jobs").iterdir()}, RunFolder(run).read()[0].history.evaluations
+    best = max((each for each in evaluations if len(each.scores) == 3), key=lambda each: each.score)
+    raced = {f"search-{each.number}-{fold}" for each in evaluations if len(each.scores) < 3 for fold in each.scores}
+    assert ({f"search-{best.number}-{fold}" for fold in range(3)} <= kept, raced <= kept) == (True, bool(room))
