@@ -1,6 +1,6 @@
 """A user's function under flocktune, and under Tune with Optuna and ASHA, on the same script and cores.
 
-python -m benchmarks.own_code [overhead] [kills] [memory]
+python -m benchmarks.own_code [jobs] [reports] [kills] [memory]
 """
 
 import argparse
@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from statistics import mean, median
 
@@ -60,10 +61,16 @@ class Project:
         return read_lines(self.folder / "epochs.jsonl")
 
 
-def overhead(folder):
-    """Milliseconds from a job's end to the next one's start on its worker, and within a call of `report`."""
+def compared(measure):
+    figures = {system: sorted(measure(system) for _ in range(REPEATS)) for system in SYSTEMS}
+    ratio = round(median(figures["flocktune"]) / median(figures["tune"]), 2)
+    return {system: [round(each, 2) for each in runs] for system, runs in figures.items()} | {"ratio": ratio}
 
-    def between_jobs(system, workers):
+
+def jobs(folder):
+    """Milliseconds of a worker's time for each job, outside the function."""
+
+    def overhead(workers, system):
         calls = Project(folder, system, "only_returns", 100 * workers, workers, epoch_seconds=0.1).finish()
         # Over all the workers' time once they have started, so that one which is replaced or idle counts too.
         first = sorted({each["pid"]: each["started"] for each in reversed(calls)}.values())[workers - 1]
@@ -71,27 +78,18 @@ def overhead(folder):
         span = max(each["ended"] for each in steady) - first
         return 1000 * (workers * span - sum(each["ended"] - each["started"] for each in steady)) / len(steady)
 
-    def in_reports(system, function, max_steps):
-        calls = Project(
-            folder, system, function, 60 if max_steps else 12, 2, max_steps, epochs=50, epoch_seconds=0.05
-        ).finish()
+    return {f"workers: {workers}": compared(partial(overhead, workers)) for workers in (1, 2)}
+
+
+def reports(folder):
+    """Milliseconds within a call of `report`."""
+
+    def overhead(max_steps, system):
+        function, evaluations = "with_job" if system == "flocktune" else "with_tune", 60 if max_steps else 12
+        calls = Project(folder, system, function, evaluations, 2, max_steps, epochs=50, epoch_seconds=0.05).finish()
         return 1000 * mean(seconds for each in calls for seconds in each["reports"])
 
-    cases = {f"a job, {workers} workers": (between_jobs, workers) for workers in (1, 2)}
-    figures = {
-        name: {system: [measure(system, workers) for _ in range(REPEATS)] for system in SYSTEMS}
-        for name, (measure, workers) in cases.items()
-    }
-    for name, max_steps in {"a report": None, "a report, with early stopping": 50}.items():
-        functions = {"flocktune": "with_job", "tune": "with_tune"}
-        figures[name] = {
-            system: [in_reports(system, functions[system], max_steps) for _ in range(REPEATS)] for system in SYSTEMS
-        }
-    return {
-        name: {system: [round(each, 2) for each in sorted(runs)] for system, runs in by_system.items()}
-        | {"ratio": round(median(by_system["flocktune"]) / median(by_system["tune"]), 2)}
-        for name, by_system in figures.items()
-    }
+    return {f"max_steps: {max_steps}": compared(partial(overhead, max_steps)) for max_steps in (None, 50)}
 
 
 def kills(folder, count=10, workers=2):
@@ -99,10 +97,16 @@ def kills(folder, count=10, workers=2):
 
     def endure(system):
         project = Project(folder, system, "checkpointing", 40, workers, 20, epochs=20, epoch_seconds=0.5, megabytes=1)
+        project.environment["TUNE_GLOBAL_CHECKPOINT_S"] = "1"  # or Tune would lose the last ten seconds
         rng, times = random.Random(0), []
         for _ in range(count):
             before, driver = len(project.entries()), project.start()
-            wait_until(lambda before=before: len(project.entries()) >= before + 4)
+            wait_until(
+                lambda before=before, driver=driver: len(project.entries()) >= before + 4 or driver.poll() is not None
+            )
+            if driver.poll() is not None:
+                project.finish(driver)
+                raise RuntimeError(f"{system} ended after {len(times)} kills")
             time.sleep(rng.uniform(0, 3))
             kill(processes := [psutil.Process(driver.pid), *descendants(driver)], signal.SIGKILL)
             wait_until(lambda processes=processes: not alive(processes))
@@ -117,7 +121,7 @@ def kills(folder, count=10, workers=2):
             "the most, for one job and kill": max(repeated.values()),
         }
 
-    return {system: endure(system) for system in SYSTEMS}
+    return {system: endure(system) for system in SYSTEMS[::-1]}
 
 
 def memory(folder, workers=8):
@@ -141,7 +145,7 @@ def memory(folder, workers=8):
 
 
 def main():
-    parts = {"overhead": overhead, "kills": kills, "memory": memory}
+    parts = {"jobs": jobs, "reports": reports, "kills": kills, "memory": memory}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     for name in parser.parse_args().parts:

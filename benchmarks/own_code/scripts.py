@@ -35,8 +35,10 @@ def timed(params, report):
         for epoch in range(int(EPOCHS)):
             time.sleep(SECONDS)
             before = time.perf_counter()
-            report({"score": score(params, epoch)})
-            reports.append(time.perf_counter() - before)
+            try:
+                report({"score": score(params, epoch)})
+            finally:  # the one that stops the job counts too
+                reports.append(time.perf_counter() - before)
     finally:
         log(started=started, ended=time.time(), reports=reports)
 
