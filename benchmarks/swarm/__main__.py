@@ -14,8 +14,7 @@ from benchmarks.swarm.problems import FAMILIES
 from benchmarks.swarm.runs import HELD_OUT, SEEDS, log_regrets
 from flocktune.search_spaces.parameters import Array
 
-PARTS = ("quality", "stopping", "failures", "overhead")
-STOPPING_TASKS = 16
+PARTS = ("quality", "failures", "overhead")
 FAILURE_SEEDS = 10
 
 
@@ -43,9 +42,6 @@ def main() -> None:
         for table in (tables.targets, tables.families, tables.peers, tables.width):
             print(table(results), end="\n\n", flush=True)
         plot(results[8], options.plot)
-    if "stopping" in parts and has_lcbench:
-        seeds = range(options.first_seed, options.first_seed + STOPPING_TASKS)
-        print(tables.stopping(options.lcbench, seeds), end="\n\n", flush=True)
     if "failures" in parts:
         print(
             tables.failure_costs(range(options.first_seed, options.first_seed + FAILURE_SEEDS)), end="\n\n", flush=True

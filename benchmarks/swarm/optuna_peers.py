@@ -36,7 +36,7 @@ class Optuna(Method):
         self._pruner = pruner
         self._paired = isinstance(pruner, optuna.pruners.WilcoxonPruner)
         self._study = optuna.create_study(direction="maximize", sampler=sampler, pruner=pruner)
-        self._distributions = _distributions(setup.space)
+        self._distributions = distributions(setup.space)
         self._rng = np.random.default_rng(setup.seed)
         self._trials: list[_Trial] = []
         self._queue: deque[Job] = deque()
@@ -47,7 +47,7 @@ class Optuna(Method):
             trial, folds = self._study.ask(self._distributions), self._setup.folds
             # Wilcoxon's test wants the folds shuffled. The other pruners compare like steps, so they need one order.
             order = self._rng.permutation(folds).tolist() if self._paired else list(range(folds))
-            self._trials.append(_Trial(trial, _decode(self._setup.space, trial.params), order))
+            self._trials.append(_Trial(trial, decode(self._setup.space, trial.params), order))
             self._enqueue(self._trials[-1], order[:1] if self._pruner else order)
         return self._queue.popleft()
 
@@ -99,7 +99,7 @@ class Optuna(Method):
         self._queue.extend(job_of(self._setup, each.trial.number, fold, each.params) for fold in folds)
 
 
-def _distributions(space: Space) -> dict[str, BaseDistribution]:
+def distributions(space: Space) -> dict[str, BaseDistribution]:
     distributions: dict[str, BaseDistribution] = {}
     for name, parameter in space.parameters.items():
         if isinstance(parameter, Simplex):
@@ -113,7 +113,7 @@ def _distributions(space: Space) -> dict[str, BaseDistribution]:
     return distributions
 
 
-def _decode(space: Space, values: Params) -> Params:
+def decode(space: Space, values: Params) -> Params:
     params = dict(space.entries)
     for name, parameter in space.parameters.items():
         if isinstance(parameter, Simplex):

@@ -75,7 +75,7 @@ def log_regrets(family: str, workers: int, first_seed: int, lcbench: Path) -> di
 def trace(name: str, family: str, seed: int, workers: int, lcbench: Path) -> dict[str, list[float]]:
     """By rule of picking, the regret of the pick at each checkpoint. Having no pick yet counts as a regret of 1."""
     entrant = ENTRANTS[name]
-    version = _strategies_version() if getattr(entrant.make, "func", None) is Flocktune else ""
+    version = strategies_version() if getattr(entrant.make, "func", None) is Flocktune else ""
     path = CACHE / f"{name}{version}" / f"{family}-{seed}-{workers}.json"
     if not path.exists():
         task, started = make_task(family, seed, lcbench), time.process_time()
@@ -91,7 +91,7 @@ def trace(name: str, family: str, seed: int, workers: int, lcbench: Path) -> dic
 
 
 @cache
-def _strategies_version() -> str:
+def strategies_version() -> str:
     """Our own traces go stale whenever a strategy is edited. The peers' stay until the cache is deleted."""
     sources = sorted(Path(flocktune.orchestrator.core.strategies.__file__).parent.glob("*.py"))
     return "-" + sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]

@@ -1,12 +1,11 @@
 """The benchmark's results as Markdown."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from zlib import crc32
 
 import numpy as np
 
-from benchmarks.swarm import early_stopping, failures
+from benchmarks.swarm import failures
 from benchmarks.swarm.cost_ratio import Comparison, compare, describe, pool
 from benchmarks.swarm.overhead import measure_overhead
 from benchmarks.swarm.problems import FAMILIES
@@ -69,18 +68,6 @@ def width(results: Results) -> str:
         regrets = np.exp(np.mean([methods[GUIDED][:seeds] for methods in by_family.values()], axis=(0, 1)))
         rows.append([workers, *(f"{regrets[CHECKPOINTS.index(budget)]:.4f}" for budget in BUDGETS)])
     return _table(["Jobs in flight", *(f"Regret at {budget:,} folds" for budget in BUDGETS)], rows)
-
-
-def stopping(lcbench: Path, seeds: Sequence[int]) -> str:
-    def runs(share: float) -> Array:
-        return np.array([early_stopping.log_regrets_by_cost(lcbench, seed, share) for seed in seeds])
-
-    whole, costs, rows = runs(0), early_stopping.COSTS, []
-    for share in (0.25, 0.5):
-        stopped = runs(share)
-        ratios = (compare(costs, stopped, {"whole": whole}, cost, np.random.default_rng(0)) for cost in (50, 100))
-        rows.append([f"worst {share:.0%}", *map(describe, ratios)])
-    return _table(["Stopped at each rung", "Cost ratio at 50 trainings", "At 100"], rows)
 
 
 def failure_costs(seeds: range) -> str:

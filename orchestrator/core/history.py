@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from flocktune.orchestrator.core.records import AskRecord, MoveRecord, ParticleMove, Record, StepRecord
 
@@ -82,6 +82,15 @@ class Evaluation:
         return fold in self.scores or fold in self.pending or fold in self.errors
 
 
+class Reading(NamedTuple):
+    """A job's score at a step, or with no step, at the end of its whole training."""
+
+    evaluation: int
+    fold: int
+    step: int | None
+    score: float
+
+
 class History:
     def __init__(self) -> None:
         self.evaluations: list[Evaluation] = []
@@ -91,6 +100,7 @@ class History:
         self.in_flight: dict[tuple[int, int], None] = {}
         self.scored: list[tuple[int, int]] = []
         self.ended: list[tuple[int, int]] = []  # with the failures, so a job that was reopened is here twice
+        self.readings: list[Reading] = []
         # Evaluations.
         self.failed: set[int] = set()
         self.reopened: set[int] = set()
@@ -132,10 +142,14 @@ class History:
                 while curve and next(reversed(curve)) >= record["step"]:
                     curve.popitem()
                 curve[record["step"]] = record
+                if "score" in record:
+                    self.readings.append(Reading(record["evaluation"], record["fold"], record["step"], record["score"]))
             case "tell":
                 evaluation = self._end(record["evaluation"], record["fold"])
                 if "stop" in (evaluation.last_step(record["fold"]) or ()):
                     evaluation.stopped_folds.add(record["fold"])
+                else:
+                    self.readings.append(Reading(evaluation.number, record["fold"], None, record["score"]))
                 evaluation.scores[record["fold"]] = record["score"]
                 evaluation.metrics[record["fold"]] = record["metrics"]
                 self.scored.append((evaluation.number, record["fold"]))
@@ -159,6 +173,7 @@ class History:
         evaluation.metrics = {fold: {} for fold in scores}
         for jobs in (self.asked, self.scored, self.ended):
             jobs += [(evaluation.number, fold) for fold in scores]
+        self.readings += [Reading(evaluation.number, fold, None, score) for fold, score in scores.items()]
         self.given_evaluations += 1
         self.given_folds += len(scores)
 

@@ -106,7 +106,9 @@ class Study:
             self.history.apply(record)
         self._points = list({space.encode(point).tobytes(): point for point in points}.values())
         starts = [space.encode(point) for point in self._points]
-        self.problem = Problem(space, folds, 1 if mode == "max" else -1, seed, swarm or SwarmSettings(), starts)
+        self.problem = Problem(
+            space, folds, 1 if mode == "max" else -1, seed, swarm or SwarmSettings(), starts, self._rungs
+        )
         self._strategy = strategy_class(strategy)(self.problem, self.history)
         self._on_record = on_record
         self._clock = clock  # seconds spent on the search so far

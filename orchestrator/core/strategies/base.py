@@ -71,6 +71,7 @@ class Problem:
     seed: int
     swarm: SwarmSettings
     starts: list[Array]  # the first evaluations, in order, take these positions
+    rungs: tuple[int, ...] = ()  # the steps at which a job may be stopped
 
     def rng(self, use: Stream, number: int) -> np.random.Generator:
         """A stream named by its use, so that there is no random state to save."""

@@ -47,9 +47,11 @@ class Observations:
         self.usable = np.empty(0, dtype=bool)  # has a score and no failure
         self.failed = np.empty(0, dtype=bool)
         self.stopped = np.empty(0, dtype=bool)
+        self.told = np.empty(0, dtype=bool)  # has the score of a job that has ended
         # By score, in the order told. A failure says nothing of what the score would have been, so it has no row.
         self.scored: Indices = np.empty((0, 2), dtype=np.intp)  # evaluation and fold
         self.scores = np.empty(0)  # higher is better
+        self._tells_read = 0
 
     def update(self) -> None:
         evaluations = self.history.evaluations
@@ -59,15 +61,25 @@ class Observations:
             self.usable = np.append(self.usable, [False] * len(fresh))
             self.failed = np.append(self.failed, [False] * len(fresh))
             self.stopped = np.append(self.stopped, [False] * len(fresh))
-        if scored := self.history.scored[len(self.scored) :]:
-            self.scored = np.vstack([self.scored, scored])
-            scores = np.array([evaluations[number].scores[fold] for number, fold in scored])
-            self.scores = np.append(self.scores, np.clip(self.problem.sign * scores, -LARGEST_SCORE, LARGEST_SCORE))
-            self.usable[[number for number, _ in scored]] = True
-            self.stopped[[number for number, _ in scored if evaluations[number].stopped]] = True
+            self.told = np.append(self.told, [False] * len(fresh))
+        self._read_scores()
+        for number, _ in self.history.scored[self._tells_read :]:
+            self.told[number], self.stopped[number] = True, evaluations[number].stopped
+        self._tells_read = len(self.history.scored)
         if len(self.history.failed) > self.failed.sum():
             self.failed[list(self.history.failed)] = True
         self.usable &= ~self.failed
+
+    def latest(self, count: int) -> Indices:
+        """Of the first `count` rows, those that no later one of them replaces."""
+        return np.arange(count)
+
+    def _read_scores(self) -> None:
+        if scored := self.history.scored[len(self.scored) :]:
+            self.scored = np.vstack([self.scored, scored])
+            scores = np.array([self.history.evaluations[number].scores[fold] for number, fold in scored])
+            self.scores = np.append(self.scores, np.clip(self.problem.sign * scores, -LARGEST_SCORE, LARGEST_SCORE))
+            self.usable[[number for number, _ in scored]] = True
 
 
 @dataclass(frozen=True)
@@ -107,8 +119,9 @@ class Calibration:
 
 def calibrate(seen: Observations, told: int) -> Calibration:
     """From the first `told` scores."""
-    problem, scores, (numbers, folds) = seen.problem, seen.scores[:told], seen.scored[:told].T
-    rows = problem.rng(Stream.FIT, told).permutation(told)[:FIT_ROWS]
+    problem, latest = seen.problem, seen.latest(told)
+    scores, (numbers, folds) = seen.scores[latest], seen.scored[latest].T
+    rows = problem.rng(Stream.FIT, told).permutation(len(latest))[:FIT_ROWS]
     inputs, terms = seen.embed(seen.positions[numbers[rows]]), fold_terms(problem.folds)
     offsets, noise = _rough_offsets(scores, folds, problem.folds), 0.0
     kernel = Kernel.typical(problem.space.dimensions)

@@ -180,6 +180,10 @@ class Posterior:
         self.root: Array = lapack.dtrtri(lapack.dpotrf(precision, lower=1)[0], lower=1)[0].T
         self.mean: Array = self.root @ (((values / variances) @ rows) @ self.root)
 
+    def revise(self, row: Array, change: float, variance: float) -> None:
+        """An earlier observation, which had this variance, has another value."""
+        self.mean += self.root @ (row @ self.root) * (change / variance)
+
     def observe(self, row: Array, value: float, variance: float) -> None:
         spread = row @ self.root
         total = spread @ spread + variance

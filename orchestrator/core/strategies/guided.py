@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -11,21 +12,30 @@ from threadpoolctl import ThreadpoolController
 from flocktune.orchestrator.core.history import Evaluation, History
 from flocktune.orchestrator.core.strategies.base import MAX_PARTICLES, Move, NextFold, Problem, Strategy, Stream
 from flocktune.orchestrator.core.strategies.calibration import Observations
+from flocktune.orchestrator.core.strategies.curve_observations import CurveObservations
 from flocktune.orchestrator.core.strategies.feasibility import FeasibilityCache
 from flocktune.orchestrator.core.strategies.gaussian_process import Indices
 from flocktune.orchestrator.core.strategies.steering import Particle, acquisition, draw_moves, likely_to_succeed, scout
 from flocktune.orchestrator.core.strategies.surrogate import Surrogate, SurrogateCache
 
 LEAST_PARTICLES = 8
-FIRST_FOLDS = 8  # results to wait for before the model steers
 SCOUT_EVERY = 3  # moves
 LEADERS = 8
 RACE_MARGIN = 0.5  # a leader races on while it trails by less than this many deviations
 RACE_SHARE = 0.1  # of all folds, while particles could move instead
 CAUTION = 0.1  # deviations taken off a mean in ranking it
 IMPROVEMENT = 0.1  # the least that counts for patience, in deviations of a fold's noise
-INWARD = 0.35  # how far a first position is drawn towards the middle of each range
 FIRST_FAILURES = 2  # after so many with no score, first positions cover the whole space
+
+
+class Exploration(NamedTuple):
+    first_folds: int  # results to wait for before the model steers
+    inward: float  # how far a first position is drawn towards the middle of each range
+    turbulence: tuple[float, float]  # the least and the most added to a velocity, so that the swarm never collapses
+
+
+CAREFUL = Exploration(8, 0.35, (0.02, 0.15))
+BOLD = Exploration(20, 0.15, (0.05, 0.3))  # where jobs are stopped early, a poor position costs little
 
 
 @cache
@@ -44,7 +54,8 @@ class GuidedSwarm(Strategy):
 
     def __init__(self, problem: Problem, history: History) -> None:
         super().__init__(problem, history)
-        self._seen = Observations(problem, history)
+        self._seen = (CurveObservations if problem.rungs else Observations)(problem, history)
+        self._exploration = BOLD if problem.rungs else CAREFUL
         self._surrogates = SurrogateCache(self._seen)
         self._feasibility = FeasibilityCache(problem.space, history)
 
@@ -57,10 +68,12 @@ class GuidedSwarm(Strategy):
         with _one_thread():
             if not may_move or (particle := self.free_particle()) is None:
                 return self._race()
-            steered = self.history.folds_ended >= FIRST_FOLDS and len(evaluations) >= len(self.problem.starts)
+            steered = self.history.folds_ended >= self._exploration.first_folds and len(evaluations) >= len(
+                self.problem.starts
+            )
             if not steered or not (model := self._surrogates.current()):
                 middle_fails = len(self.history.failed) >= FIRST_FAILURES and not self.history.scored
-                position = self.first_position(0.0 if middle_fails else INWARD)
+                position = self.first_position(0.0 if middle_fails else self._exploration.inward)
                 return Move(particle, position, self.first_velocity(position), len(evaluations) % self.problem.folds)
             if asked - len(evaluations) < RACE_SHARE * asked and (fold := self._race()):
                 return fold
@@ -121,7 +134,7 @@ class GuidedSwarm(Strategy):
             if summit is not None and self.untried.mask(summit[None])[0]:
                 return Move(particle, summit, summit - position, fold, personal_best, global_best)
         moving = Particle(position, velocity, seen.positions[personal_best], seen.positions[global_best])
-        positions, velocities = draw_moves(self.problem, moving, rng)
+        positions, velocities = draw_moves(self.problem, moving, self._exploration.turbulence, rng)
         likely = likely_to_succeed(feasibility, positions)
         positions, velocities = positions[likely], velocities[likely]
         chosen = np.where(self.untried.mask(positions), acquisition(model, positions, moving.global_best), -1).argmax()
@@ -130,8 +143,9 @@ class GuidedSwarm(Strategy):
         )
 
     def _order(self, model: Surrogate) -> Indices:
-        whole = self._seen.usable & ~self._seen.stopped
-        usable, estimates = np.flatnonzero(whole if whole.any() else self._seen.usable), model.estimates()
+        scored = self._seen.usable & self._seen.told
+        whole = scored & ~self._seen.stopped
+        usable, estimates = np.flatnonzero(whole if whole.any() else scored), model.estimates()
         order = usable[np.argsort(-estimates[usable], kind="stable")]
         top = order[: 4 * LEADERS]
         order[: len(top)] = top[np.argsort(CAUTION * model.deviations(top) - estimates[top], kind="stable")]
@@ -144,7 +158,7 @@ class GuidedSwarm(Strategy):
         if not (model := self._surrogates.current()):
             return next((self.next_fold(leader) for leader in super().ranked()), None)
         leaders = self._order(model)[:LEADERS]
-        if self._seen.stopped[leaders[0]]:
+        if self._seen.stopped[leaders].all():
             return None
         prediction = model.predict(self._seen.positions[leaders])
         gap_deviations = np.linalg.norm(prediction.spreads - prediction.spreads[0], axis=1)

@@ -12,7 +12,6 @@ from flocktune.search_spaces import Space
 from flocktune.search_spaces.parameters import Array
 
 DRAWS = 96
-TURBULENCE = (0.02, 0.15)  # the least and the most that is added to a velocity, so that the swarm never collapses
 NEW_OPTION = 0.2  # how often a choice is drawn afresh rather than taken from a best
 SCOUT_GAIN = 0.3  # the least predicted gain at which `scout` moves, in posterior deviations of that gain
 FOCUS = 0.8  # how much further behind a candidate counts on the roughest surface than on the smoothest
@@ -30,14 +29,16 @@ class Particle:
     global_best: Array
 
 
-def draw_moves(problem: Problem, particle: Particle, rng: np.random.Generator) -> tuple[Array, Array]:
+def draw_moves(
+    problem: Problem, particle: Particle, turbulence: tuple[float, float], rng: np.random.Generator
+) -> tuple[Array, Array]:
     """Positions that the particle could move to, and its velocity at each."""
     space, swarm, shape = problem.space, problem.swarm, (DRAWS, problem.space.dimensions)
     velocities = (
         swarm.inertia * particle.velocity
         + swarm.cognitive * rng.random(shape) * (particle.personal_best - particle.position)
         + swarm.social * rng.random(shape) * (particle.global_best - particle.position)
-        + np.geomspace(*TURBULENCE, DRAWS)[:, None] * rng.standard_normal(shape)
+        + np.geomspace(*turbulence, DRAWS)[:, None] * rng.standard_normal(shape)
     ).clip(-MAX_SPEED, MAX_SPEED)
     if space.unordered.any():
         # Nothing lies between two options, so the particle jumps to one.

@@ -57,9 +57,9 @@ class Surrogate:
         self.milestones = calibration.told, asked, told
         self.kernel = calibration.kernel
         self._seen, self._scale, self._folds = seen, calibration.scale, fold_terms(seen.problem.folds)
-        started, ended = np.array(seen.history.asked[:asked]).T, seen.scored[:told].T
+        started, ended = np.array(seen.history.asked[:asked]).T, seen.scored[latest := seen.latest(told)].T
         self._asked, self._told, self._evaluations = asked, told, 1 + max(started[0].max(), ended[0].max())
-        values = self._scale(seen.scores[:told], ended[1])
+        values = self._scale(seen.scores[latest], ended[1])
         inputs = seen.embed(seen.positions[: self._evaluations])
         self._basis = self._choose_basis(inputs, ended[0], values)
         self._rows, self._left_out = self._basis.features(inputs)
@@ -67,9 +67,10 @@ class Surrogate:
         self._priors = prior_mean(inputs)
         misfits = np.zeros((self._evaluations, seen.problem.folds))
         misfits[*ended] = misfit(values)
-        self._known = Posterior(
-            self._job_rows(*ended), values - self._priors[ended[0]], self._variances(ended[0]) + misfits[*ended]
-        )
+        variances = self._variances(ended[0]) + misfits[*ended]
+        self._known = Posterior(self._job_rows(*ended), values - self._priors[ended[0]], variances)
+        # By job, the value and its variance, which a later row of the same job revises.
+        self._observed = dict(zip(map(tuple, ended.T.tolist()), zip(values, variances, strict=True), strict=True))
         # A covariance doesn't depend on the scores, so this one counts the jobs in flight too. Its mean isn't used.
         self._expected = Posterior(
             self._job_rows(*started), np.zeros(asked), self._variances(started[0]) + misfits[*started]
@@ -89,15 +90,21 @@ class Surrogate:
             self._expected.observe(self._job_rows(number, fold), 0.0, self._variances(number))
         for (number, fold), score in zip(seen.scored[self._told :], seen.scores[self._told :], strict=True):
             value = self._scale(np.asarray(score), fold)
-            variance = self._variances(number) + misfit(value)
-            self._known.observe(self._job_rows(number, fold), value - self._priors[number], variance)
+            if (number, fold) in self._observed:
+                earlier, variance = self._observed[number, fold]
+                self._known.revise(self._job_rows(number, fold), value - earlier, variance)
+            else:
+                variance = self._variances(number) + misfit(value)
+                self._known.observe(self._job_rows(number, fold), value - self._priors[number], variance)
+            self._observed[number, fold] = value, variance
         if len(self.means) < len(seen.positions) or self._told < len(seen.scored):
             self.means = self._rows[: len(seen.positions)] @ self._known.mean[: self._width] + self._priors
         self._evaluations, self._asked, self._told = len(seen.positions), seen.history.folds_asked, len(seen.scored)
 
     def estimates(self) -> Array:
         """`means`, drawn towards each evaluation's own scores where the surface is too smooth to explain them."""
-        scores, (numbers, folds) = self._seen.scores, self._seen.scored.T
+        latest = self._seen.latest(len(self._seen.scored))
+        scores, (numbers, folds) = self._seen.scores[latest], self._seen.scored[latest].T
         offsets = self._folds @ self._known.mean[self._width :]
         residuals = self._scale(scores, folds) - offsets[folds] - self.means[numbers]
         sums, counts = (np.bincount(numbers, weights, len(self.means)) for weights in (residuals, None))

@@ -1,0 +1,1 @@
+"""Optimizers that stop jobs early, on real learning curves."""
