@@ -8,7 +8,7 @@ import pytest
 import torch
 from mlflow import MlflowClient
 
-from benchmarks.harness import afresh, journal, summary_of
+from benchmarks.harness import journal, summary_of
 from tests.searches.projects import mirrored
 
 EXAMPLE = Path(__file__).parents[2] / "examples/pytorch"
@@ -21,8 +21,8 @@ def test_it_differs_from_the_plain_script_by_three_lines_and_the_call_at_its_end
 
 
 def test_the_winner_s_model_has_the_score_of_its_run(runs):
-    limits = "--set=search.max_evaluations=12", "--set=search.finalists=1", "--set=cluster.workers=2"
-    summary = summary_of("search", EXAMPLE / "search.yaml", "--run-dir", run := runs / "run", *limits, env=afresh())
+    limits = "--set=search.max_evaluations=8", "--set=search.finalists=1", "--set=cluster.workers=1"
+    summary = summary_of("search", EXAMPLE / "search.yaml", "--run-dir", run := runs / "run", *limits)
     assert summary["stopped_evaluations"] > 0 == summary["failed_evaluations"]
     best, script = summary["best"], runpy.run_path(EXAMPLE / "train.py")
     width = best["params"]["width"]

@@ -1,6 +1,7 @@
 """What a job's own MLflow calls log, from the real client to a real store."""
 
 import json
+import sys
 
 import mlflow
 import pytest
@@ -166,7 +167,7 @@ def test_a_command_logs_too_and_reads_other_runs_from_the_server(tmp_path, monke
             mlflow.log_param("mine", 1)
             print('{{"score": %s}}' % mlflow.artifacts.load_text("runs:/{earlier}/base.txt"))
         """
-        [outcome] = train(runner_of(tmp_path, code, command=["python", "train.py"]), [job()])
+        [outcome] = train(runner_of(tmp_path, code, command=[sys.executable, "train.py"]), [job()])
         assert getattr(outcome, "metrics", outcome) == {"score": 0.75}
         assert len(client.search_runs(["0"])) == 1
     finally:
