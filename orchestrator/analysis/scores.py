@@ -8,6 +8,7 @@ import numpy as np
 
 from flocktune.orchestrator.analysis.series import improvements, sign_of
 from flocktune.orchestrator.analysis.summary import best_of
+from flocktune.orchestrator.core.goals import Goals
 from flocktune.orchestrator.core.history import Evaluation, History
 from flocktune.orchestrator.core.records import ModelKey
 from flocktune.orchestrator.core.strategies.base import Problem, SwarmSettings
@@ -114,7 +115,9 @@ class Surface:
         history.evaluations = _sample(evaluations)
         history.scored = [(index, fold) for index, each in enumerate(history.evaluations) for fold in each.scores]
         history.asked = history.scored
-        seen = Observations(Problem(space, folds, sign, 0, SwarmSettings(), []), history)
+        seen = Observations(
+            Problem(space, folds, Goals.of("max" if sign > 0 else "min"), 0, SwarmSettings(), []), history
+        )
         seen.update()
         jobs = len(history.scored)
         calibration = _on_a_plain_scale(seen, calibrate(seen, jobs))

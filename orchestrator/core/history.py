@@ -3,15 +3,23 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypedDict
 
-from flocktune.orchestrator.core.records import AskRecord, MoveRecord, ParticleMove, Record, StepRecord
+from flocktune.orchestrator.core.records import AskRecord, Metrics, MoveRecord, ParticleMove, Record, StepRecord
 
 # In a traceback, the exception follows the last indented lines of a frame. Its message may run over several lines.
 _LAST_FRAME = re.compile(r'.*^  File "[^\n]*\n(?: +[^\n]*\n)*', re.S | re.M)
 _NUMBER = re.compile(r"0x[0-9a-f]+|[-+]?\d[\d.,]*(?:e[-+]?\d+)?")
+
+
+def exact_mean(values: Collection[float]) -> float:
+    """So that the order of the tells doesn't show."""
+    try:
+        return math.fsum(values) / len(values)
+    except OverflowError:
+        return math.fsum(value / len(values) for value in values)
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,7 @@ class Evaluation:
     given_folds: tuple[int, ...] = ()  # whose scores were known from elsewhere
     curves: dict[int, dict[int, StepRecord]] = field(default_factory=dict, repr=False)  # by fold, then by step
     stopped_folds: set[int] = field(default_factory=set)  # whose score is that of an early step
+    seconds: dict[int, float] = field(default_factory=dict)  # by fold, where the budget is time
     first_position: list[float] = field(init=False)  # before any change of the space
 
     def __post_init__(self) -> None:
@@ -66,10 +75,7 @@ class Evaluation:
         """The mean over the folds scored so far."""
         if not self.scores:
             raise ValueError(f"evaluation {self.number} has no score yet")
-        try:
-            return math.fsum(self.scores.values()) / len(self.scores)  # exact, so the order of the tells doesn't show
-        except OverflowError:
-            return math.fsum(score / len(self.scores) for score in self.scores.values())
+        return exact_mean(self.scores.values())
 
     @property
     def folds_started(self) -> int:
@@ -89,6 +95,7 @@ class Reading(NamedTuple):
     fold: int
     step: int | None
     score: float
+    metrics: Metrics
 
 
 class History:
@@ -131,7 +138,7 @@ class History:
             case "move":
                 self._start(self._add(record["move"]).number, record)
             case "given":
-                self._give(self._add(record["move"]), dict(record["scores"]))
+                self._give(self._add(record["move"]), dict(record["scores"]), dict(record.get("metrics", ())))
             case "space":
                 for each, *moved in zip(self.evaluations, record["positions"], record["velocities"], strict=True):
                     each.position, each.velocity = moved
@@ -143,13 +150,21 @@ class History:
                     curve.popitem()
                 curve[record["step"]] = record
                 if "score" in record:
-                    self.readings.append(Reading(record["evaluation"], record["fold"], record["step"], record["score"]))
+                    self.readings.append(
+                        Reading(
+                            record["evaluation"], record["fold"], record["step"], record["score"], record["metrics"]
+                        )
+                    )
             case "tell":
                 evaluation = self._end(record["evaluation"], record["fold"])
                 if "stop" in (evaluation.last_step(record["fold"]) or ()):
                     evaluation.stopped_folds.add(record["fold"])
                 else:
-                    self.readings.append(Reading(evaluation.number, record["fold"], None, record["score"]))
+                    self.readings.append(
+                        Reading(evaluation.number, record["fold"], None, record["score"], record["metrics"])
+                    )
+                if "seconds" in record:
+                    evaluation.seconds[record["fold"]] = record["seconds"]
                 evaluation.scores[record["fold"]] = record["score"]
                 evaluation.metrics[record["fold"]] = record["metrics"]
                 self.scored.append((evaluation.number, record["fold"]))
@@ -168,12 +183,14 @@ class History:
         self.latest[evaluation.particle] = evaluation
         return evaluation
 
-    def _give(self, evaluation: Evaluation, scores: dict[int, float]) -> None:
+    def _give(self, evaluation: Evaluation, scores: dict[int, float], metrics: dict[int, Metrics]) -> None:
         evaluation.scores, evaluation.given_folds = scores, tuple(scores)
-        evaluation.metrics = {fold: {} for fold in scores}
+        evaluation.metrics = {fold: metrics.get(fold, {}) for fold in scores}
         for jobs in (self.asked, self.scored, self.ended):
             jobs += [(evaluation.number, fold) for fold in scores]
-        self.readings += [Reading(evaluation.number, fold, None, score) for fold, score in scores.items()]
+        self.readings += [
+            Reading(evaluation.number, fold, None, scores[fold], evaluation.metrics[fold]) for fold in scores
+        ]
         self.given_evaluations += 1
         self.given_folds += len(scores)
 

@@ -47,6 +47,7 @@ class GivenRecord(_Record):
     kind: Literal["given"]
     move: ParticleMove
     scores: list[tuple[int, float]]  # by fold
+    metrics: NotRequired[list[tuple[int, Metrics]]]  # the further objectives and the constrained metrics
 
 
 class SpaceRecord(_Record):
@@ -84,6 +85,7 @@ class TellRecord(_Record):
     fold: int
     score: float
     metrics: Metrics
+    seconds: NotRequired[float]  # that the training took, where the budget is time
 
 
 class ErrorRecord(_Record):

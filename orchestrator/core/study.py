@@ -3,19 +3,21 @@
 import math
 import time
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from itertools import chain
-from statistics import fmean
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from flocktune.orchestrator.core.goals import Archive, Bounds, Goals, Mode
 from flocktune.orchestrator.core.halving import MAX_STEPS, is_hopeless, rungs_for
-from flocktune.orchestrator.core.history import Evaluation, History, Job
+from flocktune.orchestrator.core.history import Evaluation, History, Job, exact_mean
+from flocktune.orchestrator.core.ranking import distinct, ranked
 from flocktune.orchestrator.core.records import (
     AskRecord,
     ErrorRecord,
+    GivenRecord,
+    Metrics,
     MoveRecord,
     ParticleMove,
     Record,
@@ -53,7 +55,7 @@ class Budget:
 class _Known(NamedTuple):
     position: Array
     params: Params
-    scores: dict[int, list[float]]  # by fold
+    results: dict[int, list[Metrics]]  # by fold
 
 
 def derive_seed(*key: int) -> int:
@@ -68,16 +70,20 @@ class Study:
     Every change is handed to `on_record` before the study acts on it, and a study given those `records` goes on
     where they end, asking again for the jobs that were in flight. A job that fails is handed out again, up to
     `retries` times. With `max_steps`, the steps of a whole training, `report` stops hopeless jobs.
+
+    `mode` may name several objectives, as in `{"accuracy": "max", "seconds": "min"}`, and `constraints` bounds metrics,
+    as in `{"latency": {"max": 20}}`. Each result is then a dict, and the first objective is the score.
     """
 
     def __init__(
         self,
         space: Space | Mapping[str, Any],
-        mode: Literal["max", "min"] = "max",
+        mode: Mode | Mapping[str, Mode] = "max",
         folds: int = 1,
         seed: int = 0,
         strategy: str = DEFAULT_STRATEGY,
         *,
+        constraints: Mapping[str, Bounds] | None = None,
         max_steps: int | None = None,
         swarm: SwarmSettings | None = None,
         budget: Budget | None = None,
@@ -87,8 +93,7 @@ class Study:
         on_record: Callable[[Record], None] | None = None,
         clock: Callable[[], float] | None = None,
     ) -> None:
-        if mode not in ("max", "min"):
-            raise ValueError(f"mode must be 'max' or 'min', got {mode!r}")
+        self.goals = Goals.of(mode, constraints)
         if not (isinstance(folds, int | np.integer) and 1 <= folds <= MAX_FOLDS):
             raise ValueError(f"folds must be a whole number from 1 to {MAX_FOLDS}, got {folds!r}")
         if not (isinstance(seed, int | np.integer) and seed >= 0):
@@ -97,7 +102,6 @@ class Study:
             raise ValueError(f"retries must be a whole number from 0 up, got {retries!r}")
         if not (max_steps is None or (isinstance(max_steps, int | np.integer) and 1 <= max_steps <= MAX_STEPS)):
             raise ValueError(f"max_steps must be a whole number from 1 to {MAX_STEPS:,}, got {max_steps!r}")
-        self._max_steps, self._rungs = max_steps, rungs_for(max_steps)
         space = space if isinstance(space, Space) else Space(space)
         self.budget = budget or Budget()
         self._retries = retries
@@ -106,30 +110,32 @@ class Study:
             self.history.apply(record)
         self._points = list({space.encode(point).tobytes(): point for point in points}.values())
         starts = [space.encode(point) for point in self._points]
-        self.problem = Problem(
-            space, folds, 1 if mode == "max" else -1, seed, swarm or SwarmSettings(), starts, self._rungs
-        )
+        swarm, is_timed = swarm or SwarmSettings(), self.budget.max_time is not None
+        self.problem = Problem(space, folds, self.goals, seed, swarm, starts, rungs_for(max_steps), max_steps, is_timed)
         self._strategy = strategy_class(strategy)(self.problem, self.history)
         self._on_record = on_record
-        self._clock = clock  # seconds spent on the search so far
-        self._created = time.monotonic()
+        created = time.monotonic()
+        self._clock = clock or (lambda: time.monotonic() - created)  # seconds spent on the search so far
+        self._asked_at: dict[tuple[int, int], float] = {}  # of the jobs in flight, where the budget is time
+        self._archive, self._archived, self._last_gain = Archive(self.goals), 0, -1
         self._to_repeat = OrderedDict.fromkeys(self.history.in_flight)
         self._exhausted = False
         self._known: OrderedDict[bytes, _Known] = OrderedDict()  # by position; each waits for a free particle
 
-    def add(self, params: Mapping[str, Any], score: float, fold: int = 0) -> None:
+    def add(self, params: Mapping[str, Any], score: float | Mapping[str, float], fold: int = 0) -> None:
         """Give a score that is known from elsewhere. It steers the swarm and can win, and counts against no budget.
 
         Repeats are averaged. `ask` takes it in after the `points`, unless those parameters have been evaluated here.
         """
         if not (isinstance(fold, int | np.integer) and 0 <= fold < self.problem.folds):
             raise ValueError(f"fold must be a whole number from 0 to {self.problem.folds - 1}, got {fold!r}")
-        if not math.isfinite(score):
-            raise ValueError(f"the score must be finite, got {score!r}")
+        values = self._goal_values(score, {}, self.goals.names)
+        if unusable := [name for name, value in values.items() if not math.isfinite(value)]:
+            raise ValueError(f"the {unusable[0]} must be finite, got {values[unusable[0]]!r}")
         space = self.problem.space
         position = space.encode(params)
         known = _Known(position, space.params_with(detached(space.values_in(params))), defaultdict(list))
-        self._known.setdefault(space.snap(position).tobytes(), known).scores[int(fold)].append(float(score))
+        self._known.setdefault(space.snap(position).tobytes(), known).results[int(fold)].append(values)
         self._exhausted = False
 
     def ask(self) -> Job | None:
@@ -152,13 +158,19 @@ class Study:
         if proposal.memo:
             record["memo"] = proposal.memo
         self._record(record)
+        if self.problem.is_timed:
+            self._asked_at[number, proposal.fold] = self._clock()
         return self._job(number, proposal.fold)
 
-    def report(self, job: Job, step: int, score: float | None, metrics: Mapping[str, float] | None = None) -> bool:
+    def report(
+        self, job: Job, step: int, score: float | Mapping[str, float] | None, metrics: Mapping[str, float] | None = None
+    ) -> bool:
         """Give a job's score so far. Steps count from 1. False means stop the job, and tell its last score."""
         self._require_in_flight(job)
         if not (isinstance(step, int | np.integer) and step >= 1):
             raise ValueError(f"step must be a whole number from 1 up, got {step!r}")
+        if isinstance(score, Mapping):
+            score, metrics = score.get(self.goals.first), {**(metrics or {}), **score}
         evaluation, fold = self.history.evaluations[job.evaluation], job.fold
         finite = {name: float(value) for name, value in (metrics or {}).items() if math.isfinite(value)}
         record = StepRecord(kind="step", evaluation=job.evaluation, fold=fold, step=int(step), metrics=finite)
@@ -168,10 +180,10 @@ class Study:
         if known and (known.get("score"), known["metrics"]) == (record.get("score"), finite):
             return "stop" not in known  # a job that was interrupted says it again
         if last and "stop" in last and last["step"] < step:
-            stop = step < (self._max_steps or 0)
+            stop = step < (self.problem.max_steps or 0)
         else:
             judged = score is not None and step in self.rungs_of(job)
-            stop = judged and is_hopeless(self.history, self.problem.sign, job.evaluation, fold, step, score or 0.0)
+            stop = judged and is_hopeless(self.history, self.goals, record)
         if stop:
             record["stop"] = True
         self._record(record)
@@ -179,18 +191,38 @@ class Study:
 
     def rungs_of(self, job: Job) -> tuple[int, ...]:
         """The steps at which `report` may stop it. The first evaluation, often the defaults, is trained in full."""
-        return self._rungs if job.evaluation else ()
+        return self.problem.rungs if job.evaluation else ()
 
-    def tell(self, job: Job, score: float, metrics: Mapping[str, float] | None = None) -> None:
-        """Give a job's score. One that isn't finite is a training that diverged, and fails the evaluation."""
+    def tell(
+        self,
+        job: Job,
+        score: float | Mapping[str, float],
+        metrics: Mapping[str, float] | None = None,
+        *,
+        seconds: float | None = None,
+    ) -> None:
+        """Give a job's score, or a dict of every objective and constrained metric. A stopped job needs only a score.
+
+        A value that isn't finite is a training that diverged, and fails the evaluation. Under `max_time`, settings
+        are weighed by the `seconds` that they take to train, which by default are those since the job was asked for.
+        """
         self._require_in_flight(job)
-        if math.isfinite(score):
-            score, metrics = float(score), dict(metrics or {})
-            self._record(
-                TellRecord(kind="tell", evaluation=job.evaluation, fold=job.fold, score=score, metrics=metrics)
-            )
-        else:
-            self.fail(job, f"the score is {score}", retry=False)
+        if not (seconds is None or 0 <= seconds < math.inf):
+            raise ValueError(f"seconds must be a finite number from 0 up, got {seconds!r}")
+        was_stopped = "stop" in (self.history.evaluations[job.evaluation].last_step(job.fold) or ())
+        values = self._goal_values(score, metrics or {}, [self.goals.first] if was_stopped else self.goals.names)
+        if diverged := [name for name, value in values.items() if not math.isfinite(value)]:
+            self.fail(job, f"the {diverged[0]} is {values[diverged[0]]}", retry=False)
+            return
+        given = {**(metrics or {}), **(score if isinstance(score, Mapping) else {})}
+        given |= {name: float(given[name]) for name in self.goals.names if name in given}
+        finite = {name: value for name, value in given.items() if name not in self.goals.names or math.isfinite(value)}
+        record = TellRecord(
+            kind="tell", evaluation=job.evaluation, fold=job.fold, score=values[self.goals.first], metrics=finite
+        )
+        if (asked_at := self._asked_at.pop((job.evaluation, job.fold), None)) is not None:
+            record["seconds"] = max(float(self._clock() - asked_at if seconds is None else seconds), 0.0)
+        self._record(record)
 
     def fail(self, job: Job, error: str, *, retry: bool = True) -> None:
         """Report an error. `ask` gives the job again with another seed, until it is given up and its evaluation fails.
@@ -198,6 +230,7 @@ class Study:
         Retries come on top of the budget, so that an error can't cost the leader its last fold.
         """
         self._require_in_flight(job)
+        self._asked_at.pop((job.evaluation, job.fold), None)
         evaluation = self.history.evaluations[job.evaluation]
         retried = evaluation.retries.get(job.fold, 0)
         retry = retry and retried < self._retries and self._strategy.should_retry(evaluation, retried)
@@ -224,59 +257,69 @@ class Study:
 
     @property
     def best(self) -> Evaluation:
-        """The evaluation that the strategy recommends now."""
+        """The evaluation that the strategy recommends now. With several objectives, the best on the first."""
         if ranking := self.ranking(1):
             return ranking[0]
+        if self.goals.constraints and self.history.scored:
+            raise ValueError(f"no evaluation keeps the constraints on {', '.join(self.goals.constraints)}")
         raise ValueError("no evaluation has a score yet")
 
+    @property
+    def front(self) -> list[Evaluation]:
+        """The evaluations that no other beats on every objective, best score first.
+
+        Each has all its folds, was not stopped, and keeps the constraints.
+        """
+        self._update_archive()
+        return distinct(self.problem.space, self._archive.members(), len(self.history.evaluations))
+
     def ranking(self, count: int) -> list[Evaluation]:
-        """Up to `count` evaluations with distinct parameters, best first, none of them failed.
+        """Up to `count` evaluations with distinct parameters, best first. None has failed or breaks a constraint.
 
         Those that were stopped early are left out, unless there are no others.
 
         No evaluation with all its folds has a better mean than the first, unless the first is still being raced.
         """
-        ranked = self._ranked_by_score() if self.problem.folds == 1 else self._ranked_by_strategy()
-        distinct: dict[bytes, Evaluation] = {}
-        for evaluation in ranked:
-            if len(distinct) >= count:
-                break
-            distinct.setdefault(self.problem.space.snap(np.array(evaluation.position)).tobytes(), evaluation)
-        return list(distinct.values())
-
-    def _ranked_by_strategy(self) -> Iterator[Evaluation]:
-        ranked, folds = iter(self._strategy.ranked()), self.problem.folds
-        if (leader := next(ranked, None)) is None:
-            return ranked
         spent = not self.history.in_flight and (self._folds_left() <= 0 or self._out_of_time())
-        if len(leader.scores) < folds and not spent:
-            return chain([leader], ranked)
-        # A model may rate its favourite higher, but a mean over all folds is the very thing that is searched for.
-        complete = (each for each in [leader, *self.history.evaluations] if each.has_whole_scores(folds))
-        return chain([max(complete, key=lambda each: self.problem.sign * each.score, default=leader), leader], ranked)
+        return distinct(self.problem.space, ranked(self._strategy, is_racing=not spent), count)
 
-    def _ranked_by_score(self) -> Iterator[Evaluation]:
-        """With one fold, only a repeat of the same point can show a score to be luck, so points go by their means."""
-        scored = [each for each in self.history.evaluations if each.scores]
-        scored = [each for each in scored if not each.stopped] or scored
-        if not scored:
-            return iter(())
-        scores = np.array([self.problem.sign * each.scores[0] for each in scored])
-        positions = self.problem.space.snap(np.array([each.position for each in scored]))
-        _, points, repeats = np.unique(positions, axis=0, return_inverse=True, return_counts=True)
-        means = np.bincount(points, scores / repeats[points])[points]
-        return (scored[index] for index in np.argsort(-means, kind="stable"))
+    def _goal_values(
+        self, score: float | Mapping[str, float], metrics: Mapping[str, float], names: list[str]
+    ) -> Metrics:
+        given = {**metrics, **(score if isinstance(score, Mapping) else {self.goals.first: score})}
+        if missing := [name for name in names if name not in given]:
+            raise ValueError(f"the result has no {', '.join(missing)}: give a dict with {', '.join(names)}")
+        if wrong := [name for name in names if not hasattr(given[name], "__float__")]:
+            raise TypeError(f"the {wrong[0]} must be a number, got {given[wrong[0]]!r}")
+        return {name: float(given[name]) for name in names}
+
+    def _update_archive(self) -> None:
+        """Each evaluation is offered at its last score, so that the outcome doesn't depend on when this is called."""
+        scored, folds = self.history.scored, self.problem.folds
+        for number, fold in scored[self._archived :]:
+            evaluation = self.history.evaluations[number]
+            is_last = evaluation.has_whole_scores(folds) and fold == next(reversed(evaluation.scores))
+            if is_last and self._archive.offer(evaluation):
+                self._last_gain = max(self._last_gain, number)
+        self._archived = len(scored)
 
     def _take_in_known(self) -> None:
         strategy = self._strategy
         while self._known and len(self.history.evaluations) >= len(self._points):
             if (particle := strategy.free_particle()) is None:
                 return
-            position, params, scores = self._known.popitem(last=False)[1]
-            if (strategy.races or len(scores) == self.problem.folds) and strategy.untried.mask(position[None])[0]:
+            position, params, results = self._known.popitem(last=False)[1]
+            if (strategy.races or len(results) == self.problem.folds) and strategy.untried.mask(position[None])[0]:
                 move = self._describe(Move(particle, position, strategy.first_velocity(position)))
-                means = [(fold, fmean(each)) for fold, each in scores.items()]
-                self._record({"kind": "given", "move": {**move, "params": params}, "scores": means})
+                means = [
+                    (fold, {name: exact_mean([each[name] for each in repeats]) for name in self.goals.names})
+                    for fold, repeats in results.items()
+                ]
+                scores = [(fold, values[self.goals.first]) for fold, values in means]
+                record = GivenRecord(kind="given", move={**move, "params": params}, scores=scores)
+                if len(self.goals.names) > 1:
+                    record["metrics"] = means
+                self._record(record)
 
     def _propose(self) -> Move | NextFold | None:
         evaluations = self.history.evaluations
@@ -310,9 +353,7 @@ class Study:
         return (self.budget.max_folds or math.inf) - self.history.folds_asked + self.history.given_folds
 
     def _out_of_time(self) -> bool:
-        if self.budget.max_time is None:
-            return False
-        return (self._clock() if self._clock else time.monotonic() - self._created) >= self.budget.max_time
+        return self.budget.max_time is not None and self._clock() >= self.budget.max_time
 
     def _may_move(self) -> bool:
         count, patience = len(self.history.evaluations), self.budget.patience
@@ -321,7 +362,11 @@ class Study:
             return False
         if not patience or count < len(self._points):
             return True
-        return min(own, self._strategy.evaluations_since_improvement()) < patience
+        if self.goals.is_plain:
+            return min(own, self._strategy.evaluations_since_improvement()) < patience
+        self._update_archive()
+        later = self.history.evaluations[self._last_gain + 1 :]
+        return min(own, sum(bool(each.scores or each.errors) for each in later)) < patience
 
     def _describe(self, move: Move) -> ParticleMove:
         space, number = self.problem.space, len(self.history.evaluations)

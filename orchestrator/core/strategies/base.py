@@ -6,12 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property
 from itertools import count
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from flocktune.orchestrator.core.goals import Goals
 from flocktune.orchestrator.core.history import Evaluation, History
 from flocktune.search_spaces import Space
 from flocktune.search_spaces.parameters import Array
@@ -67,11 +69,18 @@ class Stream(IntEnum):
 class Problem:
     space: Space
     folds: int
-    sign: int  # 1 to maximize, -1 to minimize
+    goals: Goals
     seed: int
     swarm: SwarmSettings
     starts: list[Array]  # the first evaluations, in order, take these positions
     rungs: tuple[int, ...] = ()  # the steps at which a job may be stopped
+    max_steps: int | None = None
+    is_timed: bool = False  # whether the budget is time
+
+    @cached_property
+    def sign(self) -> int:
+        """1 to maximize the score, -1 to minimize it."""
+        return self.goals.sign(self.goals.first)
 
     def rng(self, use: Stream, number: int) -> np.random.Generator:
         """A stream named by its use, so that there is no random state to save."""
