@@ -1,0 +1,1 @@
+"""What the simulated benchmarks share: the cache of traces, the command line and the tables."""
