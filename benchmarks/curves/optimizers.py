@@ -5,6 +5,7 @@ import math
 import optuna
 from optuna.trial import TrialState
 
+from benchmarks.environments.remote import Remote
 from benchmarks.swarm.optuna_peers import decode, distributions
 from flocktune.orchestrator import Study
 
@@ -54,3 +55,8 @@ class Tpe:
                 self._study.tell(trial, state=TrialState.PRUNED)
                 return False
         return True
+
+
+def remote(task, seed, workers, peer, **options):
+    """DEHB and Syne Tune pause jobs, and resume them from their checkpoints at no cost."""
+    return Remote(peer, task.space, seed=seed, steps=task.steps, **options)

@@ -1,40 +1,39 @@
-"""Which optimizers run on which tasks, and the traces that they leave."""
+"""Which optimizers run on which tasks. Budgets and checkpoints are in whole trainings."""
 
-import json
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.curves.optimizers import Flocktune, Tpe
+from benchmarks.comparison.suite import Plan, Run, Stage, Suite, Trace
+from benchmarks.curves.optimizers import Flocktune, Tpe, remote
 from benchmarks.curves.simulation import simulate
 from benchmarks.curves.tasks import TASKS, make_task
-from benchmarks.swarm.runs import CACHE, strategies_version
 
-BUDGETS = (15, 30)  # in whole trainings
-CHECKPOINTS = sorted({*np.geomspace(1, 45, 34).round(1).tolist(), *BUDGETS})
-SEEDS = {"taskset": 5, "lcbench": 1}  # for each task
-OURS = {"guided": Flocktune, "guided, no stopping": partial(Flocktune, stops=False)}
-PEERS = {
+BUDGETS = (15, 30, 100)
+CHECKPOINTS = sorted({*np.geomspace(1, 150, 44).round(1).tolist(), *BUDGETS})
+OURS = {"guided": Flocktune, "guided-no-stopping": partial(Flocktune, stops=False)}
+TPE = {
     "tpe-hyperband": partial(Tpe, pruner="hyperband"),
     "tpe-asha": partial(Tpe, pruner="asha"),
     "tpe-asha-from-3": partial(Tpe, pruner="asha", first=3),
 }
+DEHB = {"dehb": partial(remote, peer="dehb", first=1), "dehb-from-3": partial(remote, peer="dehb", first=3)}
+PEERS = {**TPE, **DEHB, "mobster": partial(remote, peer="syne-tune", first=3, search_options={})}
 
 
-def cases(family, held_out):
-    return [(index, 100 * index + seed) for index in range(held_out, TASKS[family], 2) for seed in range(SEEDS[family])]
+def _trace(run: Run, data: Path) -> Trace:
+    """TaskSet has only four tasks of either parity, so they come round again with other seeds."""
+    task = make_task(data, run.family, run.index % TASKS[run.family])
+    optimizer = (OURS | PEERS)[run.plan.entrant](task, run.index, run.workers)
+    return simulate(optimizer, task, run.workers, run.index, [round(each * task.steps) for each in run.checkpoints])
 
 
-def trace(data, name, family, workers, index, seed):
-    """Log regrets at the checkpoints. Ours go on past the largest budget, in case they need more than a peer."""
-    version = strategies_version() if name in OURS else ""
-    path = Path(CACHE, "curves", f"{name}{version}", f"{family}-{index}-{seed}-{workers}.json")
-    if not path.exists():
-        task = make_task(data, family, index)
-        epochs = [round(each * task.steps) for each in CHECKPOINTS if name in OURS or each <= max(BUDGETS)]
-        regrets = simulate((OURS | PEERS)[name](task, seed, workers), task, workers, seed, epochs)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.with_suffix(".part").write_text(json.dumps(regrets))
-        path.with_suffix(".part").replace(path)
-    return json.loads(path.read_text())
+_PLANS = [
+    *(Plan(name, 150, 17) for name in OURS),
+    *(Plan(name, 30, 17) for name in TPE),
+    *(Plan(name, 100, 17) for name in DEHB),
+    *(Plan(name, 100, 10, Stage.SLOW) for name in TPE),
+    Plan("mobster", 30, 10, Stage.SLOW),
+]
+SUITE = Suite("curves", list(TASKS), [4, 32], CHECKPOINTS, _PLANS, OURS, _trace)

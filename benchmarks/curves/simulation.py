@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from benchmarks.comparison.suite import Trace
 from benchmarks.curves.tasks import CurveTask
 from flocktune.search_spaces import Params
 
@@ -19,14 +20,16 @@ class Optimizer(Protocol):
         """Whether the job goes on. One that is stopped, has diverged or has had its last step is over."""
 
 
-def simulate(optimizer: Optimizer, task: CurveTask, workers: int, seed: int, checkpoints: Sequence[int]) -> list[float]:
-    """After each of these numbers of epochs, the log regret of the last score of the setting that leads.
+def simulate(optimizer: Optimizer, task: CurveTask, workers: int, seed: int, checkpoints: Sequence[int]) -> Trace:
+    """After each of these numbers of epochs, two log regrets and a count.
 
-    For every optimizer that is the best finished job. Until there is one, it is the best of those that got furthest.
+    `seen` is of the best score that was reported at any step, as in the literature. `finished` is of the best last
+    score of a job that has ended whole, which a user could keep; it is the worst there is while `finished_jobs` is 0.
     """
     rng, order, now = np.random.default_rng(seed), count(), 0.0
     running: list[tuple[float, int, Any, Any, int, float]] = []
-    leader, last_score, regrets, due = (0, -np.inf), np.nan, [], set(checkpoints)
+    seen, last_scores, due = -np.inf, [], set(checkpoints)
+    trace: Trace = {"seen": [], "finished": [], "finished_jobs": []}
     for epochs in range(1, max(checkpoints) + 1):
         while len(running) < workers and (asked := optimizer.ask()):
             job, params, step = asked
@@ -36,8 +39,12 @@ def simulate(optimizer: Optimizer, task: CurveTask, workers: int, seed: int, che
         score = float(curve[step - 1])
         if optimizer.report(job, step, score) and step < task.steps and np.isfinite(score):
             heapq.heappush(running, (now + pace, next(order), job, curve, step + 1, pace))
-        if np.isfinite(score) and (step, score) > leader:
-            leader, last_score = (step, score), curve[-1]
+        if np.isfinite(score):
+            seen = max(seen, score)
+            if step == task.steps:
+                last_scores.append(score)
         if epochs in due:
-            regrets.append(task.log_regret(last_score))
-    return regrets
+            trace["seen"].append(task.log_regret(seen, at_any_step=True))
+            trace["finished"].append(task.log_regret(max(last_scores, default=-np.inf)))
+            trace["finished_jobs"].append(len(last_scores))
+    return trace

@@ -35,18 +35,22 @@ class CurveTask:
     curve: Callable[[Params], Array]  # the score after each step; NaN once a training has diverged
     top: float  # the best last score
     floor: float  # a regret below which no gain counts
+    peak: float  # the best score at any step
 
-    def log_regret(self, last_score: float) -> float:
-        return float(np.log(np.clip(np.nan_to_num(self.top - last_score, nan=1), 0, 1) + self.floor))
+    def log_regret(self, score: float, at_any_step: bool = False) -> float:
+        regret = (self.peak if at_any_step else self.top) - score
+        return float(np.log(np.clip(np.nan_to_num(regret, nan=1), 0, 1) + self.floor))
 
 
 @cache
 def make_task(data: Path, family: str, index: int) -> CurveTask:
     if family == "lcbench":
         model, epochs = lcbench.surrogate(data / "lcbench", index), np.arange(1, lcbench.EPOCHS + 1)
-        return CurveTask(
-            lcbench.SPACE, len(epochs), lambda each: model.accuracy([each] * len(epochs), epochs), model.top, 1e-3
-        )
+
+        def of_the_surrogate(params: Params) -> Array:
+            return model.accuracy([params] * len(epochs), epochs)
+
+        return CurveTask(lcbench.SPACE, len(epochs), of_the_surrogate, model.top, 1e-3, model.peak)
     with np.load(data / "taskset/curves.npz") as table:
         settings, scores = table["params"][index].astype(float), -table["valid_loss"][index, :, 1:].astype(float)
     settings[:, 1:3] = 1 - settings[:, 1:3]
@@ -55,4 +59,4 @@ def make_task(data: Path, family: str, index: int) -> CurveTask:
     def of_the_nearest(params: Params) -> Array:
         return scores[((positions - ADAM.encode(params)) ** 2).sum(axis=1).argmin()]
 
-    return CurveTask(ADAM, scores.shape[1], of_the_nearest, np.nanmax(scores[:, -1]), 1e-2)
+    return CurveTask(ADAM, scores.shape[1], of_the_nearest, np.nanmax(scores[:, -1]), 1e-2, np.nanmax(scores))

@@ -1,17 +1,17 @@
 """YAHPO Gym's surrogate of real MLP trainings. It has no folds and no noise: `Task` adds both."""
 
 import json
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 
+from benchmarks.comparison.cache import cached
 from benchmarks.swarm.problems import Task, task_rng
 from flocktune.search_spaces import Integer, LogUniform, Params, Space, Uniform
 from flocktune.search_spaces.parameters import Array
 
-DEFAULT_FOLDER = Path(__file__).resolve().parents[3] / "shared" / "data" / "lcbench"
 EPOCHS = 52
 # In the order of the surrogate's inputs. The two sizes are searched on a log scale and rounded.
 SPACE = Space(
@@ -35,7 +35,16 @@ class Surrogate:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(folder / "model.onnx", options)
-        self.top = self._search_top()
+
+    @cached_property
+    def top(self) -> float:
+        """The best accuracy at the last epoch."""
+        return float(cached(f"references/lcbench-{self._code}-last", lambda: self._search_top(EPOCHS)))
+
+    @cached_property
+    def peak(self) -> float:
+        """The best accuracy at any epoch."""
+        return max(self.top, float(cached(f"references/lcbench-{self._code}-any", lambda: self._search_top(1))))
 
     def accuracy(self, points: list[Params], epoch: int | Array = EPOCHS) -> Array:
         inputs = np.zeros((len(points), 8), dtype=np.float32)
@@ -47,14 +56,15 @@ class Surrogate:
     def regret(self, params: Params) -> float:
         return max(self.top - float(self.accuracy([params])[0]), 0.0)
 
-    def _search_top(self) -> float:
-        """The best accuracy that 16,000 noiseless tries find."""
+    def _search_top(self, first_epoch: int) -> float:
+        """The best accuracy that 16,000 noiseless tries find, from that epoch on. The last coordinate is the epoch."""
         rng = np.random.default_rng(0)
-        positions = SPACE.sample(rng, 4000)
-        for radius in np.geomspace(0.25, 0.01, 13):
-            accuracies = self.accuracy([SPACE.decode(position) for position in positions])
+        positions = rng.random((4000, SPACE.dimensions + 1))
+        for radius in np.geomspace(0.4, 0.01, 13):
+            epochs = np.rint(first_epoch + positions[:, -1] * (EPOCHS - first_epoch))
+            accuracies = self.accuracy([SPACE.decode(position[:-1]) for position in positions], epochs)
             elite = positions[np.argsort(accuracies)[-20:]]
-            positions = np.vstack([elite, SPACE.project(rng.normal(np.repeat(elite, 49, axis=0), radius))])
+            positions = np.vstack([elite, rng.normal(np.repeat(elite, 49, axis=0), radius).clip(0, 1)])
         return float(accuracies.max())
 
 

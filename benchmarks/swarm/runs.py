@@ -1,38 +1,36 @@
 """Which methods run on which tasks, and the traces that they leave."""
 
-import json
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, partial
-from hashlib import sha256
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-import flocktune.orchestrator.core.strategies
+from benchmarks.comparison.results import MIN_TASKS, OVERRUN
+from benchmarks.comparison.suite import Plan, Run, Stage, Suite, Trace, spaced
 from benchmarks.swarm import optuna_peers
 from benchmarks.swarm.lcbench import lcbench_task
 from benchmarks.swarm.methods import CmaEs, Flocktune, Method, Setup
 from benchmarks.swarm.problems import FAMILIES, FOLDS, Task, task_rng
 from benchmarks.swarm.simulation import simulate
-from flocktune.search_spaces.parameters import Array
 
-BUDGETS = (150, 500, 1500)
-CHECKPOINTS = sorted({*np.geomspace(10, 1500, 56).round().astype(int).tolist(), *BUDGETS})
+BUDGETS = (150, 500)  # with 8 workers, on MIN_TASKS seeds a family
+LONG_BUDGET = 1500
+LONG_SEEDS = {8: (4, 3), 32: (2, 2), 128: (2, 2)}  # by workers: how many, and how many of them for slow peers
+CHECKPOINTS = spaced(10, 2250, 60, *BUDGETS, 1000, LONG_BUDGET)
 # A seed fixes a task and a search's random streams. The strategy was tuned on seeds below HELD_OUT.
 HELD_OUT = 12
-SEEDS = {8: (4, 3), 32: (2, 2), 128: (2, 2)}  # by workers: how many, and how many of them for slow peers
 REGRET_FLOOR = 1e-4  # a hundredth of a point of accuracy, below which no gain counts
-CACHE = Path(__file__).resolve().parents[2] / ".cache" / "swarm"
+OURS = ("guided", "random", "classic", "grey-wolf")
 
 
 @dataclass(frozen=True)
 class Entrant:
     make: Callable[[Setup], Method]
-    max_folds: int = max(BUDGETS)
+    max_folds: int = LONG_BUDGET
     max_workers: int = 128
-    slow: bool = False  # runs on the first few seeds only
+    slow: bool = False  # has fewer seeds at the long budget
 
 
 ENTRANTS = {
@@ -60,38 +58,30 @@ def make_task(family: str, seed: int, lcbench: Path) -> Task:
     return lcbench_task(lcbench, seed) if family == "lcbench" else FAMILIES[family](task_rng(family, seed))
 
 
-def log_regrets(family: str, workers: int, first_seed: int, lcbench: Path) -> dict[str, Array]:
-    """By "method/rule of picking": a row for each seed, and a column for each checkpoint."""
-    found = {}
+def _trace(run: Run, data: Path) -> Trace:
+    """By rule of picking, the log regret of the pick. Having no pick yet counts as a regret of 1."""
+    task = make_task(run.family, run.index, data / "lcbench")
+    method = ENTRANTS[run.plan.entrant].make(Setup(task.space, FOLDS, run.index, run.workers))
+    picks = simulate(method, lambda job: task.train(job.params, job.fold), run.workers, run.checkpoints)
+    regrets = {rule: np.array([task.regret(pick) if pick else 1.0 for pick in picks[rule]]) for rule in picks}
+    return {rule: np.log(each + REGRET_FLOOR).tolist() for rule, each in regrets.items()}
+
+
+def _seed(family: str, number: int, tuning: bool) -> int:
+    if tuning:
+        return number
+    # LCBench's even tasks are those on which learning curves are tuned.
+    return HELD_OUT + (2 * number + 1 if family == "lcbench" else number)
+
+
+def _plans() -> Iterator[Plan]:
     for name, entrant in ENTRANTS.items():
-        if workers <= entrant.max_workers:
-            seeds = range(first_seed, first_seed + SEEDS[workers][entrant.slow])
-            traces = [trace(name, family, seed, workers, lcbench) for seed in seeds]
-            for rule in traces[0]:
-                found[f"{name}/{rule}"] = np.log(np.array([each[rule] for each in traces]) + REGRET_FLOOR)
-    return found
+        is_guided, stage = name == "guided", Stage.SLOW if name.startswith("gp") else Stage.CHEAP
+        yield Plan(name, 1000 if is_guided else min(max(BUDGETS), entrant.max_folds), MIN_TASKS, stage, workers=[8])
+        for workers, seeds in LONG_SEEDS.items():
+            if entrant.max_folds >= LONG_BUDGET and workers <= entrant.max_workers:
+                folds = round(OVERRUN * LONG_BUDGET) if is_guided else LONG_BUDGET
+                yield Plan(name, folds, seeds[entrant.slow], Stage.LAST, workers=[workers])
 
 
-def trace(name: str, family: str, seed: int, workers: int, lcbench: Path) -> dict[str, list[float]]:
-    """By rule of picking, the regret of the pick at each checkpoint. Having no pick yet counts as a regret of 1."""
-    entrant = ENTRANTS[name]
-    version = strategies_version() if getattr(entrant.make, "func", None) is Flocktune else ""
-    path = CACHE / f"{name}{version}" / f"{family}-{seed}-{workers}.json"
-    if not path.exists():
-        task, started = make_task(family, seed, lcbench), time.process_time()
-        method = entrant.make(Setup(task.space, FOLDS, seed, workers))
-        checkpoints = [folds for folds in CHECKPOINTS if folds <= entrant.max_folds]
-        picks = simulate(method, lambda job: task.train(job.params, job.fold), workers, checkpoints)
-        regrets = {rule: [task.regret(pick) if pick else 1.0 for pick in picks[rule]] for rule in picks}
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(".part")
-        draft.write_text(json.dumps({"regrets": regrets, "cpu_seconds": time.process_time() - started}))
-        draft.replace(path)
-    return dict(json.loads(path.read_text())["regrets"])
-
-
-@cache
-def strategies_version() -> str:
-    """Our own traces go stale whenever a strategy is edited. The peers' stay until the cache is deleted."""
-    sources = sorted(Path(flocktune.orchestrator.core.strategies.__file__).parent.glob("*.py"))
-    return "-" + sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
+SUITE = Suite("swarm", [*FAMILIES, "lcbench"], list(LONG_SEEDS), CHECKPOINTS, list(_plans()), OURS, _trace, _seed)
