@@ -5,7 +5,7 @@ import os
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ from flocktune.cluster.workers import WorkerShape
 from flocktune.orchestrator.core.redaction import redact_standard_streams
 from flocktune.orchestrator.storage.code_archive import Archive, pack, source_fingerprint, unpacked
 from flocktune.orchestrator.storage.log_file import filter_descriptor
-from flocktune.orchestrator.storage.run_files import CHUNK_BYTES, Relay, RunFiles
+from flocktune.orchestrator.storage.run_files import Relay, RunFiles, read_chunk, receive_chunks
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.tasks.base import Runner, RunnerFactory, Task, WorkerContext
 from flocktune.trainer.errors import DataError, InputError
@@ -77,10 +77,8 @@ class Delivery:
         """The driver has it at `path`, or can get it from `origin` again."""
 
         def download(destination: Path) -> None:
-            with destination.open("wb") as file:
-                while chunk := self._on_driver_node(_read_chunk, path, origin, file.tell()):
-                    file.write(chunk)
-                logger.warning("Fetched the table, %d bytes, from the driver's node", file.tell())
+            receive_chunks(destination, partial(self._on_driver_node, _read_table_chunk, path, origin))
+            logger.warning("Fetched the table, %d bytes, from the driver's node", destination.stat().st_size)
             if file_fingerprint(destination) != fingerprint:
                 raise DataError(f"{origin}: the file has changed since the search started")
 
@@ -118,7 +116,5 @@ def _s3_endpoint() -> str | None:
     return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
 
 
-def _read_chunk(path: Path, origin: Location, offset: int) -> bytes:
-    with (path if path.exists() else local_path(origin)).open("rb") as file:
-        file.seek(offset)
-        return file.read(CHUNK_BYTES)
+def _read_table_chunk(path: Path, origin: Location, offset: int) -> bytes:
+    return read_chunk(path if path.exists() else local_path(origin), offset)

@@ -4,8 +4,7 @@ import logging
 import time
 from pathlib import Path
 
-from flocktune.orchestrator.core.redaction import redact
-from flocktune.orchestrator.storage.log_file import UPLOAD_SECONDS, append_to_log
+from flocktune.orchestrator.storage.log_file import UPLOAD_SECONDS, append_to_log, redacted_lines
 from flocktune.orchestrator.storage.run_files import CHUNK_BYTES, RunFiles
 
 _END_BYTES, _END_LINES = 3000, 30
@@ -20,7 +19,7 @@ class JobLog:
         self._unsent, self._end, self._sent_at = bytearray(), b"", time.monotonic()
 
     def add(self, lines: bytes) -> None:
-        text = redact(lines.decode(errors="backslashreplace")).encode() if lines else b""
+        text = redacted_lines(lines)
         self._unsent += text
         self._end = (self._end + text)[-_END_BYTES:]
 

@@ -5,11 +5,10 @@ import re
 import threading
 import uuid
 from dataclasses import dataclass, field
-from itertools import count
 from pathlib import Path
 
 from flocktune.orchestrator.core.records import Json
-from flocktune.orchestrator.storage.logged_batches import Batch, empty_batch, name_for_param
+from flocktune.orchestrator.storage.logged_batches import Batch, empty_batch, name_for_param, numbered_names
 
 _EXPERIMENT = "2147483647"  # whichever one the code names; no real one has this id
 _KEPT_SYSTEM_TAGS = ("mlflow.note.content", "mlflow.autologging", "mlflow.loggedArtifacts", "mlflow.loggedImages")
@@ -174,4 +173,4 @@ def _as_folder(name: str) -> str:
 
 
 def _unused(name: str, taken: set[str]) -> str:
-    return next(each for number in count(1) if (each := f"{name}_{number}" if number > 1 else name) not in taken)
+    return next(each for each in numbered_names(name) if each not in taken)

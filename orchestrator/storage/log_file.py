@@ -53,6 +53,11 @@ def whole_lines(output: bytes, is_last: bool) -> tuple[bytes, bytes]:
     return output[:end], output[end:]
 
 
+def redacted_lines(lines: bytes) -> bytes:
+    """Also valid UTF-8, since Ray's dashboard serves no part of a job's log that isn't."""
+    return redact(lines.decode(errors="backslashreplace")).encode() if lines else b""
+
+
 def append_to_log(log: Location, lines: bytes) -> None:
     if isinstance(log, S3Path):
         log.write_bytes(((log.read_bytes() if log.exists() else b"") + lines)[-_BYTES_KEPT_ON_S3:])
@@ -71,8 +76,7 @@ def _redacted_input() -> Iterator[bytes]:
             continue
         chunk = os.read(_STDIN, 1 << 16)
         lines, unfinished = whole_lines(unfinished + chunk, is_last=not chunk)
-        # Ray's dashboard serves no part of a job's log that isn't valid UTF-8.
-        lines = redact(lines.decode(errors="backslashreplace")).encode()
+        lines = redacted_lines(lines)
         with suppress(OSError):
             sys.stdout.buffer.write(lines)
             sys.stdout.buffer.flush()
@@ -83,8 +87,8 @@ def _redacted_input() -> Iterator[bytes]:
 
 def _append(log: Path) -> None:
     for lines in filter(None, _redacted_input()):
-        with suppress(OSError), log.open("ab") as file:  # a full disk is the journal's to report
-            file.write(lines)
+        with suppress(OSError):  # a full disk is the journal's to report
+            append_to_log(log, lines)
 
 
 def _upload(log: S3Path) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from pathlib import Path
 from typing import TypedDict
@@ -27,10 +27,14 @@ def empty_batch() -> Batch:
     return {"params": {}, "tags": {}, "metrics": [], "datasets": []}
 
 
+def numbered_names(name: str) -> Iterator[str]:
+    """`name`, `name_2`, `name_3` and so on."""
+    return (f"{name}_{number}" if number > 1 else name for number in count(1))
+
+
 def name_for_param(name: str, value: str, known: Mapping[str, str]) -> str:
     """MLflow's parameters can't change, so another value, as of a second fit or a second try, gets another name."""
-    names = (f"{name}_{number}" if number > 1 else name for number in count(1))
-    return next(each for each in names if known.get(each, value) == value)
+    return next(each for each in numbered_names(name) if known.get(each, value) == value)
 
 
 def store_batch(files: RunFiles, key: str, batch: Batch, artifacts: Path | None, secrets: Sequence[str]) -> str | None:

@@ -4,7 +4,7 @@ import os
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -52,9 +52,19 @@ class RunFiles:
             return
         staged = source if isinstance(source, Path) else self._relay.staging / uuid.uuid4().hex
         destination.parent.mkdir(parents=True, exist_ok=True)
-        with destination.open("wb") as file:
-            while file.write(self.call(_read_chunk, source, staged, file.tell())) == CHUNK_BYTES:
-                pass
+        receive_chunks(destination, partial(self.call, _read_staged_chunk, source, staged))
+
+
+def receive_chunks(destination: Path, chunk_at: Callable[[int], bytes]) -> None:
+    with destination.open("wb") as file:
+        while file.write(chunk_at(file.tell())) == CHUNK_BYTES:
+            pass
+
+
+def read_chunk(path: Path, offset: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(CHUNK_BYTES)
 
 
 def _write_chunk(staged: Path, offset: int, chunk: bytes, destination: Location | None) -> None:
@@ -73,12 +83,10 @@ def _write_chunk(staged: Path, offset: int, chunk: bytes, destination: Location 
             staged.unlink()
 
 
-def _read_chunk(source: Location, staged: Path, offset: int) -> bytes:
+def _read_staged_chunk(source: Location, staged: Path, offset: int) -> bytes:
     if source != staged and not offset:
         fetch_file(source, staged)
-    with staged.open("rb") as file:
-        file.seek(offset)
-        chunk = file.read(CHUNK_BYTES)
+    chunk = read_chunk(staged, offset)
     if source != staged and len(chunk) < CHUNK_BYTES:
         staged.unlink()
     return chunk

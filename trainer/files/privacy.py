@@ -45,9 +45,12 @@ def kind_of(path: Path) -> str:
 
 def holds_known_credential(path: Path) -> bool:
     """One of this environment's, or one in a vendor's format. A stricter test would take a tokenizer's files too."""
-    text = os.fsdecode(path.read_bytes())
-    known = (each for each in secrets_in_environment() if len(each) >= _SHORTEST_SECRET)
+    text, known = os.fsdecode(path.read_bytes()), _known_secrets(Path())
     return path.name.startswith(".env") or any(each in text for each in known) or bool(issued_secrets(text))
+
+
+def _known_secrets(folder: Path) -> list[str]:
+    return [each for each in secrets_in_environment(folder) if len(each) >= _SHORTEST_SECRET]
 
 
 class Privacy:
@@ -56,7 +59,7 @@ class Privacy:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
         self._ignores = IgnoreRules(self.folder)
-        self._secrets = [each for each in secrets_in_environment(self.folder) if len(each) >= _SHORTEST_SECRET]
+        self._secrets = _known_secrets(self.folder)
         self._exempt: set[Path] = set()
         self.included = set(self._included())
         if (received := self.folder.parent / UNPACKED_FROM).is_file():  # these were checked where they came from

@@ -74,9 +74,8 @@ class S3Path:
 
     def iterdir(self, after: str = "") -> Iterator[S3Path]:
         """The objects and prefixes just below this one; with `after`, only those whose names sort later."""
-        query = {"Bucket": self.bucket, "Prefix": self._prefix, "Delimiter": "/"}
-        query |= {"StartAfter": self._prefix + after} if after else {}
-        for page in self._with_retries(lambda: list(_client().get_paginator("list_objects_v2").paginate(**query))):
+        start = {"StartAfter": self._prefix + after} if after else {}
+        for page in self._pages(Delimiter="/", **start):
             keys = [each["Key"] for each in page.get("Contents", ())]
             keys += [each["Prefix"] for each in page.get("CommonPrefixes", ())]
             # Consoles mark a folder with an empty object of its name.
@@ -84,9 +83,7 @@ class S3Path:
 
     def descendants(self) -> list[S3Path]:
         """The objects at any depth below this prefix."""
-        query = {"Bucket": self.bucket, "Prefix": self._prefix}
-        pages = self._with_retries(lambda: list(_client().get_paginator("list_objects_v2").paginate(**query)))
-        return [S3Path(self.bucket, each["Key"]) for page in pages for each in page.get("Contents", ())]
+        return [S3Path(self.bucket, each["Key"]) for page in self._pages() for each in page.get("Contents", ())]
 
     def read_bytes(self) -> bytes:
         return self._read()[0]
@@ -144,6 +141,11 @@ class S3Path:
 
     def _call(self, operation: str, **arguments: Any) -> Any:
         return self._with_retries(lambda: getattr(_client(), operation)(Bucket=self.bucket, Key=self.key, **arguments))
+
+    def _pages(self, **options: str) -> list[Any]:
+        """Of the listing of this prefix."""
+        query = {"Bucket": self.bucket, "Prefix": self._prefix, **options}
+        return self._with_retries(lambda: list(_client().get_paginator("list_objects_v2").paginate(**query)))
 
     def _put(self, content: bytes, **condition: str) -> str:
         return str(self._call("put_object", Body=content, Metadata=digest_metadata(content), **condition)["ETag"])
