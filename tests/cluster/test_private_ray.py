@@ -104,15 +104,17 @@ def test_a_ray_that_never_starts_is_a_clear_error(monkeypatch):
 
 def test_no_thread_of_rays_is_left_to_abort_the_process_as_it_exits():
     script = """
-import time, psutil
+import pathlib, time
 from flocktune.cluster.connection import connect
 for _ in range(2):
     with connect(None, 1):
         time.sleep(2)  # the metrics' exporter starts once Ray's agent answers
-    print(psutil.Process().num_threads())
+    print(*(each.read_text().strip() for each in pathlib.Path("/proc/self/task").glob("*/comm")), sep=",")
 """
-    first, second = map(int, subprocess.check_output([sys.executable, "-c", script]).split())
-    assert second <= first
+    pools = {"event_engine", "grpc_global_tim", "default-executo", "resolver-execut"}  # gRPC's, which grow under load
+    lines = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    first, second = ([name for name in line.split(",") if name not in pools] for line in lines)
+    assert len(second) <= len(first), lines
 
 
 COLLECTS_WHILE_RAY_STOPS = """
