@@ -6,8 +6,9 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
+from flocktune.orchestrator.analysis.front import Standing
 from flocktune.orchestrator.analysis.series import sign_of
 from flocktune.orchestrator.analysis.summary import SearchSummary
 from flocktune.orchestrator.analysis.tables import counted
@@ -15,7 +16,8 @@ from flocktune.orchestrator.analysis.verdict import verdict_sentences
 from flocktune.orchestrator.cli.display import progress_display
 from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.config.schema import MAX_NAME, ClusterSettings
-from flocktune.orchestrator.core.records import Json
+from flocktune.orchestrator.core.goals import Bounds, Mode
+from flocktune.orchestrator.core.records import Json, Metrics
 from flocktune.orchestrator.service.api import supervise
 from flocktune.orchestrator.service.search_driver import SearchDriver
 from flocktune.orchestrator.storage.state import SearchState
@@ -33,27 +35,38 @@ _SECTIONS = {"name": "", "seed": "", "defaults": "objective", "max_steps": "obje
 
 
 @dataclass(frozen=True)
-class Winner:
+class Setting:
     evaluation: int
     params: Params
     score: float
+    metrics: Metrics  # the objectives and the constrained metrics
+
+
+@dataclass(frozen=True)
+class Winner(Setting):
     directory: str | None  # what its job left in `job.directory`
 
 
 class Result:
-    """A finished search."""
+    """A finished search. `front` has the settings that no other beats on every objective, best score first."""
 
     def __init__(self, summary: SearchSummary, state: SearchState) -> None:
         best = summary["best"]
         assert best["evaluation"] is not None and best["params"] is not None and best["score"] is not None
-        self.best = Winner(best["evaluation"], best["params"], best["score"], summary["model_dir"])
+        first, goals = state.goals.first, summary["goals"]
+        metrics = (goals and goals["best"]) or {first: best["score"]}
+        self.best = Winner(best["evaluation"], best["params"], best["score"], metrics, summary["model_dir"])
+        self.front = [
+            Setting(each["evaluation"], each["params"], each["metrics"][first], each["metrics"])
+            for each in summary["front"] or ()
+        ] or [self.best]
         self.summary, self.run_dir, self._state = summary, summary["run_dir"], state
 
     def to_pandas(self) -> pd.DataFrame:
-        """A row for each evaluation: the winner, the other complete ones by score, and then the rest."""
+        """A row for each evaluation: the winner, the front, the other complete ones by score, and then the rest."""
         import pandas as pd
 
-        state, sign = self._state, sign_of(self._state)
+        state, sign, marks = self._state, sign_of(self._state), Standing(self._state).marks()
         rows: list[Json] = [
             {
                 "evaluation": each.number,
@@ -61,14 +74,17 @@ class Result:
                 "confirmed_score": state.confirmed_score(each.number),
                 "folds": len(each.scores),
                 "progress": state.progress_of(each),
+                **marks[each.number],
+                **({} if state.goals.is_plain else flatten(state.goals.means(each), "metrics.")),
                 **flatten(each.params, "params."),
                 "error": next(iter(each.errors.values()), None),
             }
             for each in state.history.evaluations
         ]
 
-        def rank(row: Json) -> tuple[bool, bool, float]:
-            return row["evaluation"] != self.best.evaluation, row["progress"] != "complete", -sign * (row["score"] or 0)
+        def rank(row: Json) -> tuple[float, ...]:
+            is_other, is_whole = row["evaluation"] != self.best.evaluation, row["progress"] == "complete"
+            return is_other, not row.get("front"), not is_whole, not row.get("feasible"), -sign * (row["score"] or 0)
 
         return pd.DataFrame(sorted(rows, key=rank)).set_index("evaluation")
 
@@ -90,11 +106,16 @@ def optimize(
     space: Space | Mapping[str, Any],
     *,
     metric: str = "score",
-    mode: Literal["max", "min"] = "max",
+    mode: Mode | Mapping[str, Mode] = "max",
+    metrics: Mapping[str, Mode] | None = None,
+    constraints: Mapping[str, Bounds] | None = None,
     run_dir: str | Path | None = None,
     **settings: Any,
 ) -> Result:
     """Search `space` for the best score of `function(params)`, which may also take `fold`, `seed` and `job`.
+
+    `metrics`, or a dict as `mode`, names several objectives: `{"accuracy": "max", "latency": "min"}`. The winner keeps
+    the `constraints`, such as `{"latency": {"max": 20}}`.
 
     `settings` are the keys of a config's `search` and `cluster`, and `defaults`, `max_steps`, `seed` and `name`. If
     `run_dir` holds this search, it goes on. Raises InputError for bad input, and SearchError if the search fails.
@@ -102,7 +123,11 @@ def optimize(
     if not callable(function):
         raise InputError(f"optimize takes a function, got {type(function).__name__}")
     name = re.sub(r"\W", "", getattr(function, "__name__", type(function).__name__))[:MAX_NAME] or "function"
-    objective = {"function": GIVEN + name, "metric": metric, "mode": mode}
+    if isinstance(mode, Mapping) and metrics is None:
+        metrics, mode = mode, "max"
+    # Only what was given, since `metrics` takes the place of the other two.
+    score = {key: value for key, value, usual in (("metric", metric, "score"), ("mode", mode, "max")) if value != usual}
+    objective = {"function": GIVEN + name, **score, "metrics": metrics, "constraints": constraints}
     config: Json = {"name": name, "objective": objective, "space": space, "search": {}, "cluster": {}}
     for key, value in settings.items():
         section = _SECTIONS.get(key, "search")

@@ -14,6 +14,7 @@ MODEL_DESCRIPTION_FILE = "model.json"
 TEST_PROBABILITIES_FILE = "test_probabilities.safetensors"
 HELD_OUT_FILE = "held_out_probabilities.safetensors"
 DIVERGED = "diverged"  # how such a job's error begins
+PARAMETERS, PREDICTION_MS = COSTS = "parameters", "prediction_ms"  # what a search may weigh against the score
 
 
 def truth_of_test_part(dataset: Dataset) -> dict[str, Rows]:

@@ -85,7 +85,7 @@ class SavedModel(ModelDescription):
         if is_stacked(self.model):
             network = build_network(self.model, self.shapes, len(self.classes))
             return Unstacked(network, self.model, network.layout.flattened(self.weights)).eval()
-        module = _fresh_module(self.model, self.shapes, len(self.classes), self.own)
+        module = fresh_module(self.model, self.shapes, len(self.classes), self.own)
         module.load_state_dict(self.weights)
         return module.eval()
 
@@ -179,7 +179,7 @@ def _stacked_log_probabilities(models: Sequence[SavedModel], table: DeviceTable,
     return predictor.log_probabilities([rows] * len(models), list(range(len(models))))[:, : len(rows)]
 
 
-def _fresh_module(
+def fresh_module(
     model: ModelSettings, shapes: tuple[ModalityShape, ...], classes: int, own: type[nn.Module] | None
 ) -> nn.Module:
     with torch.random.fork_rng([]):  # loading a model shouldn't move the caller's random stream
@@ -190,6 +190,6 @@ def _blank_weights(
     model: ModelSettings, shapes: tuple[ModalityShape, ...], classes: int, own: type[nn.Module] | None
 ) -> dict[str, Tensor]:
     if not is_stacked(model):
-        return dict(_fresh_module(model, shapes, classes, own).state_dict())
+        return dict(fresh_module(model, shapes, classes, own).state_dict())
     layout = build_network(model, shapes, classes).layout
     return layout.named(torch.zeros(layout.size))

@@ -6,7 +6,8 @@ from statistics import fmean
 
 import numpy as np
 
-from flocktune.orchestrator.analysis.series import improvements, sign_of
+from flocktune.orchestrator.analysis.front import Standing
+from flocktune.orchestrator.analysis.series import improvements, scored_evaluations, sign_of
 from flocktune.orchestrator.analysis.summary import best_of
 from flocktune.orchestrator.core.goals import Goals
 from flocktune.orchestrator.core.history import Evaluation, History
@@ -39,18 +40,24 @@ _LEAST_SIGNAL = 0.5  # the surface's deviation over the evaluations, in deviatio
 FoldScores = dict[ModelKey, dict[int, float]]
 
 
-def scored_evaluations(state: SearchState) -> list[Evaluation]:
-    return [each for each in state.history.evaluations if each.scores and not each.failed]
+def has_a_best(state: SearchState) -> bool:
+    """Whether an evaluation can be shown as the best, or as the nearest miss. Only then are there `Scores`."""
+    unstopped = [each for each in scored_evaluations(state) if not each.stopped]
+    return any(each.has_whole_scores(state.folds) or not state.goals.constraints for each in unstopped) or (
+        state.winner is not None
+    )
 
 
 class Scores:
-    """Of a search with at least one scored evaluation."""
+    """Of a search that `has_a_best`."""
 
     def __init__(self, state: SearchState) -> None:
         assert state.prepared
         self.state, self.space, self.sign = state, space_from_spec(state.prepared["space"]), sign_of(state)
         self.evaluations = scored = scored_evaluations(state)
         self.complete = [each for each in scored if each.has_whole_scores(state.folds)]
+        self.standing = Standing(state)
+        self.feasible = [each for each in self.complete if state.keeps_constraints(each)]
         self.confirmed = state.finished and state.fresh_seeds_choose
         self.best = self._best()
         self.untuned = [each for each in self.complete if self.is_defaults(each.number)]  # one at most
@@ -75,7 +82,7 @@ class Scores:
         """The best, its rivals and the defaults. Once they are `confirmed`, with the scores of their fresh seeds."""
         state = self.state
         if not self.confirmed:
-            rivals = sorted(self.complete, key=lambda each: -self.sign * each.score)[:_LEADERS]
+            rivals = sorted(self.feasible, key=lambda each: -self.sign * each.score)[:_LEADERS]
             return {each.number: each.scores for each in (self.best, *rivals, *self.untuned)}
         assert state.finalists
         defaults = [state.defaults["evaluation"]] if state.defaults else []
@@ -97,7 +104,9 @@ class Scores:
     def _best(self) -> Evaluation:
         number = best_of(self.state)["evaluation"]
         if number is None or (leader := self.state.history.evaluations[number]).failed:
-            return max(self.complete or self.evaluations, key=lambda each: self.sign * each.score)
+            unstopped = [each for each in self.evaluations if not each.stopped]
+            best = max(self.feasible or unstopped, key=lambda each: self.sign * each.score)
+            return self.standing.nearest_miss or best
         return leader
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from flocktune.orchestrator.core.history import Evaluation
 from flocktune.orchestrator.storage.state import SearchState
 
 Point = tuple[float, float, int]  # value, time, step
@@ -19,6 +20,10 @@ def is_kept(step: int) -> bool:
 def sign_of(state: SearchState) -> int:
     """A score times this is better when higher."""
     return -1 if state.objective["mode"] == "min" else 1
+
+
+def scored_evaluations(state: SearchState) -> list[Evaluation]:
+    return [each for each in state.history.evaluations if each.scores and not each.failed]
 
 
 def last_jobs(state: SearchState) -> dict[int, int]:
@@ -36,8 +41,9 @@ def improvements(state: SearchState, scores: Mapping[int, float]) -> dict[int, f
 
 
 def best_so_far(state: SearchState) -> Iterator[Point]:
-    """By folds trained, the best score among the evaluations that have all their folds."""
-    complete = {each.number: each.score for each in state.history.evaluations if each.has_whole_scores(state.folds)}
+    """By folds trained, the best score among the evaluations that have all their folds and keep the constraints."""
+    whole = (each for each in state.history.evaluations if each.has_whole_scores(state.folds))
+    complete = {each.number: each.score for each in whole if state.goals.is_feasible(each)}
     better, best = improvements(state, complete), None
     for index, (step, _, time, is_due) in enumerate(_steps(state)):
         best = better.get(index, best)

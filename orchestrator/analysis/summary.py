@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Literal, TypedDict, final
 
+from flocktune.orchestrator.analysis.front import GoalSummary, Member, Standing
 from flocktune.orchestrator.core.halving import EXTRA_REPORTS
 from flocktune.orchestrator.core.history import Cause, Evaluation, commonest_causes
 from flocktune.orchestrator.core.records import (
@@ -13,6 +14,7 @@ from flocktune.orchestrator.core.records import (
     EndState,
     Ensemble,
     Json,
+    LeaderRecord,
     Metrics,
     ModelKey,
     WorkerUse,
@@ -67,6 +69,8 @@ class SearchSummary(Summary):
     finishing_trainings: int
     seconds: float
     best: Best
+    goals: GoalSummary | None  # None where the score is all that counts
+    front: list[Member] | None  # None with one objective
     ensemble: Ensemble | None  # None where the winner is a single model
     test: Metrics | None
     defaults: ScoredDefaults | None
@@ -90,6 +94,7 @@ def summarize(folder: RunFolder, state: SearchState, running: bool) -> SearchSum
     ending = state.ending if state.finished or not running else None
     evaluated = evaluations_made(state)
     progress = Counter(map(state.progress_of, evaluated))
+    best, standing = best_of(state), Standing(state)
     return {
         "state": ending["state"] if ending else "running" if running else "interrupted",
         "message": ending.get("message") if ending else None,
@@ -107,7 +112,9 @@ def summarize(folder: RunFolder, state: SearchState, running: bool) -> SearchSum
         "history_evaluations": state.history.given_evaluations,
         "finishing_trainings": _finishing_trainings(state),
         "seconds": round(state.seconds, 3),
-        "best": best_of(state),
+        "best": best,
+        "goals": standing.summary(best["evaluation"]),
+        "front": list(map(standing.member, standing.front)) if standing.has_front else None,
         "ensemble": state.ensemble["ensemble"] if state.ensemble else None,
         "test": None if state.winner is None else metrics_on_test_part(state, state.served),
         "test_looks": state.test_looks,
@@ -147,8 +154,14 @@ def evaluations_made(state: SearchState) -> list[Evaluation]:
     return [each for each in state.history.evaluations if (each.scores or each.errors) and not each.given_folds]
 
 
+def leader_of(state: SearchState) -> LeaderRecord | None:
+    """The strategy's recommendation, if that evaluation can win."""
+    evaluation = state.leader and state.history.evaluations[state.leader["evaluation"]]
+    return state.leader if evaluation and not evaluation.stopped and state.keeps_constraints(evaluation) else None
+
+
 def best_of(state: SearchState) -> Best:
-    number = state.leader["evaluation"] if state.winner is None and state.leader else state.winner
+    number = leader["evaluation"] if state.winner is None and (leader := leader_of(state)) else state.winner
     if number is None:
         return {"evaluation": None, "params": None, "score": None, "folds": None, "partial": None}
     evaluation = state.history.evaluations[number]

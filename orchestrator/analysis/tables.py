@@ -75,6 +75,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def spaced[Item](items: Sequence[Item], most: int) -> list[Item]:
+    """Evenly, with the first and the last."""
+    count = min(most, len(items))
+    return [items[round(index * (len(items) - 1) / max(1, count - 1))] for index in range(count)]
+
+
 def synthetic_mark(is_synthetic: bool) -> str:
     return " (synthetic data)" if is_synthetic else ""
 

@@ -1,5 +1,7 @@
 """The result of a search in a sentence or two."""
 
+from flocktune.orchestrator.analysis.front import Standing
+from flocktune.orchestrator.analysis.goal_texts import goal_sentences
 from flocktune.orchestrator.analysis.summary import Best, best_of, evaluations_made, is_untuned
 from flocktune.orchestrator.analysis.tables import counted
 from flocktune.orchestrator.core.records import Candidate, Comparison, Confirmation, Defaults, Ensemble, Gain, Metrics
@@ -16,13 +18,19 @@ def verdict(folder: RunFolder, state: SearchState) -> str:
 
 def verdict_sentences(state: SearchState, comparison: Comparison | None) -> tuple[str, str]:
     """The finding, and the figures behind it."""
-    if comparison:
-        return comparison_sentences(comparison)
+    finding, figures = comparison_sentences(comparison) if comparison else _score_sentences(state)
+    if goals := Standing(state).summary(best_of(state)["evaluation"]):
+        figures = " ".join([figures, *goal_sentences(goals, state.finished)])
+    return finding, figures
+
+
+def _score_sentences(state: SearchState) -> tuple[str, str]:
     best, count = best_of(state), counted(len(evaluations_made(state)) + state.history.given_evaluations, "evaluation")
     failed = state.ending is not None and state.ending["state"] == "failed"
     standing = f"The search {'failed' if failed else 'has not finished'}"
     if best["score"] is None:
-        return f"{standing}, and has no result{'' if failed else ' yet'}.", f"It has made {count}."
+        lacked = "feasible result" if state.goals.constraints else "result"
+        return f"{standing}, and has no {lacked}{'' if failed else ' yet'}.", f"It has made {count}."
     folds = f"{best['folds']} of {state.folds} folds" if best["partial"] else counted(state.folds, "fold")
     result = f"evaluation {best['evaluation']}, with {score_name(state)} {best['score']:.4g} on {folds}"
     if state.finished:

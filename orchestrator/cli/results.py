@@ -9,8 +9,9 @@ from pathlib import Path
 
 from flocktune.cluster.ray_internals import in_ray_job
 from flocktune.orchestrator.analysis.experiment_summary import ExperimentSummary, results_table
+from flocktune.orchestrator.analysis.goal_texts import front_table, goal_sentences
 from flocktune.orchestrator.analysis.summary import SearchSummary, Summary, is_untuned
-from flocktune.orchestrator.analysis.tables import counted, figure, synthetic_mark
+from flocktune.orchestrator.analysis.tables import counted, figure, one_line, synthetic_mark
 from flocktune.orchestrator.analysis.verdict import (
     comparison_sentences,
     confirmation_sentences,
@@ -22,6 +23,7 @@ from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.tracking.advice import mlflow_advice
 
 _TEST_METRICS = {"accuracy": "test accuracy", "macro_f1": "test macro F1", "score": "test J"}
+_FRONT_ROWS, _FRONT_PARAMETERS = 20, 4
 
 
 def format_summary(summary: SearchSummary | ExperimentSummary, as_json: bool) -> str:
@@ -35,6 +37,7 @@ def format_summary(summary: SearchSummary | ExperimentSummary, as_json: bool) ->
         sections += [list(comparison_sentences(summary["comparison"]))] if summary["comparison"] else []
         if confirmation := summary["confirmation"]:
             sections.append(confirmation_sentences(confirmation, summary["best"], summary["defaults"]))
+        sections += _goals(summary)
     return "\n\n".join("\n".join(lines) for lines in [*sections, _next_steps(summary)] if lines)
 
 
@@ -92,6 +95,19 @@ def _best(summary: SearchSummary) -> list[str]:
         ),
         *([ensemble_sentence(ensemble)] if ensemble else []),
     ]
+
+
+def _goals(summary: SearchSummary) -> list[list[str]]:
+    if not (goals := summary["goals"]):
+        return []
+    is_finished = summary["state"] == "finished"
+    if summary["state"] == "failed":  # if that was for want of a feasible evaluation, its message has the miss
+        goals = {**goals, "nearest_miss": None}
+    sections = [list(map(one_line, goal_sentences(goals, is_finished)))]
+    if front := summary["front"]:
+        winner = summary["best"]["evaluation"] if is_finished else None
+        sections.append([front_table(front, goals, winner, _FRONT_ROWS, _FRONT_PARAMETERS).text()])
+    return sections
 
 
 def _comparison(summary: SearchSummary) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from flocktune.orchestrator.config.goal_settings import CONSTRAINT_KEYS, require_same_metrics
 from flocktune.trainer.errors import InputError
 
 SCHEMA_FILE = Path(__file__).absolute().with_name("flocktune.schema.json")
@@ -22,9 +23,10 @@ RESUMABLE_KEYS = (
     "tracking.",
     "data.table",
     "objective.directory",
+    *CONSTRAINT_KEYS,
 )
 FOLDS_KEY = "search.folds"  # in `from_preset` until the function has been loaded, since it may take no fold
-WORK_KEYS = ("search.", "data.")  # a change to these gives a finished search more to do
+WORK_KEYS = ("search.", "data.", *CONSTRAINT_KEYS)  # a change to these gives a finished search more to do
 
 
 def described_keys() -> dict[str, dict[str, Any]]:
@@ -65,4 +67,5 @@ def allowed_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list
             f"{differences}. A resume can change the budget, a search's space, the cluster and the tracking URI; "
             "for anything else start a new search, with search.warm_start naming this one"
         )
+    require_same_metrics(before, after)
     return changed

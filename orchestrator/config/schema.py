@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     GetCoreSchemaHandler,
@@ -21,6 +22,7 @@ from pydantic_core import CoreSchema, core_schema
 
 from flocktune.cluster.environment import HEAD_ADDRESS_RULE, is_head_address
 from flocktune.cluster.workers import MAX_WORKERS, NODE_TIMEOUT, WorkerRequest
+from flocktune.orchestrator.core.goals import MAX_CONSTRAINTS, MAX_OBJECTIVES, UNNAMED, Goals
 from flocktune.orchestrator.core.halving import MAX_STEPS
 from flocktune.orchestrator.core.records import StoredConfig
 from flocktune.orchestrator.core.redaction import redact_uris
@@ -32,6 +34,7 @@ from flocktune.trainer.data.description import DatasetDescription
 from flocktune.trainer.data.prepared import Dataset
 from flocktune.trainer.files.credentials import secrets_in_text
 from flocktune.trainer.files.locations import absolute
+from flocktune.trainer.jobs import COSTS
 from flocktune.trainer.settings import AUTO, DEFAULT_FOLDS, MAX_FOLDS, DataSettings, ModelSettings, TrainingSettings
 from flocktune.trainer.user_code.resolver import Resolver
 
@@ -80,10 +83,29 @@ def _refuse_credentials(values: object) -> None:
         raise ValueError("a value holds a credential, and values are logged; read it from the environment")
 
 
+def _checked_objectives(metrics: Any) -> Any:
+    if not isinstance(metrics, dict):
+        raise ValueError(f"give each metric its mode, as in {{accuracy: max, latency: min}}; got {metrics!r}")
+    return Goals.of(metrics).objectives
+
+
+def _checked_constraints(constraints: Any) -> Any:
+    return Goals.of("max", constraints).constraints
+
+
 Auto = _Shorthand(lambda value: None if value == "auto" else value, {"enum": ["auto"]})
 Seconds = Annotated[float, Field(gt=0, le=366 * 86400), _Shorthand(_seconds, {"type": "string", "pattern": _TIME})]
 Argument = Annotated[str, _Shorthand(_as_argument, {"type": ["number", "boolean"]})]
 Count = Annotated[int, Field(ge=1)]
+Side = Literal["max", "min"]
+Objectives = Annotated[
+    dict[str, Side], Field(min_length=1, max_length=MAX_OBJECTIVES), BeforeValidator(_checked_objectives)
+]
+Constraints = Annotated[
+    dict[str, Annotated[dict[Side, float], Field(min_length=1)]],
+    Field(max_length=MAX_CONSTRAINTS),
+    BeforeValidator(_checked_constraints),
+]
 
 
 class Section(BaseModel):
@@ -105,12 +127,31 @@ class ObjectiveSettings(Section):
     """The key of the score in what a job returns or reports."""
     mode: Literal["max", "min"] = "max"
     """Whether the highest score wins, or the lowest."""
+    metrics: Objectives | None = None
+    """In place of metric and mode, up to four objectives: {accuracy: max, latency: min}. The first is the score."""
+    constraints: Constraints | None = None
+    """Bounds that the winner keeps, on any metrics that a job gives: {latency: {max: 20}}."""
     max_steps: Annotated[int, Field(ge=1, le=MAX_STEPS)] | None = None
     """How many reports a whole training makes. With it, hopeless jobs are stopped early."""
     directory: Path = Path()
     """Where the function or the command is looked up and run. By default, the config's folder."""
     defaults: dict[str, Any] | None = None
     """Today's value of each searched parameter. The winner is compared with them."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _first_objective_is_the_score(cls, values: Any) -> Any:
+        if not (isinstance(values, dict) and isinstance(metrics := values.get("metrics"), dict) and metrics):
+            return values
+        name, mode = next(iter(metrics.items()))
+        score = {"metric": name, "mode": mode} if mode in ("max", "min") else {}
+        for key in score.keys() & values.keys():
+            if values[key] != score[key]:
+                raise ValueError(
+                    f"{key} is {values[key]!r}, but metrics begins with {name}: {mode}. "
+                    "metrics takes the place of metric and mode, and a resume can change neither"
+                )
+        return values | score
 
     @field_validator("defaults")
     @classmethod
@@ -155,6 +196,10 @@ class SearchSettings(Section):
     """The pull towards the swarm's best."""
     folds: int = Field(default=DEFAULT_FOLDS, ge=1, le=MAX_FOLDS)
     """Cross-validation folds. With one, a fifth of the training part is held out. A function without `fold` has one."""
+    metrics: Objectives | None = None
+    """The built-in trainer's objectives: {score: max}, and then parameters: min, prediction_ms: min or both."""
+    constraints: Constraints | None = None
+    """Bounds that the built-in trainer's winner keeps, on parameters or prediction_ms: {parameters: {max: 5e4}}."""
     max_evaluations: Count | None = None
     """Ends the search after this many evaluations. It is 300 if no limit is given."""
     max_folds: Count | None = None
@@ -330,6 +375,29 @@ class Config(Section):
             raise ValueError("objective takes the place of data, model and training; remove one or the other")
         if self.objective and self.space is None:
             raise ValueError("space is missing: an objective of your own has no default space")
+        return self
+
+    @model_validator(mode="after")
+    def _trainer_has_these_goals(self) -> Self:
+        search, costs = self.search, " and ".join(COSTS)
+        if not (search.metrics or search.constraints):
+            return self
+        if self.objective:
+            key = "metrics" if search.metrics else "constraints"
+            raise ValueError(f"search.{key}: is the built-in trainer's; for your own code, write objective.{key}")
+        first, *further = (search.metrics or {UNNAMED: "max"}).items()
+        if first != (UNNAMED, "max"):
+            raise ValueError(f"search.metrics: must begin with score: max, got {first[0]}: {first[1]}")
+        for name, mode in further:
+            if name not in COSTS or mode != "min":
+                raise ValueError(f"search.metrics: after the score, only {costs} can be minimized; got {name}: {mode}")
+        if unknown := [name for name in search.constraints or () if name not in COSTS]:
+            raise ValueError(f"search.constraints: only {costs} can be bounded; got {unknown[0]}")
+        if (further or search.constraints) and (search.ensemble or 1) > 1:
+            raise ValueError(
+                "search.ensemble: an ensemble is larger and slower than the setting that was measured, so with "
+                "search.metrics or search.constraints the winner is a single model; leave this key out"
+            )
         return self
 
     def dataset(self, resolver: Resolver, like: DatasetDescription | None = None) -> Dataset:

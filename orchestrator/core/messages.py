@@ -45,6 +45,7 @@ class StepReport:
     step: int
     metrics: Metrics
     waits: bool = False  # for a verdict
+    seconds: float = field(default=0.0, compare=False)  # that the job has trained so far
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,13 @@ class LoggedBatch:
 @dataclass(frozen=True)
 class Crashed(Failed):
     """The job's own process died. It is tried again as if its worker had."""
+
+
+@dataclass(frozen=True)
+class Incomplete(Failed):
+    """The job has a score, but lacks a further objective or a constrained metric."""
+
+    retry: bool = False
 
 
 @dataclass(frozen=True)

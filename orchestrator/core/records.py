@@ -147,7 +147,7 @@ class Defaults(TypedDict):
 class KnownScore(TypedDict):
     params: Json
     fold: int
-    score: float
+    score: float | Metrics  # a dict, where there are further objectives or constraints
 
 
 class PreparedRecord(_Record):

@@ -10,6 +10,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
+from flocktune.orchestrator.core.goals import Goals, Mode
 from flocktune.orchestrator.core.history import Job
 from flocktune.orchestrator.core.strategies import DEFAULT_STRATEGY
 from flocktune.orchestrator.core.strategies.base import SwarmSettings
@@ -22,7 +23,8 @@ Distributions = dict[str, BaseDistribution]
 class SwarmSampler(optuna.samplers.BaseSampler):
     """Steers the parameters that all completed trials have. Others, and those of the first trial, are drawn at random.
 
-    Trials that it didn't propose itself, such as those of a study that was loaded, steer it too.
+    Trials that it didn't propose itself, such as those of a study that was loaded, steer it too. A study may have
+    up to four objectives.
     """
 
     def __init__(self, seed: int = 0, strategy: str = DEFAULT_STRATEGY, swarm: SwarmSettings | None = None) -> None:
@@ -41,7 +43,7 @@ class SwarmSampler(optuna.samplers.BaseSampler):
         self._random.reseed_rng()
 
     def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> Distributions:
-        self._raise_error_if_multi_objective(study)
+        Goals.of(_objectives(study))  # refuses too many, before any trial has run
         if not (completed := study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])):
             return {}
         # With the latest trial's ranges, since the user may have widened one.
@@ -55,16 +57,15 @@ class SwarmSampler(optuna.samplers.BaseSampler):
         with self._lock:
             if self._study is None or search_space != self._distributions:
                 space = {name: _parameter(each) for name, each in search_space.items()}
-                maximizes = study.direction == optuna.study.StudyDirection.MAXIMIZE
                 # By the trial too, or processes that share a storage would all propose the same.
                 seed = self._seed * 2**32 + trial.number
-                self._study = Study(space, "max" if maximizes else "min", 1, seed, self._strategy, swarm=self._swarm)
+                self._study = Study(space, _objectives(study), 1, seed, self._strategy, swarm=self._swarm)
                 self._distributions, self._jobs, self._read = search_space, {}, set()
             for each in study.get_trials(deepcopy=False, states=[TrialState.COMPLETE]):
                 if each.number not in self._read:
                     self._read.add(each.number)
                     with suppress(ValueError):  # an enqueued value outside its range, or an infinite score
-                        self._study.add(each.params, each.values[0])
+                        self._study.add(each.params, _named(study, each.values))
             if (job := self._study.ask()) is None:
                 return {}
             self._jobs[trial.number] = job
@@ -83,9 +84,21 @@ class SwarmSampler(optuna.samplers.BaseSampler):
         with self._lock:
             if self._study and (job := self._jobs.pop(trial.number, None)):
                 if all(trial.params.get(name, value) == value for name, value in job.params.items()):
-                    self._study.tell(job, values[0] if values else math.nan)
+                    self._study.tell(job, _named(study, values))
                 else:
                     self._study = None  # Optuna drew another value, as for a narrowed range, so all are read again
+
+
+def _objectives(study: optuna.Study) -> dict[str, Mode]:
+    return {
+        f"value {place}": "max" if each == optuna.study.StudyDirection.MAXIMIZE else "min"
+        for place, each in enumerate(study.directions)
+    }
+
+
+def _named(study: optuna.Study, values: Sequence[float] | None) -> dict[str, float]:
+    """A trial without values has failed."""
+    return {name: values[place] if values else math.nan for place, name in enumerate(_objectives(study))}
 
 
 def _parameter(distribution: BaseDistribution) -> Parameter:

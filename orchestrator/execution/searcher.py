@@ -1,24 +1,30 @@
 """The swarm as a Ray Tune searcher."""
 
 import json
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ray.tune.search import Searcher
 
+from flocktune.orchestrator.core.goals import Bounds, Goals
 from flocktune.orchestrator.core.history import Evaluation, Job
-from flocktune.orchestrator.core.records import KnownScore, Record
+from flocktune.orchestrator.core.records import Json, KnownScore, Metrics, Record
 from flocktune.orchestrator.core.strategies import DEFAULT_STRATEGY
 from flocktune.orchestrator.core.strategies.base import SwarmSettings
 from flocktune.orchestrator.core.study import DEFAULT_RETRIES, Budget, Study
 from flocktune.orchestrator.execution.domains import TuneSpace
+from flocktune.orchestrator.own_code.program import numbers_in
 from flocktune.search_spaces import Params, Space
 from flocktune.search_spaces.entries import naming
 
 _SNAPSHOT_FORMAT = 3  # format 2 has no added points, and format 1 no retries either; both are read alike
+_SECONDS = "time_total_s"
+
+logger = logging.getLogger(__name__)
 
 
 class SwarmSearch(Searcher):
@@ -27,14 +33,18 @@ class SwarmSearch(Searcher):
     `space` is a `Space`, or a dict that may mix flocktune's parameters with Tune's domains; without it, the Tuner's
     `param_space` is searched. With several `folds`, a trial's config also has `fold`, and `num_samples` counts folds.
     A trial that raises an error is tried again as a new trial, up to `retries` times.
+
+    Several objectives are lists as `metric` and `mode`, or a dict as `mode`. `constraints` are as for `Study`. Each
+    metric counts with the last value that a trial reported for it.
     """
 
     def __init__(
         self,
         space: Space | Mapping[str, Any] | None = None,
-        metric: str | None = None,
-        mode: str | None = None,
+        metric: str | Sequence[str] | None = None,
+        mode: str | Sequence[str] | Mapping[str, str] | None = None,
         *,
+        constraints: Mapping[str, Bounds] | None = None,
         folds: int = 1,
         seed: int = 0,
         strategy: str = DEFAULT_STRATEGY,
@@ -43,7 +53,11 @@ class SwarmSearch(Searcher):
         retries: int = DEFAULT_RETRIES,
         points_to_evaluate: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
-        super().__init__(metric, mode)
+        objectives = _objectives(metric, mode)
+        checked = Goals.of(objectives or "max", constraints)
+        # Tune is told only the first, or it would want every one of them in every report.
+        super().__init__(*(next(iter(objectives.items())) if objectives else cast(Any, (metric, mode))))
+        self._further, self._constraints = dict(list(objectives.items())[1:]), checked.constraints
         self._space = None if space is None else TuneSpace(space.as_given if isinstance(space, Space) else space)
         self._options: dict[str, Any] = {
             "folds": folds,
@@ -55,11 +69,13 @@ class SwarmSearch(Searcher):
         }
         self._points = points_to_evaluate or []
         self._added: list[KnownScore] = []  # in the flat space
-        self._waiting: list[tuple[Params, float]] = []  # points that were added before there was a space
+        self._waiting: list[
+            tuple[Params, float | Mapping[str, float]]
+        ] = []  # points that were added before there was a space
         self._records: list[Record] = []
         self._study: Study | None = None
         self._jobs: dict[str, Job] = {}  # by trial
-        self._latest_results: dict[str, dict[str, Any]] = {}
+        self._latest_results: dict[str, Metrics] = {}  # by trial
 
     @property
     def study(self) -> Study:
@@ -75,7 +91,8 @@ class SwarmSearch(Searcher):
                 points = [self._space.from_config(point) for point in self._points]
             self._study = Study(
                 self._space.space,
-                "max" if self._mode == "max" else "min",
+                {self._metric: "max" if self._mode == "max" else "min", **self._further},
+                constraints=self._constraints,
                 points=points,
                 records=self._records,
                 on_record=self._records.append,
@@ -91,6 +108,11 @@ class SwarmSearch(Searcher):
     def best_config(self) -> Params:
         """What the swarm recommends. Tune's `get_best_result` gives the luckiest single trial instead."""
         return self._config(self.study.best)
+
+    @property
+    def front(self) -> list[dict[str, Any]]:
+        """The `config` and the mean `metrics` of each of `Study.front`, best on the first objective first."""
+        return [{"config": self._config(each), "metrics": self.study.goals.means(each)} for each in self.study.front]
 
     def set_search_properties(self, metric: str | None, mode: str | None, config: dict[str, Any], **spec: Any) -> bool:
         if self._space is None and config:
@@ -113,27 +135,34 @@ class SwarmSearch(Searcher):
     def add_evaluated_point(
         self,
         parameters: dict[str, Any],
-        value: float,
+        value: float | Sequence[float] | Mapping[str, float],
         error: bool = False,
         pruned: bool = False,
         intermediate_values: list[float] | None = None,
     ) -> None:
-        """As `Study.add`. With several folds, `parameters` has `fold`. A failed or pruned trial is left out."""
-        if error or pruned or not math.isfinite(value):
+        """As `Study.add`. With several folds, `parameters` has `fold`. A failed or pruned trial is left out.
+
+        With several objectives `value` is a list or a dict, and with constraints a dict.
+        """
+        if error or pruned:
             return
+        if isinstance(value, Sequence):
+            value = dict(zip([str(self._metric), *self._further], value, strict=True))
         if self._space is None or self._metric is None or self._mode is None:
             self._waiting.append((parameters, value))
+            return
+        score = self._numbers(value if isinstance(value, Mapping) else {self._metric: value})
+        if not all(map(math.isfinite, score.values())):
             return
         if (folds := self._options["folds"]) > 1 and "fold" not in parameters:
             raise ValueError(f"with {folds} folds, an evaluated point must give its own as `fold`")
         fold = parameters["fold"] if folds > 1 else 0
-        known: KnownScore = {"params": self._space.from_config(parameters), "fold": fold, "score": float(value)}
+        known: KnownScore = {"params": self._space.from_config(parameters), "fold": fold, "score": score}
         self.study.add(**known)
         self._added.append(known)
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        if self._metric in result:
-            self._latest_results[trial_id] = result
+        self._latest_results.setdefault(trial_id, {}).update(self._numbers(result))
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         latest = self._latest_results.pop(trial_id, {})
@@ -143,24 +172,54 @@ class SwarmSearch(Searcher):
         if error:
             self.study.fail(job, "the trial raised an error")
             return
-        try:
-            score = float({**latest, **(result or {})}[str(self._metric)])
-        except KeyError, TypeError, ValueError:
-            score = math.nan
-        self.study.tell(job, score)
+        values, names = latest | self._numbers(result or {}), self.study.goals.names
+        if missing := [name for name in names if name not in values]:
+            logger.warning("Trial %s reported no %s, so the swarm takes it as failed", trial_id, ", ".join(missing))
+            self.study.fail(job, f"the trial reported no {', '.join(missing)}", retry=False)
+            return
+        seconds = values[_SECONDS] if 0 <= values.get(_SECONDS, -1) < math.inf else None
+        self.study.tell(job, {name: values[name] for name in names}, seconds=seconds)
 
     def save(self, checkpoint_path: str) -> None:
         jobs = {trial: asdict(job) for trial, job in self._jobs.items()}
         snapshot = {"format": _SNAPSHOT_FORMAT, "records": self._records, "jobs": jobs, "added": self._added}
+        snapshot |= {"results": self._latest_results, "needed": self._needed}
         Path(checkpoint_path).write_text(json.dumps(snapshot))
 
     def restore(self, checkpoint_path: str) -> None:
         snapshot = json.loads(Path(checkpoint_path).read_text())
         if snapshot["format"] > _SNAPSHOT_FORMAT:
             raise ValueError(f"{checkpoint_path}: snapshot format {snapshot['format']} needs a newer flocktune")
+        if lacking := [name for name in self._needed if name not in snapshot.get("needed", ())]:
+            raise ValueError(f"{checkpoint_path}: its trials have no {', '.join(lacking)}; start a new search")
+        self._latest_results = snapshot.get("results", {})
         self._records, self._added, self._study = snapshot["records"], snapshot.get("added", []), None
         self._jobs = {trial: Job(**job) for trial, job in snapshot["jobs"].items()}
+
+    @property
+    def _needed(self) -> list[str]:
+        """Besides the score."""
+        return [name for name in {**self._further, **self._constraints} if name != self._metric]
+
+    def _numbers(self, result: Mapping[str, Any]) -> Metrics:
+        """Those that count. A value that is no number is NaN."""
+        names = [name for name in (str(self._metric), *self._needed, _SECONDS) if name in result]
+        return dict.fromkeys(names, math.nan) | numbers_in({name: result[name] for name in names})
 
     def _config(self, source: Job | Evaluation) -> Params:
         assert self._space is not None
         return self._space.to_config(source.params)
+
+
+def _objectives(metric: str | Sequence[str] | None, mode: str | Sequence[str] | Mapping[str, str] | None) -> Json:
+    """Empty unless they are given as lists or as a dict."""
+    if isinstance(metric, str | None) and isinstance(mode, str | None):
+        return {}
+    if isinstance(mode, Mapping) and mode and metric is None:
+        return dict(mode)
+    if isinstance(metric, list | tuple) and isinstance(mode, list | tuple) and 0 < len(set(metric)) == len(mode):
+        return dict(zip(metric, mode, strict=True))
+    raise ValueError(
+        f"give distinct metrics and their modes as two lists of one length, or mode alone as a dict; "
+        f"got metric={metric!r} and mode={mode!r}"
+    )

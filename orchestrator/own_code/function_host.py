@@ -101,7 +101,7 @@ class _Host:
         set_tune_session(self._session)
         try:
             positional, named = arguments_for(self._function, start.params, start.fold, start.seed, job)
-            return self._end_with(self._function(*positional, **named))
+            return self._end_with(self._function(*positional, **named), start)
         except JobStopped:
             return End()
         except KeyboardInterrupt:  # a signal from outside, and so no fault of the job
@@ -120,13 +120,13 @@ class _Host:
         self._runner.send(report)
         return bool(self._runner.recv())
 
-    def _end_with(self, returned: Any) -> End:
+    def _end_with(self, returned: Any, start: Start) -> End:
         values = returned if isinstance(returned, Mapping) else {self._metric: returned}
         if self._metric in values:
             unscored = f"{self._metric} is {reprlib.repr(values[self._metric])}, not a finite number"
         else:
             unscored = f"the objective returned no {self._metric!r}, only {reprlib.repr(list(values))}"
-        return End(numbers_in(values, self._metric), redact(unscored))
+        return End(numbers_in(values, self._metric, *start.needed), redact(unscored))
 
     def _leaked(self) -> str | None:
         try:

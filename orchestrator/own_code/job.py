@@ -19,7 +19,7 @@ class RunningJob:
 
     def __init__(self, start: Start, metric: str, send: Callable[[Report], bool]) -> None:
         self.fold, self.seed, self.directory, self.step = start.fold, start.seed, start.directory, start.step
-        self._metric, self._send = metric, send
+        self._metric, self._needed, self._send = metric, start.needed, send
         self._lock, self._process = threading.Lock(), os.getpid()
         self._goes_on = True
 
@@ -32,7 +32,8 @@ class RunningJob:
             raise RuntimeError("job.report works only in the process that got the job")
         if not isinstance(checkpoint, bool | int):
             raise TypeError(f"checkpoint must be True or False, got {checkpoint!r}; save the files in job.directory")
-        numbers = numbers_in(metrics if isinstance(metrics, Mapping) else {self._metric: metrics}, self._metric)
+        values = metrics if isinstance(metrics, Mapping) else {self._metric: metrics}
+        numbers = numbers_in(values, self._metric, *self._needed)
         if not (numbers or isinstance(metrics, Mapping)):
             raise TypeError(f"job.report takes a number or a dict of them, got {type(metrics).__name__}")
         with self._lock:

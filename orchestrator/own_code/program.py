@@ -19,6 +19,7 @@ class Start:
     seed: int
     directory: Path
     step: int
+    needed: tuple[str, ...] = ()  # besides the score: the further objectives and the constrained metrics
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,10 @@ class Program(ABC):
         """End the job at once. Returns its error: the `cause`, with what shows where the job was."""
 
 
-def numbers_in(values: Mapping[Any, Any], metric: str) -> Metrics:
-    """Python's, NumPy's and torch's scalars as floats, the metric first. Anything else is passed over."""
+def numbers_in(values: Mapping[Any, Any], *first: str) -> Metrics:
+    """Python's, NumPy's and torch's scalars as floats, these names `first`. Anything else is passed over."""
     numbers: Metrics = {}
-    for name in [metric] * (metric in values) + list(values):
+    for name in [*(each for each in first if each in values), *values]:
         if len(numbers) < MAX_METRICS and (number := _as_float(values[name])) is not None:
             numbers.setdefault(str(name).encode(errors="replace").decode(), number)
     return numbers

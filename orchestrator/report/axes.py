@@ -10,7 +10,7 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import MaxNLocator
 
 from flocktune.orchestrator.analysis.scores import Scores, without_penalties
-from flocktune.orchestrator.analysis.tables import shown
+from flocktune.orchestrator.analysis.tables import shown, spaced
 from flocktune.orchestrator.analysis.verdict import score_name
 from flocktune.orchestrator.core.history import Evaluation
 from flocktune.orchestrator.report.drawing import GREY, label
@@ -30,6 +30,7 @@ class DrawnScores(Scores):
         super().__init__(state)
         self.name = label(f"Score {score_name(state)}" if "symbol" in state.objective else score_name(state))
         self.best_name = "best so far" if not state.finished else "best setting" if state.ensemble else "winner"
+        self.best_name = "nearest miss" if self.standing.nearest_miss else self.best_name
         values = self.sign * self.of(self.evaluations)
         top = values.max()
         gaps = np.unique(top - without_penalties(values))[1:]
@@ -55,6 +56,8 @@ class DrawnScores(Scores):
             notes = [f"The dots are {MOST_POINTS} of the {len(self.evaluations):,} evaluations, evenly spaced."]
         if len(self.complete) < len(self.evaluations) and any(self.fold_offsets):
             notes.append("One that lacks folds is corrected for how hard its own folds are.")
+        if len(self.feasible) < len(self.complete):
+            notes.append("Those that break a constraint are drawn too.")
         if any(each.stopped for each in self.evaluations):
             notes.append("One that was stopped early has the score of its last step.")
         if (self.sign * self.of(thinned(self.evaluations)) < self.sign * self.worst_shown).any():
@@ -117,8 +120,7 @@ class Coordinate:
 
 
 def thinned[Item](items: Sequence[Item], most: int = MOST_POINTS) -> list[Item]:
-    """Evenly spaced, with the first and the last."""
-    return [items[index] for index in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]
+    return spaced(items, most)
 
 
 def coordinates_of(scores: Scores) -> list[Coordinate]:

@@ -51,12 +51,20 @@ def report_style() -> Iterator[None]:
 
 
 def panels(
-    width: float, height: float, count: int = 1, columns: int = 1, *, left: float = 0.75, top: float = 0.2
+    width: float,
+    height: float,
+    count: int = 1,
+    columns: int = 1,
+    *,
+    left: float = 0.75,
+    top: float = 0.2,
+    share_y: bool = True,
 ) -> list[Axes]:
     """`height` is a row's, and all sizes are inches. Margins are fixed because fitting them doubles the time."""
     rows = -(-count // columns)
     figure = Figure((width, height * rows))
-    cell, below, gap = (width - left) / columns, 0.52, 0.25
+    below, gap = 0.52, 0.25 if share_y else 0.25 + left
+    cell = (width - left + gap - 0.25) / columns
     grid = []
     for index in range(count):
         row, column = divmod(index, columns)
@@ -66,7 +74,7 @@ def panels(
         )
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-        if column:
+        if column and share_y:
             axes.set_yticks([])
         grid.append(axes)
     return grid

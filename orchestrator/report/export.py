@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from flocktune.orchestrator.analysis.front import Standing
 from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.core.records import BASELINE
@@ -24,8 +25,9 @@ def export_folds(run_dir: str | Path, destination: str | Path) -> int:
     path, state = location(destination), RunFolder(run_dir).read()[0]
     table = task_for(Config.from_stored(state.config)).table()
     check_destination(path, [table] if table else [])
-    rows = list(_rows(state))
-    names = dict.fromkeys([*_COLUMNS, *(name for row in rows for name in row)])
+    marks = Standing(state).marks()
+    rows = [row | marks.get(row.get("evaluation", -1), {}) for row in _rows(state)]
+    names = dict.fromkeys([*_COLUMNS, *(name for each in (*marks.values(), *rows) for name in each)])
     write_table(path, pa.table({name: _column([row.get(name) for row in rows]) for name in names}))
     return len(rows)
 
@@ -41,7 +43,7 @@ def _rows(state: SearchState) -> Iterator[dict[str, Any]]:
         if last := each.last_step(fold):
             result["steps"] = last["step"]
         if fold in each.given_folds:
-            result["metrics"] = {state.objective["metric"]: each.scores[fold]}
+            result["metrics"] = {state.objective["metric"]: each.scores[fold]} | each.metrics[fold]
         yield _row(
             state, "history" if fold in each.given_folds else "search", {"evaluation": number, "fold": fold, **result}
         )

@@ -8,7 +8,7 @@ import jinja2
 
 from flocktune.orchestrator.analysis.advice import bound_hints
 from flocktune.orchestrator.analysis.older_formats import CompletedTests, comparison_of
-from flocktune.orchestrator.analysis.scores import scored_evaluations
+from flocktune.orchestrator.analysis.scores import has_a_best
 from flocktune.orchestrator.analysis.summary import REPORT_FILE, evaluations_made
 from flocktune.orchestrator.analysis.tables import Table, counted
 from flocktune.orchestrator.analysis.verdict import verdict_sentences
@@ -19,6 +19,7 @@ from flocktune.orchestrator.report.blocks import Block, Section
 from flocktune.orchestrator.report.classes import classes_section
 from flocktune.orchestrator.report.curves import curves_section
 from flocktune.orchestrator.report.drawing import report_style
+from flocktune.orchestrator.report.front import front_section
 from flocktune.orchestrator.report.parameters import parameters_section, swarm_section
 from flocktune.orchestrator.report.progress import folds_section, progress_section
 from flocktune.orchestrator.storage.experiment_folder import first_search_in
@@ -51,7 +52,7 @@ def render_report(folder: RunFolder, state: SearchState) -> str:
     answer: list[Block] = []
     hints: list[str] = []
     sections: list[Section] = []
-    if scored_evaluations(state):
+    if has_a_best(state):
         scores, tests = DrawnScores(state), CompletedTests(folder, state) if comparison else None
         hints = bound_hints(scores.space, scores.best.params)
         with report_style():
@@ -59,7 +60,7 @@ def render_report(folder: RunFolder, state: SearchState) -> str:
             sections = [make(scores) for make in (swarm_section, progress_section, parameters_section, folds_section)]
             sections += [classes_section(tests)] if tests else []
     with report_style():
-        sections.insert(0, curves_section(state))
+        sections[:0] = [front_section(state), curves_section(state)]
     sections += [_failures(state), _notes(state)]
     finding, figures = verdict_sentences(state, comparison)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)

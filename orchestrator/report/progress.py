@@ -19,8 +19,10 @@ _MOST_COLUMNS = 10
 def progress_section(scores: DrawnScores) -> Section:
     state = scores.state
     last_job, drawn = last_jobs(state), thinned(scores.evaluations)
-    lines = {"best on all folds": (scores.improvements_among(scores.complete), BLUE, 2)}
-    if len(scores.complete) < len(unstopped := [each for each in scores.evaluations if not each.stopped]):
+    is_constrained, unstopped = bool(state.goals.constraints), [each for each in scores.evaluations if not each.stopped]
+    line = "best that keeps the constraints" if is_constrained else "best on all folds"
+    lines = {line: (scores.improvements_among(scores.feasible), BLUE, 2)}
+    if len(scores.complete) < len(unstopped) and not is_constrained:
         lines = {"best on any folds, luck included": (scores.improvements_among(unstopped), SKY, 1), **lines}
     seconds = np.array(state.ended_after)
     unit, length = next((each for each in _TIME_UNITS if seconds[-1] > 5 * each[1]), ("seconds", 1))

@@ -44,6 +44,7 @@ class Backoff:
 # A run is no accident if it has this many evaluations, and is less probable than this.
 _LONG_RUN = (10, 1e-5)
 _CLOSING_RUN = (3, 1e-3)  # the budget cuts it short, and a search has only one end at which to be wrong
+_MOST_INCOMPLETE = 3
 _SUREST_FAILURE = 0.9  # so that a long enough run is always noticed
 
 
@@ -62,10 +63,22 @@ class BreakdownWatch:
         if self._fresh(run := self._run_around(job)) >= _LONG_RUN[0]:
             self._check(run, *_LONG_RUN)
 
+    def check_incomplete(self, numbers: set[int]) -> None:
+        """These lacked a needed metric. If no whole training has ever given it, its name is probably wrong."""
+        evaluations = self._history.evaluations
+        if len(fresh := numbers - self._failed_before) >= _MOST_INCOMPLETE and not any(
+            each.scores.keys() - each.stopped_folds - set(each.given_folds) for each in evaluations
+        ):
+            [cause, *_] = commonest_causes(evaluations[number] for number in sorted(fresh))
+            raise SearchError(
+                f"none of the first {len(fresh)} whole trainings gave all the metrics. Mend the code and resume, or "
+                f"start a new search with the right names:\n{cause['error']}"
+            )
+
     def check_end(self) -> None:
         """A broken search isn't finished just because its budget is gone."""
         # The last points of a space that is used up are those that the swarm put off, expecting them to fail.
-        if len(self._history.evaluations) != self._space.size:
+        if len(self._history.evaluations) < (self._space.size or np.inf):
             run = self._run_around(self._history.asked[-1])
             self._check(run, *(_CLOSING_RUN if self._fresh(run) else _LONG_RUN))
 

@@ -1,15 +1,17 @@
 """`search.history`: the scores of an earlier search, from its run folder, a sheet or Optuna's storage."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from flocktune.orchestrator.analysis.tables import counted
+from flocktune.orchestrator.config.goal_settings import goals_in
 from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.config.schema import Config
 from flocktune.orchestrator.config.setting_names import models_in, set_by_presets
+from flocktune.orchestrator.core.goals import Goals
 from flocktune.orchestrator.core.records import KnownScore, PreparedRecord
 from flocktune.orchestrator.core.redaction import redact
 from flocktune.orchestrator.service.score_sheets import finished_rows, values_in_row
@@ -33,19 +35,27 @@ def read_history(config: Config, prepared: PreparedRecord) -> tuple[list[KnownSc
     else:
         read = _of_optuna if _optuna_storage(path) else _of_sheet
         found = read(path, config, prepared, space)
-    usable, causes = list[KnownScore](), []
+    usable, causes, lacks, names = list[KnownScore](), [], [], goals_in(config.stored()).names
     for known in islice(found, MAX_SCORES + 1):
+        if isinstance(metrics := known["score"], dict) and len(metrics) < len(names):
+            lacks.append(next(name for name in names if name not in metrics))
+            continue
         try:
             space.encode_whole(known["params"])
             usable.append(known)
         except ValueError as error:
             causes.append(str(error))
-    if len(usable) + len(causes) > MAX_SCORES:
+    if len(usable) + len(causes) + len(lacks) > MAX_SCORES:
         raise ValueError(f"{source} has over {MAX_SCORES:,} scores, which is the limit")
+    if lacks and not (usable or causes):
+        raise ValueError(
+            f"{source} has no {lacks[0]} beside its scores; search.warm_start takes a run folder's best points alone"
+        )
     if not usable:
         lack = f"score in this search's space. Of its first, {causes[0]}" if causes else "finished training"
         raise ValueError(f"{source} has no {lack}")
     outside = f" Outside the space, and left out: {len(causes):,}, the first since {causes[0]}." if causes else ""
+    outside += f" Without {lacks[0]}, and left out: {len(lacks):,}." if lacks else ""
     return usable, redact(f"search.history gives {counted(len(usable), 'score')}.{outside}")
 
 
@@ -71,10 +81,20 @@ def _of_run_folder(folder: RunFolder, config: Config, prepared: PreparedRecord) 
             f"{folder.path} has another {differing[0]} ({theirs.get(differing[0])!r}, not {ours.get(differing[0])!r}), "
             "so its scores mean something else; search.warm_start takes its best points alone"
         )
+    goals = goals_in(config.stored())
     for evaluation in state.history.evaluations:
         if not (evaluation.failed or evaluation.stopped):
             for fold, score in evaluation.scores.items():
-                yield {"params": evaluation.params, "fold": fold, "score": score}
+                yield _known(evaluation.params, fold, evaluation.metrics[fold] | {goals.first: score}, goals)
+
+
+def _known(params: Params, fold: int, values: Mapping[str, Any], goals: Goals) -> KnownScore:
+    """With those of the needed metrics that are finite numbers."""
+    given = {name: values.get(name) for name in goals.names}
+    metrics = {
+        name: float(each) for name, each in given.items() if isinstance(each, int | float) and math.isfinite(each)
+    }
+    return {"params": params, "fold": fold, "score": metrics if len(given) > 1 else metrics[goals.first]}
 
 
 def _optuna_storage(path: Path) -> str | None:
@@ -103,23 +123,24 @@ def _of_optuna(path: Path, config: Config, prepared: PreparedRecord, space: Spac
         raise ValueError(f"{path} can't be read as Optuna's storage: {str(error).splitlines()[0]}") from None
     if (name := config.search.history_study or (names[0] if len(names) == 1 else None)) not in names:
         raise ValueError(f"{path} holds the studies {names}; name one of them with search.history_study")
-    study, mode = optuna.load_study(study_name=name, storage=storage), prepared["objective"]["mode"]
-    if (directions := [each.name.lower() for each in study.directions]) != [f"{mode}imize"]:
-        raise ValueError(
-            f"the study {name!r} of {path} is to {' and '.join(directions)}, and this search to {mode}imize"
-        )
+    study, goals = optuna.load_study(study_name=name, storage=storage), goals_in(config.stored())
+    theirs = " and ".join(each.name.lower() for each in study.directions)
+    if theirs != (ours := " and ".join(f"{mode}imize" for mode in goals.objectives.values())):
+        raise ValueError(f"the study {name!r} of {path} is to {theirs}, and this search to {ours}")
     for trial in study.get_trials(deepcopy=False, states=[optuna.trial.TrialState.COMPLETE]):
-        if trial.value is not None and math.isfinite(trial.value):
-            yield {"params": _as_params(trial.params, space), "fold": 0, "score": trial.value}
+        if trial.values and math.isfinite(trial.values[0]):
+            values = trial.user_attrs | dict(zip(goals.objectives, trial.values, strict=True))
+            yield _known(_as_params(trial.params, space), 0, values, goals)
 
 
 def _of_sheet(path: Path, config: Config, prepared: PreparedRecord, space: Space) -> Iterator[KnownScore]:
-    for row, score in finished_rows(path, prepared["objective"]["metric"], space, 10 * MAX_SCORES):
+    goals = goals_in(config.stored())
+    for row, values in finished_rows(path, goals, space, 10 * MAX_SCORES):
         if not (column := next((each for each in ("fold", "config/fold") if each in row.cells), "")):
             _require_one_fold(config, f"{path} has no column 'fold'")
         if (fold := row.number(column) or 0) not in range(config.search.folds):
             raise row.error(column, f"is {fold:g}, and this search's folds are 0 to {config.search.folds - 1}")
-        yield {"params": _as_params(values_in_row(row, space), space), "fold": int(fold), "score": score}
+        yield _known(_as_params(values_in_row(row, space), space), int(fold), values, goals)
 
 
 def _as_params(values: Params, space: Space) -> Params:

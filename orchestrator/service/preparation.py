@@ -5,6 +5,9 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
+from flocktune.orchestrator.analysis.front import Standing
+from flocktune.orchestrator.analysis.tables import spaced
+from flocktune.orchestrator.config.goal_settings import goals_in
 from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.config.schema import Config, SearchSettings
 from flocktune.orchestrator.core.records import PreparedRecord, Record
@@ -48,13 +51,14 @@ def build_study(
     on_record: Callable[[Record], None] | None = None,
     clock: Callable[[], float] | None = None,
 ) -> Study:
-    search = config.search
+    search, goals = config.search, goals_in(config.stored())
     study = Study(
         space_from_spec(prepared["space"]),
-        prepared["objective"]["mode"],
+        goals.objectives,
         search.folds,
         config.seed,
         search.strategy,
+        constraints=goals.constraints,
         max_steps=config.objective.max_steps if config.objective else None,
         swarm=search.swarm(),
         budget=search.budget(),
@@ -95,7 +99,11 @@ def _best_points_of(run_dir: str, space: Space, defaults: Params) -> list[Params
         raise ValueError(f"{run_dir} has no results yet")
     study = build_study(Config.from_stored(state.config), state.prepared, records)
     winner = [] if state.winner is None else [study.history.evaluations[state.winner]]
-    points = [defaults | space.values_in(each.params) for each in winner + study.ranking(10 * _WARM_START_POINTS)]
+    standing, count = Standing(state), 10 * _WARM_START_POINTS
+    best = [*winner, *spaced(standing.front, _WARM_START_POINTS - 1), *study.ranking(count), *standing.misses[:count]]
+    if not state.goals.is_plain:  # or the winner and the front would take several places
+        best = list({each.number: each for each in best}.values())
+    points = [defaults | space.values_in(each.params) for each in best]
     if usable := [point for point in points if space.contains(point)]:
         return usable[:_WARM_START_POINTS]
     raise ValueError(f"none of the best evaluations of {run_dir} lies in this search's space")

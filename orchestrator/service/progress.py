@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass
 
+from flocktune.orchestrator.analysis.summary import leader_of
 from flocktune.orchestrator.core.study import Budget
 from flocktune.orchestrator.execution.dispatcher import Dispatcher
 from flocktune.orchestrator.storage.state import SearchState
@@ -34,7 +35,7 @@ class ProgressMeter:
         seconds_left = None
         if stage == "searching" and state.working_since and share > self._share_at_start:
             seconds_left = (time.time() - state.working_since) * (1 - share) / (share - self._share_at_start)
-        leader = state.leader
+        leader = leader_of(state)
         return Progress(
             stage,
             self._evaluations(),

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from flocktune.orchestrator.config.keys import flatten
+from flocktune.orchestrator.core.goals import Goals
 from flocktune.search_spaces import Choice, Integer, Parameter, Params, Simplex, Space
 from flocktune.trainer.corpora.sheets import Row, read_rows
 from flocktune.trainer.data.columns import column_key
@@ -18,9 +19,10 @@ _FOLD_COLUMN = "config/fold"
 _UNFINISHED = ("pruned", "fail", "failed", "running", "waiting")
 
 
-def finished_rows(path: Path, metric: str, space: Space, most: int) -> Iterator[tuple[Row, float]]:
-    """Those of a search's own finished trainings, with their scores."""
-    columns = [column_key(f"metrics.{metric}"), column_key(metric), "score", "value"]
+def finished_rows(path: Path, goals: Goals, space: Space, most: int) -> Iterator[tuple[Row, dict[str, float | None]]]:
+    """Those of a search's own finished trainings, with their scores and the other metrics that are needed."""
+    metric, *further = goals.names
+    columns = [*_columns_of(metric, goals), "score", "value"]
     for row in _rows_under_a_header(path, columns, most):
         if columns[0] not in row.cells and any(key.startswith("metrics.") for key in row.cells):
             raise ValueError(f"{path} has no column metrics.{metric}, so its scores are of another metric")
@@ -33,7 +35,17 @@ def finished_rows(path: Path, metric: str, space: Space, most: int) -> Iterator[
         if not (of_the_finishing_step or unfinished):
             score = row.number(next(each for each in columns if each in row.cells))
             if score is not None and math.isfinite(score):
-                yield row, score
+                found = ((name, each) for name in further for each in reversed(_columns_of(name, goals)))
+                yield row, {name: row.number(each) for name, each in found if each in row.cells} | {metric: score}
+
+
+def _columns_of(metric: str, goals: Goals) -> list[str]:
+    """The likeliest first. Optuna's data frame numbers its objectives, unless they were given names."""
+    names = [f"metrics.{metric}", metric]
+    if not goals.is_plain:
+        places = [place for place, name in enumerate(goals.objectives) if name == metric]
+        names += [*(f"values_{each}" for each in (metric, *places)), f"user_attrs_{metric}"]
+    return list(map(column_key, names))
 
 
 def _rows_under_a_header(path: Path, columns: list[str], most: int) -> list[Row]:

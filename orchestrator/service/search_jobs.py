@@ -6,7 +6,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from flocktune.orchestrator.core.history import Job
-from flocktune.orchestrator.core.messages import Assignment, JobEvent, JobName, LoggedBatch, StepReport, StoredFolder
+from flocktune.orchestrator.core.messages import (
+    Assignment,
+    Incomplete,
+    JobEvent,
+    JobName,
+    LoggedBatch,
+    StepReport,
+    StoredFolder,
+)
 from flocktune.orchestrator.core.records import LeaderRecord
 from flocktune.orchestrator.core.redaction import redact
 from flocktune.orchestrator.core.study import Study
@@ -32,10 +40,11 @@ class SearchJobs(JobSource):
         self._backoff, self._watch = Backoff(clock), BreakdownWatch(study.history, study.problem.space)
         self._given_up: set[int] | None = set()  # after errors; None once they have had their last chance
         study.reopen()  # their cause may have been mended since
-        self._ranked_at, self._ranked_folds = 0.0, 0
+        self._ranked_at, self._ranked_after = 0.0, (0, 0)
         self._checkpoints = set(children(recorder.folder.checkpoints))  # on S3, asking for each job would be slow
         self._begun = {each.name for each in children(recorder.folder.jobs)}
         self._stopped: set[str] = set()  # until their workers have ended them
+        self._incomplete: set[int] = set()  # the evaluations whose jobs lacked a needed metric
         self._tidied_at = 0.0
 
     @property
@@ -84,6 +93,8 @@ class SearchJobs(JobSource):
         for number, fold in history.ended[ends_before:]:
             if number in history.failed:
                 self._watch.check_failure((number, fold))
+        if any(isinstance(event, Incomplete) for event in events):
+            self._watch.check_incomplete(self._incomplete)
         if self._clock() - self._ranked_at > _LEADER_INTERVAL:
             self.note_leader()
         if self._clock() - self._tidied_at > _LEADER_INTERVAL:
@@ -97,11 +108,11 @@ class SearchJobs(JobSource):
         self._recorder.commit()
 
     def note_leader(self) -> None:
-        folds = len(self._study.history.ended)
-        if folds == self._ranked_folds:
+        folds, refuted = len(self._study.history.ended), self._state.refuted
+        if (folds, len(refuted)) == self._ranked_after:
             return
-        self._ranked_at, self._ranked_folds = self._clock(), folds
-        for best in self._study.ranking(1):
+        self._ranked_at, self._ranked_after = self._clock(), (folds, len(refuted))
+        for best in [each for each in self._study.ranking(1 + len(refuted)) if each.number not in refuted][:1]:
             last, scored = self._state.leader, len(best.scores)
             if not last or (last["evaluation"], last["score"], last["folds"]) != (best.number, best.score, scored):
                 self._recorder.append(
@@ -136,7 +147,7 @@ class SearchJobs(JobSource):
         self._stopped.add(report.key)
         if math.isfinite(score):
             finite = {name: value for name, value in report.metrics.items() if math.isfinite(value)}
-            self._record_outcome(Trained(report.key, finite, curve=[], seconds=0.0, confusion=[]))
+            self._record_outcome(Trained(report.key, finite, curve=[], seconds=report.seconds, confusion=[]))
         else:
             self._record_outcome(Failed(report.key, f"{metric} is {score} at step {report.step}", retry=False))
 
@@ -145,7 +156,7 @@ class SearchJobs(JobSource):
         if isinstance(outcome, Trained):
             self._backoff.note_score()
             if job:
-                self._study.tell(job, outcome.metrics[self._state.objective["metric"]], outcome.metrics)
+                self._study.tell(job, outcome.metrics, seconds=outcome.seconds)
             else:
                 self._finishing.record(outcome)
         else:
@@ -160,6 +171,8 @@ class SearchJobs(JobSource):
             self._finishing.record(failure)
             return False
         self._study.fail(job, failure.error, retry=failure.retry)
+        if isinstance(failure, Incomplete):
+            self._incomplete.add(job.evaluation)
         if (job.evaluation, job.fold) in self._study.history.in_flight:
             return True
         if failure.retry and self._given_up is not None:

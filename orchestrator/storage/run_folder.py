@@ -17,6 +17,7 @@ from flocktune.orchestrator.storage.state import SearchState
 from flocktune.trainer.errors import InputError, SearchError
 from flocktune.trainer.files.locations import Location, children, location
 from flocktune.trainer.files.output import PARTIAL_SUFFIX, write_durably
+from flocktune.trainer.files.trees import duplicate_file, files_under, remove_tree
 from flocktune.trainer.jobs import TEST_PROBABILITIES_FILE
 
 FORMAT_VERSION = 4
@@ -38,6 +39,7 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.jobs = self.path / JOBS_FOLDER
         self.winner = self.path / "winner"
+        self.former_winner = self.path / "former-winner"
         self.shipped = self.path / "shipped"
         self.tracking_status = self.path / "mlflow.json"
         self.log = self.path / "ray.log"
@@ -77,6 +79,19 @@ class RunFolder:
         """Call before adding records. Each format only has more kinds of them, which an older release would misread."""
         if json.loads(self.header.read_bytes())["format"] < FORMAT_VERSION:
             self.write_header(**self.read_header())
+
+    def set_winner_aside(self) -> None:
+        """`winner/` must hold nothing that breaks a constraint, but it may be the only copy of a long training."""
+        if not children(self.winner):
+            return
+        self.require_lock()
+        remove_tree(self.former_winner)
+        if isinstance(self.winner, Path):
+            self.winner.rename(str(self.former_winner))
+            return
+        for name, file in files_under(self.winner).items():
+            duplicate_file(file, self.former_winner / name)
+        remove_tree(self.winner)
 
     def discard(self) -> None:
         """Undo `create`, for a search that was refused before it had any results."""

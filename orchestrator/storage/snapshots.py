@@ -13,7 +13,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from flocktune.orchestrator.core.records import Json, Metrics
 from flocktune.orchestrator.storage.run_files import RunFiles
@@ -33,6 +33,7 @@ class Manifest(TypedDict):
     step: int
     reports: list[tuple[int, Metrics]]  # so far, since the driver may not have heard of the last
     result: Metrics | None  # of a job that has ended
+    seconds: NotRequired[float]  # trained so far
     files: dict[str, str]  # by relative path, the stored file
     links: dict[str, str]
     folders: list[str]
@@ -63,12 +64,15 @@ class Snapshots:
         _complete(manifest, self._directory)
         return manifest
 
-    def save(self, step: int, reports: list[tuple[int, Metrics]], result: Metrics | None = None) -> int:
+    def save(
+        self, step: int, reports: list[tuple[int, Metrics]], result: Metrics | None = None, seconds: float = 0.0
+    ) -> int:
         """Returns its size. Only changed files are sent. The snapshot before it, of any attempt, is then deleted."""
         size = 0
         manifest = Manifest(
             params=self._params, step=step, reports=reports, result=result, files={}, links={}, folders=[], stamps={}
         )
+        manifest["seconds"] = seconds
         attempt, settled, unchanged = self._job / self.attempt, time.time_ns() - _TIMESTAMP_NANOSECONDS, {}
         for name, path in list(self._files_to_store(manifest)):
             try:

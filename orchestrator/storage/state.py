@@ -2,7 +2,8 @@
 
 from statistics import mean
 
-from flocktune.orchestrator.core.history import Evaluation, History
+from flocktune.orchestrator.config.goal_settings import goals_in
+from flocktune.orchestrator.core.history import Evaluation, History, exact_mean
 from flocktune.orchestrator.core.messages import JobName
 from flocktune.orchestrator.core.records import (
     BaselineRecord,
@@ -16,6 +17,7 @@ from flocktune.orchestrator.core.records import (
     Json,
     LeaderRecord,
     LoggedRecord,
+    Metrics,
     ModelKey,
     Objective,
     PreparedRecord,
@@ -35,6 +37,7 @@ class SearchState:
         self.id = id
         self.created = created
         self.config = upgraded_config(config)
+        self.goals = goals_in(config)
         self.history = History()
         self.driver: DriverRecord | None = None
         self.prepared: PreparedRecord | None = None
@@ -204,6 +207,27 @@ class SearchState:
         scores = [each["score"] for each in self.confirmations.get(candidate, {}).values() if "score" in each]
         return mean(scores) if len(scores) == self.confirming_runs else None
 
+    def repeated_means(self, candidate: ModelKey) -> Metrics | None:
+        """Of the objectives and the constrained metrics, once all its runs with fresh seeds have ended."""
+        runs = self.confirmations.get(candidate, {}).values()
+        scored = [each["metrics"] for each in runs if "metrics" in each]
+        if len(runs) < self.confirming_runs or not scored:
+            return None
+        return {name: exact_mean([each[name] for each in scored]) for name in self.goals.names if name in scored[0]}
+
+    @property
+    def refuted(self) -> set[int]:
+        """The evaluations that kept the constraints in the search, but not when they were run again."""
+        repeated = (self.history.evaluations[each] for each in self.confirmations if isinstance(each, int))
+        return {each.number for each in repeated if self.goals.is_feasible(each) and not self.keeps_constraints(each)}
+
+    def keeps_constraints(self, evaluation: Evaluation) -> bool:
+        """By its means in the search, and by those of its runs with fresh seeds."""
+        if not self.goals.constraints:
+            return True
+        repeated = self.repeated_means(evaluation.number)
+        return self.goals.is_feasible(evaluation) and not (repeated and self.goals.broken(repeated))
+
     def _note_end(self, evaluation: int, fold: int, time: float) -> None:
         self.ended_at[evaluation, fold] = time
         self.ended_after.append(self._seconds_at(time))
@@ -231,5 +255,8 @@ class SearchState:
                 candidate: {fold: each for fold, each in folds.items() if "error" not in each}
                 for candidate, folds in self.confirmations.items()
             }
+        if (goals := goals_in(self.config)) != self.goals:  # its bounds have moved
+            self.goals, self.leader, self.last_served = goals, None, None
+            self._outdate_finishing()
         if record["works"]:
             self.ending = None

@@ -10,9 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from flocktune.cluster.workers import WorkerShape
+from flocktune.orchestrator.analysis.front import Standing
+from flocktune.orchestrator.analysis.goal_texts import no_winner_message
+from flocktune.orchestrator.analysis.series import scored_evaluations
 from flocktune.orchestrator.core.history import commonest_causes
 from flocktune.orchestrator.core.messages import Assignment, JobEvent
-from flocktune.orchestrator.core.records import Json, Objective, PreparedRecord
+from flocktune.orchestrator.core.records import Candidate, Json, Objective, PreparedRecord
 from flocktune.orchestrator.core.study import Study, derive_seed
 from flocktune.orchestrator.storage.recorder import Recorder
 from flocktune.orchestrator.storage.run_files import RunFiles
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
     from flocktune.orchestrator.config.schema import Config
 
 _CONFIRM_STREAM = 1
+_MOST_ROUNDS = 3  # of finalists, under one driver; they come on top of the budget
 _STDERR = 2
 
 
@@ -87,6 +91,7 @@ class Finishing(ABC):
 
     def __init__(self, config: Config, recorder: Recorder, study: Study) -> None:
         self._config, self._recorder, self._state, self._study = config, recorder, recorder.state, study
+        self._rounds = 0
         self.done = False
 
     @abstractmethod
@@ -105,12 +110,47 @@ class Finishing(ABC):
 
     def _finalists(self) -> list[int]:
         if self._state.finalists is None:
-            if not (ranking := self._study.ranking(self._config.search.finalists)):
-                cause = commonest_causes(self._study.history.evaluations)[0]
-                raise SearchError(f"every evaluation failed, {cause['evaluations']} of them with:\n{cause['error']}")
-            self._recorder.append({"kind": "finalists", "evaluations": [each.number for each in ranking]})
+            self._choose_finalists()
         assert self._state.finalists
         return self._state.finalists
+
+    def _eligible(self, candidates: Sequence[Candidate]) -> list[int]:
+        """Those that the objectives and the constraints allow to win."""
+        numbers = [each for each in candidates if each is not None]
+        if self._state.goals.is_plain:
+            return numbers
+        allowed = {each.number for each in Standing(self._state).contenders}
+        allowed |= set(self._finalists()) - self._state.refuted
+        return [each for each in numbers if each in allowed]
+
+    def _replace_refuted_finalists(self) -> bool:
+        """Once their runs have ended. If they all broke a constraint in them, the next best take their place."""
+        if not self._state.refuted.issuperset(self._finalists()):
+            return False
+        self._choose_finalists()
+        return True
+
+    def _choose_finalists(self) -> None:
+        state, count = self._state, self._config.search.finalists
+        chosen = [] if state.goals.is_plain else Standing(state).contenders[:count]
+        if not state.goals.constraints:
+            chosen = chosen or self._study.ranking(count)
+        if not chosen and (causes := commonest_causes(state.history.evaluations)) and not scored_evaluations(state):
+            raise SearchError(
+                f"every evaluation failed, {causes[0]['evaluations']} of them with:\n{causes[0]['error']}"
+            )
+        if not chosen or self._rounds == _MOST_ROUNDS:
+            self._set_winner_aside()
+            raise SearchError(no_winner_message(Standing(state)))
+        self._rounds += 1
+        self._recorder.append({"kind": "finalists", "evaluations": [each.number for each in chosen]})
+
+    def _set_winner_aside(self) -> None:
+        """That of before a resume moved the bounds."""
+        if self._state.winner_folder:
+            self._recorder.append({"kind": "winner_folder", "evaluation": None})
+        self._recorder.commit()
+        self._recorder.folder.set_winner_aside()
 
 
 class Task(ABC):

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from flocktune.orchestrator.config.binding import TrainerSettings, default_spec
-from flocktune.orchestrator.config.setting_names import models_in
+from flocktune.orchestrator.config.goal_settings import goals_in
+from flocktune.orchestrator.config.setting_names import SETTINGS, models_in
 from flocktune.orchestrator.core.messages import Assignment, JobEvent
 from flocktune.orchestrator.core.records import PreparedRecord
 from flocktune.orchestrator.tasks.base import Preparation, Runner, Task, WorkerContext, prepared_record
@@ -18,7 +19,7 @@ from flocktune.trainer.data.prepared import Dataset
 from flocktune.trainer.devices import CPU, WITHOUT_GPUS, require_gpu
 from flocktune.trainer.errors import DataError
 from flocktune.trainer.files.locations import Location, location
-from flocktune.trainer.jobs import Failed, Outcome, TrainingJob
+from flocktune.trainer.jobs import Failed, Outcome, Trained, TrainingJob
 from flocktune.trainer.settings import ModelSettings, TrainingSettings, is_own_model
 from flocktune.trainer.user_code.source import Reference
 
@@ -61,8 +62,11 @@ class BuiltinTask(Task):
             "from_preset": from_preset,
             "notes": dataset.notes,
         }
-        origin = self.resolver.origin(dataset.source)
-        runner = partial(CohortRunner, dataset, origin, settings, config.search.checkpoint_every)
+        origin, costs = self.resolver.origin(dataset.source), goals_in(config.stored()).names[1:]
+        if costs and not any(map(_shapes_the_model, space.parameters)):
+            note = f"Nothing in the space changes the model's {' or '.join(costs)}: search its width or its name too."
+            record["notes"] = [*dataset.notes, note]
+        runner = partial(CohortRunner, dataset, origin, settings, config.search.checkpoint_every, costs=costs)
         return Preparation(record, runner, defaults_for)
 
     @property
@@ -91,6 +95,11 @@ class BuiltinTask(Task):
                 )
 
 
+def _shapes_the_model(parameter: str) -> bool:
+    section, setting = SETTINGS[parameter]
+    return section == "model" and setting not in ("weights", "dropout")
+
+
 class CohortRunner(Runner):
     def __init__(
         self,
@@ -99,7 +108,9 @@ class CohortRunner(Runner):
         settings: TrainerSettings,
         checkpoint_seconds: float,
         worker: WorkerContext,
+        costs: Sequence[str] = (),
     ) -> None:
+        from flocktune.trainer.cohort.costs import CostMeter
         from flocktune.trainer.cohort.trainer import CohortTrainer  # so that torch loads on the workers alone
 
         shape = worker.shape
@@ -112,6 +123,8 @@ class CohortRunner(Runner):
         )
         self._dataset, self._settings, self._resolver = dataset, settings, worker.resolver
         self._other_jobs: dict[str, Iterator[Outcome | None]] = {}  # by key; each yields after a step of its work
+        self._costs = CostMeter(dataset, costs, worker.resolver)
+        self._folds: dict[str, TrainerSettings] = {}  # by key, of those in training
         self.capacity = self._trainer.capacity(settings.model, settings.training)
 
     @property
@@ -126,12 +139,16 @@ class CohortRunner(Runner):
             self._other_jobs[key] = self._score(key, assignment.files)
         else:
             settings, keep = self._settings.with_params(assignment.params), isinstance(assignment, KeptFold)
+            if fold is not None:
+                self._folds[key] = settings
             self._trainer.add(
                 TrainingJob(key, settings.model, settings.training, fold, seed, assignment.checkpoint, keep)
             )
 
     def advance(self) -> Sequence[JobEvent]:
-        events: list[JobEvent] = [*self._trainer.advance()]
+        events: list[JobEvent] = [
+            self._with_costs(each) if isinstance(each, Outcome) else each for each in self._trainer.advance()
+        ]
         for key, steps in list(self._other_jobs.items()):
             try:
                 outcome = next(steps)
@@ -141,6 +158,14 @@ class CohortRunner(Runner):
                 events.append(outcome)
                 del self._other_jobs[key]
         return events
+
+    def _with_costs(self, outcome: Outcome) -> Outcome:
+        if not ((settings := self._folds.pop(outcome.key, None)) and isinstance(outcome, Trained)):
+            return outcome
+        try:
+            return replace(outcome, metrics=outcome.metrics | self._costs.of(settings.model, settings.training))
+        except Exception as error:  # as above
+            return Failed(outcome.key, f"measuring the model on a CPU failed: {type(error).__name__}: {error}")
 
     def _fit_baseline(self, key: str) -> Iterator[Outcome | None]:
         from flocktune.trainer.baseline import tune_baseline  # scikit-learn takes a second to import

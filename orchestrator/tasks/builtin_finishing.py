@@ -57,7 +57,8 @@ class ConfirmAndTest(Finishing):
         super().__init__(config, recorder, study)
         self._trainings: dict[str, _Training] = {}
         # A single fold's model has missed a fifth of the rows, and no other makes up for it.
-        self._wants_ensemble = config.search.ensemble != 1 and config.search.folds > 1
+        # And a model's parameters and its time are measured on the one model alone.
+        self._wants_ensemble = config.search.ensemble != 1 and config.search.folds > 1 and study.goals.is_plain
 
     def next_job(self, in_flight: Container[str]) -> Assignment | None:
         due = () if self.done else self._due()
@@ -121,7 +122,9 @@ class ConfirmAndTest(Finishing):
         unconfirmed = [each for each in folds if each.fold not in state.confirmations.get(each.model, ())]
         if unconfirmed or state.baseline is None:
             return unconfirmed
-        if (winner := self._winner_among(candidates)) != state.winner:
+        if self._replace_refuted_finalists():
+            return self._due()
+        if (winner := self._winner_among(self._eligible(candidates))) != state.winner:
             self._recorder.append({"kind": "winner", "evaluation": winner})
         if self._wants_ensemble and state.ensemble is None:
             self._build_ensemble(candidates)
@@ -163,16 +166,14 @@ class ConfirmAndTest(Finishing):
         self._recorder.folder.require_lock()
         write_durably(path, content)
 
-    def _winner_among(self, candidates: list[Candidate]) -> int:
+    def _winner_among(self, candidates: list[int]) -> int:
         """A final training that diverges gives way to the next finalist. Any other failure may come of a test row."""
         state = self._state
         diverged = [each for each, test in state.tests.items() if test.get("error", "").startswith(DIVERGED)]
         scores = {
             each: score
             for each in candidates
-            if each is not None
-            and (score := state.confirmed_score(each)) is not None
-            and (each not in diverged or self._wants_ensemble)
+            if (score := state.confirmed_score(each)) is not None and (each not in diverged or self._wants_ensemble)
         }
         if not scores:
             results = [

@@ -8,13 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
+from flocktune.orchestrator.config.space_example import example_values
 from flocktune.orchestrator.own_code.command_line import JOB_VALUES, named_values, placeholders
 from flocktune.orchestrator.own_code.command_program import CommandProgram, program_path
 from flocktune.orchestrator.own_code.workplace import Workplace
 from flocktune.orchestrator.tasks.base import WorkerContext
-from flocktune.orchestrator.tasks.objective import ObjectiveTask, ProgramFactory
+from flocktune.orchestrator.tasks.objective import ObjectiveTask
+from flocktune.orchestrator.tasks.objective_runner import ProgramFactory
 from flocktune.search_spaces.entries import naming
 from flocktune.search_spaces.space import space_from_spec
 from flocktune.trainer.devices import CPU, UNCHECKED_GPU
@@ -59,9 +59,8 @@ class CommandTask(ObjectiveTask):
 
     def _check_placeholders(self) -> None:
         space, used = space_from_spec(self._space), placeholders(self._arguments)
-        corner = space.project(np.zeros(space.dimensions))
-        example = {name: each.decode(corner[space.slices[name]]) for name, each in space.parameters.items()}
-        known = [*named_values(space.decode(corner) | space.entries | example)]
+        example = example_values(space)
+        known = [*named_values(space.params_with(example) | space.entries | example)]
         for name in used:
             if name in JOB_VALUES and name in known:
                 raise ValueError(f"{{{name}}} is the job's own, and also in the space; rename that parameter")

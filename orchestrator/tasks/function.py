@@ -14,7 +14,8 @@ from flocktune.orchestrator.own_code.function_program import FunctionProgram
 from flocktune.orchestrator.own_code.mlflow_capture import MlflowCapture
 from flocktune.orchestrator.own_code.workplace import Workplace
 from flocktune.orchestrator.tasks.base import WorkerContext
-from flocktune.orchestrator.tasks.objective import ObjectiveTask, ProgramFactory
+from flocktune.orchestrator.tasks.objective import ObjectiveTask
+from flocktune.orchestrator.tasks.objective_runner import ProgramFactory
 from flocktune.search_spaces.entries import naming
 from flocktune.trainer.user_code.resolver import GIVEN, Resolver
 from flocktune.trainer.user_code.source import Reference

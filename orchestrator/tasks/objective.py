@@ -1,19 +1,17 @@
 """What a user's function and a user's command share as tasks."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from flocktune.orchestrator.config.goal_settings import goals_in
 from flocktune.orchestrator.config.keys import FOLDS_KEY, flatten
 from flocktune.orchestrator.core.records import PreparedRecord
 from flocktune.orchestrator.core.redaction import redact_uris
-from flocktune.orchestrator.own_code.program import Program
-from flocktune.orchestrator.own_code.workplace import Workplace
-from flocktune.orchestrator.tasks.base import Preparation, Task, WorkerContext, prepared_record
+from flocktune.orchestrator.tasks.base import Preparation, Task, prepared_record
 from flocktune.orchestrator.tasks.objective_finishing import RepeatFinalists
-from flocktune.orchestrator.tasks.objective_runner import ObjectiveRun, ObjectiveRunner
+from flocktune.orchestrator.tasks.objective_runner import ObjectiveRun, ObjectiveRunner, ProgramFactory
 from flocktune.search_spaces import Params, Space
 from flocktune.search_spaces.entries import naming
 from flocktune.search_spaces.space import space_from_spec
@@ -22,8 +20,6 @@ from flocktune.trainer.user_code.resolver import Resolver
 
 if TYPE_CHECKING:
     from flocktune.orchestrator.config.schema import Config
-
-ProgramFactory = Callable[[WorkerContext, Workplace, Mapping[str, str]], Program]
 
 
 class ObjectiveTask(Task):
@@ -59,8 +55,8 @@ class ObjectiveTask(Task):
             except ValueError as error:
                 record["notes"].append(f"objective.defaults lie outside the space, so they are run at the end: {error}")
             record["defaults"] = {"params": params, "evaluation": 0 if defaults else None}
-        program = self._program_factory()
-        run = ObjectiveRun(program, objective.directory, objective.metric, objective.max_steps, self._store)
+        program, (metric, *needed) = self._program_factory(), goals_in(self.config.stored()).names
+        run = ObjectiveRun(program, objective.directory, metric, tuple(needed), objective.max_steps, self._store)
         return Preparation(record, partial(ObjectiveRunner, run), lambda point: defaults)
 
     def code_folders(self) -> list[Path]:

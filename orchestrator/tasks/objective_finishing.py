@@ -5,6 +5,7 @@ from collections.abc import Collection, Container
 from statistics import mean
 from typing import TYPE_CHECKING
 
+from flocktune.orchestrator.analysis.front import Standing
 from flocktune.orchestrator.analysis.series import sign_of
 from flocktune.orchestrator.core.history import message_of
 from flocktune.orchestrator.core.messages import Assignment, JobName
@@ -71,10 +72,12 @@ class RepeatFinalists(Finishing):
         candidates = list(dict.fromkeys([*finalists, *defaults]))
         leader = finalists[0]
         noisy = state.history.evaluations[leader].stopped  # then all that weren't have failed, and no score is whole
-        if not noisy and len(candidates) > 1 and (probe := self._probe(leader)):
-            if (repeated := self._score(probe, fresh=True)) is None:
+        # A lone finalist may have kept a constraint by luck.
+        in_doubt = len(candidates) > 1 or (bool(state.goals.constraints) and self._config.search.finalists > 1)
+        if not noisy and in_doubt and (probe := self._probe(leader)):
+            if self._score(probe, fresh=True) is None:
                 return [probe]
-            noisy = repeated != state.history.evaluations[leader].scores[probe.number % state.folds]
+            noisy = self._differs(leader, probe.number)
         if noisy:
             runs = [_run(each, n) for each in candidates for n in range(state.confirming_runs)]
         else:  # only the folds that a comparison lacks
@@ -82,8 +85,17 @@ class RepeatFinalists(Finishing):
             runs = [_run(each, n) for each in compared for n in range(state.folds)]
         unknown = [each for each in runs if self._score(each, noisy) is None]
         if not (due := [each for each in unknown if each.number not in state.confirmations.get(each.candidate, ())]):
+            if self._replace_refuted_finalists():
+                return self._repeats_due()
             self._conclude(candidates, noisy)
         return due
+
+    def _differs(self, evaluation: int, run: int) -> bool:
+        """Whether this run with a fresh seed gave another score than the search did, or another constrained value."""
+        state = self._state
+        searched, repeat = state.history.evaluations[evaluation], state.confirmations[evaluation][run]
+        before = searched.metrics[fold := run % state.folds] | {state.goals.first: searched.scores[fold]}
+        return any(repeat["metrics"][name] != before[name] for name in (state.goals.first, *state.goals.constraints))
 
     def _probe(self, leader: int) -> JobName | None:
         """The one repeat that shows whether the others are worth their cost. One that has failed shows nothing."""
@@ -112,12 +124,12 @@ class RepeatFinalists(Finishing):
 
     def _conclude(self, candidates: list[Candidate], noisy: bool) -> None:
         """If every finalist failed when it was run again, the search's own scores decide."""
-        state = self._state
-        fresh = noisy and bool(self._whole_scores(candidates, fresh=True).keys() & self._finalists())
+        state, finalists = self._state, self._eligible(self._finalists())
+        fresh = noisy and bool(self._whole_scores(candidates, fresh=True).keys() & finalists)
         scores = self._whole_scores(candidates, fresh)
         evaluations, sign = state.history.evaluations, sign_of(state)
-        rivals = [each for each in scores if each is not None and not evaluations[each].failed]
-        winner = max(rivals, key=lambda each: sign * mean(scores[each]), default=self._finalists()[0])
+        rivals = [each for each in self._eligible(list(scores)) if not evaluations[each].failed]
+        winner = max(rivals, key=lambda each: sign * mean(scores[each]), default=finalists[0])
         failed = {
             each: message_of(run["error"].strip())
             for each in candidates
@@ -133,7 +145,9 @@ class RepeatFinalists(Finishing):
         if state.defaults and winner in scores and (untuned := scores.get(state.defaults["evaluation"])):
             tried = max(1, len(set(rivals) - {state.defaults["evaluation"]}))
             confirmation["against_defaults"] = _compare(scores[winner], untuned, tried if fresh else None)
-            confirmation["defaults_lead"] = sign * mean(untuned) > sign * mean(scores[winner])
+            confirmation["defaults_lead"] = sign * mean(untuned) > sign * mean(scores[winner]) and (
+                state.goals.is_plain or Standing(state).defaults_match(evaluations[winner])
+            )
         self._recorder.append({"kind": "winner", "evaluation": winner, "confirmation": confirmation})
         self._has_concluded = True
 

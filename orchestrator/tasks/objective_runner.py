@@ -12,10 +12,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from flocktune.orchestrator.analysis.series import is_kept
-from flocktune.orchestrator.core.halving import EXTRA_REPORTS
+from flocktune.orchestrator.core.halving import EXTRA_REPORTS, rungs_for
 from flocktune.orchestrator.core.messages import (
     Assignment,
     Crashed,
+    Incomplete,
     JobEvent,
     LoggedBatch,
     StepReport,
@@ -39,15 +40,17 @@ _WHOLE_CURVE_STEPS = 1024  # later steps are thinned
 logger = logging.getLogger(__name__)
 
 type Work[Result] = Generator[list[JobEvent], None, Result]  # it yields what is news, and at least every tick
+ProgramFactory = Callable[[WorkerContext, Workplace, Mapping[str, str]], Program]  # the last is its environment
 
 
 @dataclass(frozen=True)
 class ObjectiveRun:
     """What a worker is told of the objective."""
 
-    make_program: Callable[[WorkerContext, Workplace, Mapping[str, str]], Program]  # the last is its environment
+    make_program: ProgramFactory
     directory: Path
     metric: str
+    needed: tuple[str, ...]  # besides it: the further objectives and the constrained metrics
     max_steps: int | None
     store: str | None  # the search's in MLflow
 
@@ -64,6 +67,11 @@ class _Attempt:
     goes_on: bool | None = None  # the driver's last verdict
     logged_at: float = field(default_factory=time.monotonic)
     logged_metrics: set[str] = field(default_factory=set)
+    started: float = field(default_factory=time.monotonic)  # as if it had never been interrupted or held up
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.started
 
 
 class ObjectiveRunner(Runner):
@@ -132,11 +140,16 @@ class ObjectiveRunner(Runner):
         if job.was_begun and (snapshot := attempt.snapshots.restore()):
             attempt.step, attempt.reports = snapshot["step"], snapshot["reports"]
             attempt.latest = {name: value for _, metrics in attempt.reports for name, value in metrics.items()}
-            yield [StepReport(job.key, step, metrics) for step, metrics in attempt.reports]
+            attempt.started = time.monotonic() - (seconds := snapshot.get("seconds", 0.0))
+            yield [
+                StepReport(job.key, step, metrics, seconds=seconds * step / attempt.step)
+                for step, metrics in attempt.reports
+            ]
             if snapshot["result"]:  # it had ended, and only its outcome was lost
-                return self._outcome(attempt, End(snapshot["result"]))
+                return self._outcome(attempt, End(snapshot["result"]), seconds)
         assert job.fold is not None
-        self._program.start(Start(job.key, job.params, job.fold, job.seed, attempt.directory, attempt.step))
+        needed = self._objective.needed
+        self._program.start(Start(job.key, job.params, job.fold, job.seed, attempt.directory, attempt.step, needed))
         last: list[JobEvent] = []  # the last report, while it is one of those that are thinned out
         while isinstance(news := (yield from self._next_news(attempt)), Report):
             try:
@@ -147,7 +160,7 @@ class ObjectiveRunner(Runner):
         if news is None:
             cause = f"timed out after {self._timeout:g} s (search.job_timeout)"
             return Failed(job.key, self._program.abort(cause), retry=False)
-        return self._outcome(attempt, news)
+        return self._outcome(attempt, news, attempt.seconds)
 
     def _next_news(self, attempt: _Attempt) -> Work[Report | End | None]:
         """None if none comes in time."""
@@ -168,11 +181,15 @@ class ObjectiveRunner(Runner):
     def _take_report(self, attempt: _Attempt, report: Report) -> Work[list[JobEvent]]:
         """Returns the report if the driver wasn't told it."""
         attempt.step += 1
-        attempt.latest |= report.metrics
         job, step, max_steps = attempt.job, attempt.step, self._objective.max_steps or math.inf
-        event = StepReport(job.key, step, report.metrics, waits=step in job.rungs and attempt.goes_on is not False)
-        if is_told := event.waits or step <= _WHOLE_CURVE_STEPS or is_kept(step):
-            attempt.reports.append((step, report.metrics))
+        # A needed metric may be reported only once. It must outlast an interruption, and count at every rung.
+        is_news = any(name in report.metrics and name not in attempt.latest for name in self._objective.needed)
+        attempt.latest |= report.metrics
+        carried = self._objective.needed if step in rungs_for(self._objective.max_steps) else ()
+        metrics = {name: attempt.latest[name] for name in carried if name in attempt.latest} | report.metrics
+        event = StepReport(job.key, step, metrics, step in job.rungs and attempt.goes_on is not False, attempt.seconds)
+        if is_told := event.waits or is_news or step <= _WHOLE_CURVE_STEPS or is_kept(step):
+            attempt.reports.append((step, metrics))
         if event.waits:
             attempt.goes_on = None
         yield [event] * is_told
@@ -180,14 +197,15 @@ class ObjectiveRunner(Runner):
         while event.waits and attempt.goes_on is None and time.monotonic() < deadline:
             time.sleep(0.001)
             yield []
+        attempt.started = time.monotonic() - event.seconds
         goes_on = attempt.goes_on is not False and step <= max_steps + EXTRA_REPORTS
         # A job that came back at its last step would run no epoch, which few scripts expect.
         if report.checkpoint and goes_on and step < max_steps:
-            attempt.snapshots.save(step, attempt.reports + [(step, report.metrics)] * (not is_told))
+            attempt.snapshots.save(step, attempt.reports + [(step, metrics)] * (not is_told), seconds=event.seconds)
         self._program.answer(goes_on)
         return [event] * (not is_told)
 
-    def _outcome(self, attempt: _Attempt, end: End) -> Outcome:
+    def _outcome(self, attempt: _Attempt, end: End, seconds: float) -> Outcome:
         key, metric = attempt.job.key, self._objective.metric
         if attempt.goes_on is False:
             return Stopped(key)
@@ -197,19 +215,27 @@ class ObjectiveRunner(Runner):
         if metric not in values:
             reported = f". It reported {', '.join(list(attempt.latest)[:10])}" * bool(attempt.latest)
             return Failed(key, (end.unscored or f"the objective gave no {metric!r}") + reported, retry=False)
-        if not math.isfinite(values[metric]):
-            return Failed(key, f"{metric} is {values[metric]}, not a finite number", retry=False)
-        names = [name for name in dict.fromkeys([metric, *end.returned, *values]) if math.isfinite(values[name])]
+        goals = [metric, *self._objective.needed]
+        if diverged := [name for name in goals if not math.isfinite(values.get(name, 0))]:
+            return Failed(key, f"{diverged[0]} is {values[diverged[0]]}, not a finite number", retry=False)
+        if missing := [name for name in goals if name not in values]:
+            return Incomplete(
+                key,
+                f"the objective gave no number for {', '.join(map(repr, missing))}, which objective.metrics or "
+                f"objective.constraints names. It gave {', '.join(list(values)[:10])}",
+            )
+        names = [name for name in dict.fromkeys([*goals, *end.returned, *values]) if math.isfinite(values[name])]
         self.longest_step = max(self.longest_step, attempt.longest_step)
-        return Trained(key, {name: values[name] for name in names[:MAX_METRICS]}, curve=[], seconds=0.0, confusion=[])
+        metrics = {name: values[name] for name in names[:MAX_METRICS]}
+        return Trained(key, metrics, curve=[], seconds=seconds, confusion=[])
 
     def _keep_or_discard(self, attempt: _Attempt, outcome: Outcome) -> list[JobEvent]:
         snapshots = attempt.snapshots
         if isinstance(outcome, Trained) and any(attempt.directory.glob("*")):
-            size = snapshots.save(attempt.step, attempt.reports, outcome.metrics)
+            size = snapshots.save(attempt.step, attempt.reports, outcome.metrics, outcome.seconds)
             return [StoredFolder(outcome.key, snapshots.attempt, size)]
         # An error with no new checkpoint before it may come of the last one, so the next try starts afresh.
-        is_suspect = type(outcome) is Failed and attempt.job.was_begun and not snapshots.has_saved
+        is_suspect = type(outcome) in (Failed, Incomplete) and attempt.job.was_begun and not snapshots.has_saved
         if is_suspect:
             with suppress(OSError):
                 snapshots.discard()

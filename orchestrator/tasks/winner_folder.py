@@ -7,6 +7,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from flocktune.orchestrator.analysis.series import scored_evaluations
 from flocktune.orchestrator.core.history import Evaluation, message_of
 from flocktune.orchestrator.core.messages import JobName
 from flocktune.orchestrator.core.records import Candidate, WinnerFolderRecord
@@ -71,11 +72,11 @@ class WinnerFolder:
         state, sign = self._state, self._study.problem.sign
         if state.folds == 1:
             return self._study.ranking(1)
-        scored = [each for each in state.history.evaluations if each.scores and not (each.failed or each.stopped)]
-        raced = [each for each in scored if len(each.scores) < state.folds]
+        scored = scored_evaluations(state)
+        raced = [each for each in scored if not (each.stopped or each.has_whole_scores(state.folds))]
         if len(raced) * state.largest_folder > _RACED_BYTES:
             raced = self._study.ranking(_RACED_LEADERS)
-        complete = (each for each in scored if len(each.scores) == state.folds)
+        complete = (each for each in scored if each.has_whole_scores(state.folds) and state.keeps_constraints(each))
         return raced + heapq.nlargest(1, complete, key=lambda each: sign * each.score) + self._study.ranking(1)
 
     def _delete_others(self, wanted: set[Candidate], in_flight: set[str], evaluations: int) -> None:

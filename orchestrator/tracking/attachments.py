@@ -9,9 +9,11 @@ from pathlib import PurePosixPath
 from mlflow.entities import Dataset, DatasetInput, InputTag, RunTag
 from mlflow.types.schema import Array, ColSpec, DataType, Schema
 
+from flocktune.orchestrator.analysis.front import Standing
 from flocktune.orchestrator.analysis.summary import REPORT_FILE
 from flocktune.orchestrator.analysis.tables import markdown_text
 from flocktune.orchestrator.analysis.verdict import verdict
+from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.storage.tracking_status import write_tracking_status
@@ -25,6 +27,7 @@ from flocktune.trainer.files.output import write_durably
 
 _REPORT_TAG, _MODEL_TAG = "flocktune.report", "flocktune.model_uri"
 _PARAGRAPHS_TAG = "flocktune.paragraphs"  # the checksums of the description's paragraphs that no user wrote
+_FRONT_FILE, _TABLES_TAG = "front.json", "mlflow.loggedArtifacts"
 _LONGEST_TAG = 8000
 _OWN_LOGS = "objective's own logs"
 
@@ -64,6 +67,8 @@ class Attachments:
         steps = {"views": self._save_views, "description": self._describe}
         if state.dataset:
             steps["dataset"] = self._link_dataset
+        if state.ending and Standing(state).has_front:
+            steps["front"] = self._attach_front
         if state.finished:
             steps["report"] = self._attach_report
         if state.finished and state.keeps_model:
@@ -118,6 +123,9 @@ class Attachments:
         state, experiment, winner_run = self._state, writer.experiment_id, self._winner_run(writer)
         links = {
             "Report": state.finished and run_page(experiment, writer.run_id(), f"/artifacts/{REPORT_FILE}"),
+            "Front": state.ending
+            and Standing(state).has_front
+            and run_page(experiment, writer.run_id(), f"/artifacts/{_FRONT_FILE}"),
             "Winner": winner_run and run_page(experiment, winner_run),
             "Its files": winner_run
             and state.has_winner_folder
@@ -154,6 +162,18 @@ class Attachments:
         writer.client.log_inputs(
             writer.run_id(), [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])]
         )
+
+    def _attach_front(self, writer: RunWriter) -> None:
+        """As `log_table` stores a table. That itself would add these rows to those of an earlier ending."""
+        client, run, standing = writer.client, writer.run_id(), Standing(self._state)
+        rows = [
+            {"winner": each.number == self._state.winner} | flatten(standing.member(each)) for each in standing.front
+        ]
+        columns = list(dict.fromkeys(["evaluation", "winner", *(name for row in rows for name in row)]))
+        client.log_dict(run, {"columns": columns, "data": [list(map(row.get, columns)) for row in rows]}, _FRONT_FILE)
+        tables = json.loads(client.get_run(run).data.tags.get(_TABLES_TAG, "[]"))
+        if (entry := {"path": _FRONT_FILE, "type": "table"}) not in tables:
+            client.set_tag(run, _TABLES_TAG, json.dumps([*tables, entry]), synchronous=True)
 
     def _attach_report(self, writer: RunWriter) -> None:
         client, run = writer.client, writer.run_id()

@@ -2,12 +2,15 @@
 
 import json
 import math
+from collections.abc import Mapping
 from decimal import Decimal
 from functools import lru_cache
 from statistics import mean
 
+from flocktune.orchestrator.analysis.front import Standing
 from flocktune.orchestrator.analysis.series import best_so_far, is_kept, swarm_spread
 from flocktune.orchestrator.analysis.summary import best_of, defaults_of, evaluations_made, metrics_on_test_part
+from flocktune.orchestrator.config.goal_settings import CONSTRAINT_KEYS
 from flocktune.orchestrator.config.keys import RESUMABLE_KEYS, flatten
 from flocktune.orchestrator.core.history import Evaluation, commonest_causes
 from flocktune.orchestrator.core.messages import JobName
@@ -26,12 +29,15 @@ from flocktune.search_spaces import LogUniform
 from flocktune.search_spaces.space import space_from_spec
 
 KIND_TAG, FINALIST_TAG, _POSITION_TAG = "flocktune.kind", "flocktune.finalist", "flocktune.position"
+MARK_PREFIX = "flocktune."  # of the tags `front` and `feasible`
 LOG_PREFIX, CURVE_PREFIX = "log10/", "held_out_loss/"
 _SCORE_KEYS = ("running_score", "confirmed_score")
 _GREY, _COLOURS = "#999999", ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 
 
-def evaluation_contents(state: SearchState, number: int, finalists_so_far: set[int]) -> RunContents:
+def evaluation_contents(
+    state: SearchState, number: int, finalists_so_far: set[int], marks: Mapping[str, bool]
+) -> RunContents:
     evaluation = state.history.evaluations[number]
     folds_ended = (*evaluation.scores, *evaluation.errors, *evaluation.pending)
     times = {fold: state.ended_at[number, fold] for fold in folds_ended if (number, fold) in state.ended_at}
@@ -56,6 +62,7 @@ def evaluation_contents(state: SearchState, number: int, finalists_so_far: set[i
         "flocktune.progress": state.progress_of(evaluation),
         "flocktune.from_history": "true" if evaluation.given_folds else None,
         "flocktune.folds": f"{len(evaluation.scores)}/{state.folds}",
+        **flatten(marks, MARK_PREFIX),
         ERROR_TAG: next(iter(evaluation.errors.values()), None),
     }
     run.add_tags(tags)
@@ -78,8 +85,14 @@ def evaluation_contents(state: SearchState, number: int, finalists_so_far: set[i
     if confirmed := state.confirmations.get(number):
         last = max(each["time"] for each in confirmed.values())
         run.add_metrics("", {"confirmed_score": state.confirmed_score(number)}, last)
+        run.add_metrics("confirmed_", _further(state, state.repeated_means(number)), last)
         _add_curves(run, state, number, CURVE_PREFIX)
     return run
+
+
+def _further(state: SearchState, means: Mapping[str, float] | None) -> dict[str, float]:
+    """Less the score, which has keys of its own."""
+    return {name: value for name, value in (means or {}).items() if name not in (state.goals.first, "score")}
 
 
 def evaluation_params(evaluation: Evaluation) -> dict[str, str]:
@@ -104,7 +117,7 @@ def own_prefix(state: SearchState, job: JobName) -> str:
 
 def own_metric_key(state: SearchState, prefix: str, name: str) -> str:
     """The keys that the runs are ranked by stay the search's."""
-    return as_key((prefix or "logged/" * (name in (state.objective["metric"], *_SCORE_KEYS))) + name)
+    return as_key((prefix or "logged/" * (name in (*state.goals.names, *_SCORE_KEYS))) + name)
 
 
 def _own_metric_keys(state: SearchState, number: int) -> set[str]:
@@ -123,9 +136,11 @@ def search_contents(state: SearchState, name: str) -> RunContents:
         run.ended, run.status = ending["time"], RUN_STATUS[ending["state"]]
     # MLflow's params can't change, so the settings that a resume may change are tags.
     resolved = flatten({**state.config, "space": state.first_space})
-    settings = {key: value for key, value in resolved.items() if value is not None}
+    settings = {
+        key: value for key, value in resolved.items() if value is not None and not key.startswith(CONSTRAINT_KEYS)
+    }
     run.params = as_texts({key: value for key, value in settings.items() if not key.startswith(RESUMABLE_KEYS)})
-    best = best_of(state)
+    best, is_plain = best_of(state), state.goals.is_plain
     tags = {
         KIND_TAG: "search",
         "flocktune.state": ending["state"] if ending else "running",
@@ -133,7 +148,9 @@ def search_contents(state: SearchState, name: str) -> RunContents:
         "flocktune.devices": ", ".join(state.devices) or None,
         "flocktune.commonest_failure": _commonest_failure(state),
         "flocktune.test_looks": state.test_looks,
-        "flocktune.best_evaluation": best["evaluation"],
+        # A tag that is left out keeps its old value, and a best can lose its place to a constraint.
+        "flocktune.best_evaluation": "" if best["evaluation"] is None and not is_plain else best["evaluation"],
+        "flocktune.constraints": None if is_plain else state.goals.constraints,
         "flocktune.space": None if prepared["space"] == state.first_space else json.dumps(prepared["space"]),
         **flatten(best["params"] or {}, BEST_PREFIX),
         **flatten(state.driver["versions"], "version."),
@@ -210,6 +227,8 @@ def _add_results(run: RunContents, state: SearchState, time: float) -> None:
         return
     step = results_step(state)
     run.add_metrics("best_", {"score": best_of(state)["score"]}, time, step)
+    if goals := Standing(state).summary(state.winner):
+        run.add_metrics("best_", _further(state, goals["best"]), time, step)
     if state.dataset:
         run.add_metrics("test_", state.tests[state.served]["metrics"], time, step)
     if state.ensemble:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from flocktune.orchestrator.analysis.evaluation_summary import evaluation_table
 from flocktune.orchestrator.analysis.experiment_summary import METRICS, results_table, summarize_experiment
+from flocktune.orchestrator.analysis.front import Standing
 from flocktune.orchestrator.config.keys import flatten
 from flocktune.orchestrator.core.messages import JobName
 from flocktune.orchestrator.core.records import Record
@@ -88,6 +89,7 @@ class SearchMirror(Mirror):
         self._shown: set[int] = set()  # the evaluations that have ended a fold, reported a step or logged
         self._changed: set[int] = set()  # since the last write
         self._finalists: set[int] = set()  # of every finishing step so far
+        self._marks: dict[int, dict[str, bool]] = {}  # as they were last written
 
     def sync(self, final: bool) -> str | None:
         for record in self._journal.read():
@@ -115,7 +117,9 @@ class SearchMirror(Mirror):
                 self._changed.add(record["evaluation"])
             case "logged" if (number := JobName.of(record["job"]).candidate) is not None:
                 self._shown.add(number)
-            case "ask":
+                if len(self._state.logged[number]) == 1:  # it now shows as running
+                    self._changed.add(number)
+            case "ask" if shows_steps(self._state, self._state.history.evaluations[record["evaluation"]]):
                 self._changed.add(record["evaluation"])
             case "given":
                 self._shown.add(len(self._state.history.evaluations) - 1)
@@ -127,6 +131,7 @@ class SearchMirror(Mirror):
                 self._changed |= self._finalists
             case "reopen" | "driver" | "ending":  # the status of one that is in flight follows the search's
                 self._changed.update(self._state.history.reopened, (each for each, _ in self._state.history.in_flight))
+                self._changed |= self._finalists  # whose roles end when a resume moves the bounds
 
     def _contents(self, final: bool) -> RunContents:
         return search_contents(self._state, self.folder.path.name)
@@ -143,8 +148,13 @@ class SearchMirror(Mirror):
             or is_reopened(state, each)
             or shows_steps(state, each)
         ]
-        writer.write_children(ready, self._changed, lambda each: evaluation_contents(state, each, self._finalists))
-        self._changed.clear()
+        # One evaluation's result can take others off the front.
+        marks = {} if state.goals.is_plain else Standing(state).marks()
+        self._changed.update(number for number, own in marks.items() if own != self._marks.get(number))
+        writer.write_children(
+            ready, self._changed, lambda each: evaluation_contents(state, each, self._finalists, marks.get(each, {}))
+        )
+        self._changed, self._marks = set(), marks
 
     def _is_valid_child(self, number: int, tags: dict[str, str]) -> bool:
         """False if the journal lost its last records, and now has no such evaluation, or another of that number."""

@@ -3,9 +3,8 @@
 import json
 from collections.abc import Iterable
 
-import numpy as np
-
 from flocktune.orchestrator.config.keys import flatten
+from flocktune.orchestrator.config.space_example import example_values
 from flocktune.orchestrator.core.records import Json
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.tracking.contents import (
@@ -13,6 +12,7 @@ from flocktune.orchestrator.tracking.contents import (
     FINALIST_TAG,
     KIND_TAG,
     LOG_PREFIX,
+    MARK_PREFIX,
     on_log_scale,
     reported_prefix,
 )
@@ -64,17 +64,18 @@ def _searches(state: SearchState) -> Json:
 
 
 def _evaluations(state: SearchState) -> Json:
-    score = as_key(state.objective["metric"])
+    score, *further = map(as_key, state.goals.names)
     names, logarithmic = _searched(state), on_log_scale(state)
     axes = [as_key(name) for name in names if name not in logarithmic]
     logarithms = [as_key(LOG_PREFIX + name) for name in names if name in logarithmic]
     columns = [
-        *_columns("metrics", [score, "running_score"]),
+        *_columns("metrics", [score, *further, "running_score"]),
+        *_columns("tags", [MARK_PREFIX + each for each in ("front", "feasible") if not state.goals.is_plain]),
         *_columns("params", map(as_key, names)),
         *_columns("tags", ["flocktune.folds", "flocktune.particle", "flocktune.iteration", FINALIST_TAG]),
     ]
     parallel = {"type": "PARALLEL", "selectedParams": axes, "showAllRuns": True}
-    charts = [parallel | {"selectedMetrics": [*logarithms, last]} for last in (score, "running_score")]
+    charts = [parallel | {"selectedMetrics": [*logarithms, *shown]} for shown in ([*further, score], ["running_score"])]
     return _of_evaluations(state, columns, charts, "Parameters", across=1)
 
 
@@ -110,10 +111,7 @@ def _finalists(state: SearchState) -> Json:
 def _searched(state: SearchState) -> list[str]:
     """The parameters' names, with one for each weight of a simplex."""
     assert state.prepared
-    space = space_from_spec(state.prepared["space"])
-    corner = space.project(np.zeros(space.dimensions))
-    example = {name: each.decode(corner[space.slices[name]]) for name, each in space.parameters.items()}
-    return list(flatten(example))[:_MOST_PARAMETERS]
+    return list(flatten(example_values(space_from_spec(state.prepared["space"]))))[:_MOST_PARAMETERS]
 
 
 def _columns(kind: str, keys: Iterable[str]) -> list[str]:

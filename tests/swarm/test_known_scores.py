@@ -122,10 +122,10 @@ def test_the_sampler_follows_a_range_that_is_widened_and_narrowed():
     assert all(each.score == (each.params["x"] - 5) ** 2 for each in study.sampler._study.history.evaluations)
 
 
-def test_the_sampler_proposes_each_point_of_a_small_space_once_and_refuses_several_objectives():
+def test_the_sampler_proposes_each_point_of_a_small_space_once_and_refuses_five_objectives():
     study = optuna.create_study(sampler=SwarmSampler())
     study.optimize(lambda trial: trial.suggest_int("x", 1, 6), n_trials=8)
     assert sorted(each.value for each in study.trials[:6]) == [1, 2, 3, 4, 5, 6]
-    with pytest.raises(ValueError, match="multi-objective"):
-        study = optuna.create_study(directions=["minimize"] * 2, sampler=SwarmSampler())
+    with pytest.raises(ValueError, match="1 to 4 objectives"):
+        study = optuna.create_study(directions=["minimize"] * 5, sampler=SwarmSampler())
         study.optimize(lambda trial: (trial.suggest_int("x", 1, 6), 0), n_trials=1)

@@ -19,6 +19,7 @@ from flocktune.trainer.jobs import (
     DIVERGED,
     HELD_OUT_FILE,
     MODEL_WEIGHTS_FILE,
+    PARAMETERS,
     TEST_PROBABILITIES_FILE,
     Failed,
     Outcome,
@@ -88,7 +89,7 @@ def result_on_test_part(key: str, model: SavedModel, dataset: Dataset, table: De
     broken = ~np.isfinite(log_probabilities).all(axis=1)
     log_probabilities[broken] = -np.log(len(dataset.classes))
     result = _scored(key, dataset.labels[rows], log_probabilities, model.training.accuracy_weight)
-    result.metrics["parameters"] = float(model.parameter_count)
+    result.metrics[PARAMETERS] = float(model.parameter_count)
     if broken.any():
         result.metrics["non_finite_rows"] = float(broken.sum())
     importance = modality_importance(model, dataset, str(table.device))
