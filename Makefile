@@ -1,6 +1,8 @@
 PYTHON ?= python3
 AUTOGLUON_PYTHON ?= python3.13
 BIN := .venv/bin
+# .ci/run passes uv's, which is quicker but ignores pip's configuration.
+INSTALL := $(BIN)/pip install
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
 .PHONY: setup demo test lint setup-mlflow-2 setup-espnet setup-autogluon setup-media test-media
@@ -10,7 +12,7 @@ setup: .venv/installed
 .venv/installed: pyproject.toml requirements/main.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and "flocktune needs Python 3.14: make PYTHON=python3.14")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint requirements/main.txt --editable '.[dev,benchmarks]'
+	$(INSTALL) --quiet --constraint requirements/main.txt --editable '.[dev,benchmarks]'
 	touch $@
 
 demo: setup
@@ -47,7 +49,7 @@ setup-media: .venv-media/installed
 .venv-media/installed: .venv/installed requirements/media.txt
 	$(PYTHON) -m venv .venv-media
 	realpath .venv/lib/*/site-packages >"$$(realpath .venv-media/lib/*/site-packages)/main.pth"
-	.venv-media/bin/pip install --quiet --constraint requirements/media.txt --editable '.[dev,dev-callbacks,media]'
+	.venv-media/bin/pip install --quiet --no-compile --constraint requirements/media.txt --editable '.[dev,dev-callbacks,media]'
 	.venv-media/bin/python -m tests.media.download_models
 	touch $@
 
