@@ -99,7 +99,7 @@ def test_a_child_in_a_session_of_its_own_is_paused_for_a_checkpoint_too(tmp_path
     script = """setsid sh -c 'echo $$ > child; echo {\\"score\\": 1}; exec sleep 1' & wait"""
     runner, states = runner_of(tmp_path, "", command=["sh", "-c", script, "{step}"]), []
 
-    def look(*_):
+    def look(*_, **__):
         child = psutil.Process(int((tmp_path / "child").read_text()))
         states.append(wait_until(lambda: child.status() == psutil.STATUS_STOPPED, 0.5))
 
