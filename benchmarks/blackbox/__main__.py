@@ -20,7 +20,9 @@ def _bbob(title: str, peers: Sequence[str], target: float) -> list[Contest]:
 
 
 TABLES = {
-    "conditions": [[Contest("Evaluations on XGBoost with its conditions", [*TPE, "gp", "smac"], [50, 200], 0.5)]],
+    "conditions": [
+        [Contest("Evaluations on XGBoost with its conditions", [*TPE, "gp", "smac", "smac-refit-2"], [50, 200], 0.5)]
+    ],
     "bbob": [
         _bbob("Evaluations on BBOB, against TPE and CMA-ES", [*TPE, *CMA_ES], 0.35),
         _bbob("Evaluations on BBOB, against GPSampler", ["gp"], 0.7),

@@ -65,6 +65,9 @@ class Optuna:
 def _suggest(trial, name, parameter):
     if isinstance(parameter, Choice):
         return trial.suggest_categorical(name, parameter.options)
+    if isinstance(parameter, Integer) and parameter.log and isinstance(trial.study.sampler, optuna.samplers.GPSampler):
+        # Its line search over thousands of integers would take three quarters of its time.
+        return round(trial.suggest_float(name, parameter.low, parameter.high, log=True))
     if isinstance(parameter, Integer):
         return trial.suggest_int(name, parameter.low, parameter.high, log=parameter.log)
     return trial.suggest_float(name, parameter.low, parameter.high, log=isinstance(parameter, LogUniform))

@@ -28,8 +28,10 @@ ENTRANTS = {
     **TPE,
     **CMA_ES,
     **NSGA_II,
-    "gp": partial(Optuna, sampler=GPSampler, flat=True),
-    "smac": partial(smac, retrain_after=8),
+    # On XGBoost's tuning tasks a flat space beat define-by-run, and telling it that there is no noise helped again.
+    "gp": partial(Optuna, sampler=GPSampler, flat=True, deterministic_objective=True),
+    "smac": partial(smac, retrain_after=8),  # its default
+    "smac-refit-2": partial(smac, retrain_after=2),
 }
 
 
@@ -58,18 +60,26 @@ def by_seconds(run: Run, data: Path) -> Trace:
 _conditions = [
     Plan("guided", 400, 20),
     *(Plan(name, 200, 20) for name in TPE),
-    Plan("gp", 200, 10, Stage.SLOW),
+    Plan("gp", 50, 10, Stage.SLOW),
+    Plan("gp", 200, 10, Stage.SLOWER),
     *(Plan("smac", budget, 10, Stage.SLOW) for budget in (50, 200)),
+    Plan("smac-refit-2", 50, 10, Stage.SLOWEST),
 ]
 # 12 tasks are the held-out functions once each, and 24 are two instances of each.
 _bbob = [
     *(Plan("guided", 100 * size, 24, families=[f"bbob-{size}"]) for size in (5, 10)),
     *(Plan(name, 50 * size, 24, families=[f"bbob-{size}"]) for name in TPE | CMA_ES for size in (5, 10)),
-    Plan("gp", 250, 12, Stage.SLOW, ["bbob-5"]),
+    Plan("gp", 60, 12, Stage.SLOW, ["bbob-5"]),
     Plan("gp", 120, 12, Stage.SLOW, ["bbob-10"]),
-    Plan("gp", 500, 10, Stage.LAST, ["bbob-10"]),
+    Plan("gp", 250, 10, Stage.SLOWER, ["bbob-5"]),
+    Plan("gp", 500, 10, Stage.SLOWEST, ["bbob-10"]),
 ]
-_front = [Plan("guided", 300, 20), *(Plan(name, 150, 20) for name in TPE | NSGA_II), Plan("gp", 150, 10, Stage.SLOW)]
+_front = [
+    Plan("guided", 300, 20),
+    *(Plan(name, 150, 20) for name in TPE | NSGA_II),
+    Plan("gp", 50, 10, Stage.SLOW),
+    Plan("gp", 150, 10, Stage.SLOWER),
+]
 _time = [*(Plan(name, 2 * TIME_BUDGET, 20) for name in OURS), *(Plan(name, TIME_BUDGET, 20) for name in TPE)]
 SUITES = {
     suite.name: suite

@@ -17,7 +17,7 @@ from benchmarks.comparison.suite import Run
 
 def run_missing(runs: Iterable[Run], data: Path, processes: int = 1) -> int:
     """Stage by stage, and task by task within each. Returns how many failed."""
-    ordered = sorted(runs, key=lambda run: (run.plan.stage, run.number))
+    ordered = sorted(runs, key=lambda run: (run.stage, run.number))
     missing = {run.key: run for run in ordered if read(run.key) is None}
     use_one_thread()
     with ProcessPoolExecutor(processes, initializer=use_one_thread) as pool:

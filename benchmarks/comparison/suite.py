@@ -12,13 +12,17 @@ from benchmarks.comparison.cache import core_version
 
 Trace = dict[str, list[float]]  # by measure, a value for each checkpoint
 
+FIRST_TASKS = 12
+
 
 class Stage(IntEnum):
     """The order in which runs are started, so that a benchmark that is cut short has the most to show."""
 
     CHEAP = 0
     SLOW = 1
-    LAST = 2
+    SLOWER = 2
+    SLOWEST = 3
+    LAST = 4
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,11 @@ class Run:
     @property
     def ours(self) -> bool:
         return self.plan.entrant in self.suite.ours
+
+    @property
+    def stage(self) -> Stage:
+        """A cheap peer's further tasks only narrow an interval, so they wait for the slow peers."""
+        return self.plan.stage if self.number < FIRST_TASKS else max(self.plan.stage, Stage.SLOWEST)
 
     @property
     def checkpoints(self) -> list[float]:

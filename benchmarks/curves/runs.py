@@ -19,7 +19,9 @@ TPE = {
     "tpe-asha-from-3": partial(Tpe, pruner="asha", first=3),
 }
 DEHB = {"dehb": partial(remote, peer="dehb", first=1), "dehb-from-3": partial(remote, peer="dehb", first=3)}
-PEERS = {**TPE, **DEHB, "mobster": partial(remote, peer="syne-tune", first=3, search_options={})}
+# Syne Tune's options for long runs: past 50 results, the kernel's parameters are refitted at every tenth.
+_LONG_RUNS = {"opt_skip_init_length": 50, "opt_skip_period": 10}
+PEERS = {**TPE, **DEHB, "mobster": partial(remote, peer="syne-tune", first=3, search_options=_LONG_RUNS)}
 
 
 def _trace(run: Run, data: Path) -> Trace:
@@ -33,7 +35,9 @@ _PLANS = [
     *(Plan(name, 150, 17) for name in OURS),
     *(Plan(name, 30, 17) for name in TPE),
     *(Plan(name, 100, 17) for name in DEHB),
-    *(Plan(name, 100, 10, Stage.SLOW) for name in TPE),
-    Plan("mobster", 30, 10, Stage.SLOW),
+    *(Plan(name, 100, 10, Stage.SLOWEST if name == "tpe-asha" else Stage.SLOW) for name in TPE),
+    # MOBSTER's cost grows fast with its results, so it has only the smaller budgets.
+    Plan("mobster", 15, 10, Stage.SLOW),
+    Plan("mobster", 30, 10, Stage.SLOWEST),
 ]
 SUITE = Suite("curves", list(TASKS), [4, 32], CHECKPOINTS, _PLANS, OURS, _trace)

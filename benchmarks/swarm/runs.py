@@ -75,8 +75,9 @@ def _seed(family: str, number: int, tuning: bool) -> int:
 
 
 def _plans() -> Iterator[Plan]:
+    yield Plan("gp", 150, MIN_TASKS, Stage.SLOW, workers=[8])  # so that the first figure needn't wait for the second
     for name, entrant in ENTRANTS.items():
-        is_guided, stage = name == "guided", Stage.SLOW if name.startswith("gp") else Stage.CHEAP
+        is_guided, stage = name == "guided", {"gp": Stage.SLOWER, "gp-halving": Stage.SLOWEST}.get(name, Stage.CHEAP)
         yield Plan(name, 1000 if is_guided else min(max(BUDGETS), entrant.max_folds), MIN_TASKS, stage, workers=[8])
         for workers, seeds in LONG_SEEDS.items():
             if entrant.max_folds >= LONG_BUDGET and workers <= entrant.max_workers:
