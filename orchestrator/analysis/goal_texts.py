@@ -72,6 +72,13 @@ def no_winner_message(standing: Standing) -> str:
         )
     if not (miss := standing.nearest_miss):
         return f"there is no winner: no evaluation has been trained in full on all its folds. Resume with {larger}"
+    state = standing.state
+    raced = [each for each in state.history.evaluations if state.progress_of(each) == "partial" and each.scores]
+    if hopeful := sum(map(state.keeps_constraints, raced)):
+        return (
+            f"there is no winner: of the evaluations with all their folds, none keeps {_constraints(constraints)}. "
+            f"Of those that lack folds, {hopeful:,} may. Resume with {larger}"
+        )
     return (
         f"there is no winner: no evaluation keeps {_constraints(constraints)}. "
         f"{_nearest(standing.member(miss), constraints)} Every result is kept: resume with {larger}, a wider space, "

@@ -8,9 +8,12 @@ import pytest
 
 from benchmarks.harness import journal
 from flocktune.orchestrator import InputError, export_folds, search_status
+from flocktune.orchestrator.analysis.front import Standing
+from flocktune.orchestrator.analysis.goal_texts import no_winner_message
 from flocktune.orchestrator.cli.results import format_summary
 from flocktune.orchestrator.config.keys import allowed_changes
 from flocktune.orchestrator.config.loading import build_config
+from flocktune.orchestrator.core.history import Evaluation
 from flocktune.orchestrator.service.preparation import prepare
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.tasks import task_for
@@ -132,6 +135,16 @@ def test_with_nothing_feasible_there_is_no_winner_until_a_larger_budget_finds_on
 
     summary = searched(tmp_path, objective, points=points)
     assert (summary["best"]["params"], summary["folds_trained"]) == ({"x": 0.2}, 5)
+
+
+def test_an_evaluation_that_lacks_folds_cannot_show_that_it_keeps_a_constraint(tmp_path):
+    search = {"points": [{"x": 0.9}, {"x": 0.2}], "folds": 2, "max_folds": 3}
+    drive(project(tmp_path, TRADE_OFF, objective=bounded(5), **search), tmp_path / "run", most_jobs=2)
+    (state := RunFolder("run").read()[0]).history.evaluations.append(
+        partial := Evaluation(1, 1, 0, [0.2], [0], {"x": 0.2})
+    )
+    partial.scores[0], partial.metrics[0] = 0.2, {"latency": 0}
+    assert not Standing(state).feasible and "Of those that lack folds, 1 may" in no_winner_message(Standing(state))
 
 
 def test_a_finalist_that_kept_a_constraint_by_luck_gives_way(tmp_path):
