@@ -54,7 +54,7 @@ setup-media: .venv-media/installed
 	touch $@
 
 test-media: setup-media
-	.venv-media/bin/python -m pytest --numprocesses 2 --dist loadfile --no-forks tests/media
+	.venv-media/bin/python -m pytest --numprocesses 2 --dist loadfile tests/media
 	TRITON_INTERPRET=1 .venv-media/bin/python -m pytest --confcutdir tests/trainer tests/trainer/test_kernels.py
 
 # mypy can't follow package-dir, so it sees the four folders through a link named flocktune.

@@ -71,6 +71,8 @@ def preload():
         importlib.import_module(name)
     sys.modules["torch"] = None
     for module in pkgutil.walk_packages(flocktune.orchestrator.__path__, "flocktune.orchestrator."):
+        if ".callbacks." in module.name:  # transformers would remember that it found no torch
+            continue
         with suppress(ImportError):  # it needs torch
             importlib.import_module(module.name)
     del sys.modules["torch"]

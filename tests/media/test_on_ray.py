@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from benchmarks.harness import FLOCKTUNE, alive, descendants, flocktune, kill, launch, wait_until
+from benchmarks.harness import FLOCKTUNE, afresh, alive, descendants, flocktune, kill, launch, wait_until
 from flocktune.cluster.connection import connect
 from flocktune.orchestrator.extraction import extract_features, pool
 from flocktune.trainer.extraction import Replay, clip_from_files, read_recipe
@@ -28,7 +28,7 @@ def test_from_a_corpus_to_a_table_to_one_new_clip(tmp_path):
     assert flocktune("prepare", "crema-d", shared("crema_d_clips"), "--out", tmp_path / "clips.csv").returncode == 0
     table = tmp_path / "table.parquet"
     options = ["--preset=ecmaf", "--set=fps=0.5", "--workers=1", f"--cache={tmp_path}/cache", f"--out={table}"]
-    result = flocktune("extract", tmp_path / "clips.csv", *options)
+    result = flocktune("extract", tmp_path / "clips.csv", *options, env=afresh())
     assert result.returncode == 0, result.stderr
     assert "visual: up to 8 frames of 768; missing in 6 (not in the manifest)" in result.stdout
     first = table.read_bytes()
