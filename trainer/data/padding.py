@@ -104,8 +104,11 @@ def _find_filler(level: NDArray[Any], starts: Rows, stored: Rows) -> float:
     if not len(stored) or np.ptp(stored):
         return 0.0
     flat = runs_at_ends(np.isfinite(level), starts, stored)
+    last, is_longer_at_start = starts + stored - 1, flat[0] > flat[1]  # named, since mypy is slow on them nested
+    ends = np.where(is_longer_at_start, starts, last)
     # A row that is constant throughout shows nothing to be padding.
-    at_ends = level[np.where(flat[0] > flat[1], starts, starts + stored - 1)[flat[0] < stored]]
+    varies = flat[0] < stored
+    at_ends = level[ends[varies]]
     values, counts = np.unique(at_ends[np.isfinite(at_ends)], return_counts=True)
     return float(values[counts.argmax()]) if counts.max(initial=0) >= max(2, _FILLED * len(stored)) else 0.0
 
