@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from flocktune.orchestrator.core.records import Metrics
 from flocktune.orchestrator.own_code.command_line import filled_in, named_values, placeholders
 from flocktune.orchestrator.own_code.job_log import JobLog
 from flocktune.orchestrator.own_code.program import End, Program, Report, Start, numbers_in
@@ -46,12 +47,14 @@ class CommandProgram(Program):
         self._resumes = "step" in placeholders(arguments)
         self._news: deque[Report | End] = deque()
         self._unfinished: dict[int, bytes] = {}  # by open pipe, the start of a line
+        self._held: Metrics = {}  # needed metrics from lines without the score, for the next report or the end
         self._is_paused = False
 
     def start(self, job: Start) -> None:
         assert self._files
         own = {"fold": job.fold, "seed": job.seed, "directory": str(job.directory), "step": job.step}
         command = filled_in(self._arguments, named_values(job.params) | own)
+        self._needed, self._held = job.needed, {}
         self._log = JobLog(self._files, job.key)
         self._log.add(os.fsencode(f"$ {shlex.join(command)}\n"))
         try:
@@ -108,7 +111,7 @@ class CommandProgram(Program):
         else:
             unscored = self._log.with_end(f"The command printed no line of JSON with a number for {self._metric!r}")
             self._log.close()
-            self._news.append(End(unscored=unscored))
+            self._news.append(End(self._held, unscored))
 
     def _close(self, grace: float = 0.0) -> None:
         self._workplace.end_processes(grace)
@@ -142,6 +145,8 @@ class CommandProgram(Program):
             with suppress(ValueError, RecursionError):
                 values = json.loads(line)
                 checkpoint = values.pop("checkpoint", self._resumes)
-                if self._metric in (numbers := numbers_in(values, self._metric)):
-                    return Report(numbers, bool(checkpoint))
+                if self._metric in (numbers := numbers_in(values, self._metric, *self._needed)):
+                    held, self._held = self._held, {}
+                    return Report(held | numbers, bool(checkpoint))
+                self._held |= {name: numbers[name] for name in self._needed if name in numbers}
         return None

@@ -1,6 +1,7 @@
 """Several objectives and constraints in whole searches, without Ray."""
 
 import csv
+import json
 from pathlib import Path
 
 import optuna
@@ -14,6 +15,7 @@ from flocktune.orchestrator.cli.results import format_summary
 from flocktune.orchestrator.config.keys import allowed_changes
 from flocktune.orchestrator.config.loading import build_config
 from flocktune.orchestrator.core.history import Evaluation
+from flocktune.orchestrator.core.messages import StepReport
 from flocktune.orchestrator.service.preparation import prepare
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.orchestrator.tasks import task_for
@@ -21,7 +23,7 @@ from flocktune.trainer.data.synthetic import write_synthetic_table
 from flocktune.trainer.errors import SearchError
 from flocktune.trainer.saved_model import SavedModel
 from tests.report.searches import Page, run
-from tests.tasks.driving import drive, project
+from tests.tasks.driving import drive, events_of, job, project, runner_of
 
 TRADE_OFF = """
 def train(params, job):
@@ -194,6 +196,15 @@ def test_a_rung_has_what_was_reported_before_and_stopped_jobs_have_their_seconds
     assert stopped.stopped and whole.curves[0][3]["metrics"] == pytest.approx({"accuracy": 0.9, "latency": 0.1})
     assert 0.01 <= stopped.seconds[0] < 30 and whole.seconds[0] >= 0.09
     assert xs(search_status("timed")["front"]) == [0.9]
+
+
+def test_a_command_may_print_a_needed_metric_on_a_line_of_its_own(tmp_path):
+    lines = [{"memory": 3}, {"accuracy": 0.5, "latency": 9}, {"accuracy": 0.7}, {"latency": 12}]
+    code = "".join(f"print({json.dumps(each)!r})\n" for each in lines)
+    runner = runner_of(tmp_path, code, command=["python", "train.py"], constraints={"memory": {"max": 4}}, **BOTH)
+    *reports, outcome = events_of(runner, [job()])
+    assert [each.step for each in reports if isinstance(each, StepReport)] == [1, 2]
+    assert outcome.metrics == {"accuracy": 0.7, "latency": 12, "memory": 3}
 
 
 def test_the_trainer_serves_a_single_model_with_the_fronts_figures(tmp_path):
