@@ -60,6 +60,9 @@ class Space:
             for name, each in self.parameters.items()
             if isinstance(each, Integer) and each.log
         ]
+        self._simplices = [
+            (self.slices[name], each) for name, each in self.parameters.items() if isinstance(each, Simplex)
+        ]
         self._conditions = Conditions(self.entries)
 
     @cached_property
@@ -76,8 +79,10 @@ class Space:
 
     def project(self, positions: Array) -> Array:
         """The nearest positions inside the space, along the last axis."""
-        blocks = [parameter.project(positions[..., self.slices[name]]) for name, parameter in self.parameters.items()]
-        return np.concatenate(blocks, axis=-1)
+        inside: Array = np.clip(positions, 0.0, 1.0)
+        for columns, simplex in self._simplices:
+            inside[..., columns] = simplex.project(positions[..., columns])
+        return inside
 
     def snap(self, positions: Array) -> Array:
         """So that equal parameters have equal positions: each in the middle of its bin, and the inactive ones alike."""
@@ -109,6 +114,11 @@ class Space:
         for name, coordinates in self._active(take_digits).items():
             position[self.slices[name]] = coordinates
         return self.project(position)
+
+    def example_values(self) -> Params:
+        """A value of every parameter, by its name and whatever its conditions."""
+        corner = self.project(np.zeros(self.dimensions))
+        return {name: each.decode(corner[self.slices[name]]) for name, each in self.parameters.items()}
 
     def decode(self, position: Array) -> Params:
         values = {name: parameter.decode(position[self.slices[name]]) for name, parameter in self.parameters.items()}

@@ -15,14 +15,13 @@ from flocktune.orchestrator.core.records import ModelKey
 from flocktune.orchestrator.core.strategies.base import Problem, SwarmSettings
 from flocktune.orchestrator.core.strategies.calibration import (
     FIT_ROWS,
-    LARGEST_SCORE,
     Calibration,
-    Observations,
     Scale,
     calibrate,
     misfit,
 )
 from flocktune.orchestrator.core.strategies.gaussian_process import Evidence, Kernel, fold_terms
+from flocktune.orchestrator.core.strategies.observations import LARGEST_SCORE, Observations
 from flocktune.orchestrator.core.strategies.surrogate import Surrogate
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.search_spaces import Space
@@ -169,7 +168,8 @@ def _on_a_plain_scale(seen: Observations, steering: Calibration) -> Calibration:
     scale = Scale(offsets, knee, float(np.maximum(real, knee).std()) or steering.scale.unit)
     rows = np.random.default_rng(0).permutation(len(numbers))[:FIT_ROWS]
     values, terms = scale(seen.scores[rows], folds[rows]), fold_terms(seen.problem.folds)[folds[rows]]
-    evidence = Evidence(seen.embed(seen.positions[numbers[rows]]), seen.embed.columns, terms, values, misfit(values))
+    inputs = seen.inputs[numbers[rows]]
+    evidence = Evidence(inputs, seen.embed.columns, terms, values - seen.prior_mean(inputs), misfit(values))
     return Calibration(steering.told, scale, evidence.most_probable(Kernel.typical(seen.problem.space.dimensions)))
 
 

@@ -79,6 +79,15 @@ class Goals:
             if not bounds.get("min", -math.inf) <= values.get(name, math.nan) <= bounds.get("max", math.inf)
         ]
 
+    def excess(self, values: Mapping[str, float]) -> float:
+        """How far these values lie beyond the bounds, each as a share of its bound. 0 if they keep them all."""
+        return sum(
+            min(
+                abs(values.get(name, math.inf) - bound) / (abs(bound) or 1) for bound in self.constraints[name].values()
+            )
+            for name in self.broken(values)
+        )
+
     def is_feasible(self, evaluation: Evaluation) -> bool:
         return not self.constraints or not self.broken(self.means(evaluation))
 

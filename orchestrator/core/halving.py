@@ -24,7 +24,7 @@ def is_hopeless(history: History, goals: Goals, report: StepRecord) -> bool:
     With several objectives, only a job that dominates it is ahead of it. With constraints, only one that keeps them.
     """
     evaluation, fold = history.evaluations[report["evaluation"]], report["fold"]
-    if evaluation.scores.keys() - evaluation.stopped_folds:
+    if evaluation.has_a_whole_fold:
         return False  # it has shown its worth on another fold
     if "score" not in report:
         return True  # it has diverged

@@ -44,6 +44,7 @@ class Evaluation:
     params: dict[str, Any]
     personal_best: int | None = None  # the evaluations that pulled the particle here
     global_best: int | None = None
+    revives: int | None = None  # the stopped evaluation that had these parameters
     scores: dict[int, float] = field(default_factory=dict)
     metrics: dict[int, dict[str, float]] = field(default_factory=dict)
     pending: set[int] = field(default_factory=set)
@@ -66,6 +67,15 @@ class Evaluation:
     def stopped(self) -> bool:
         """Whether one of its jobs was stopped early."""
         return bool(self.stopped_folds)
+
+    @property
+    def has_a_whole_fold(self) -> bool:
+        return bool(self.scores.keys() - self.stopped_folds)
+
+    @property
+    def steps(self) -> int:
+        """How far its furthest job has got."""
+        return max((next(reversed(curve)) for curve in self.curves.values()), default=0)
 
     def last_step(self, fold: int) -> StepRecord | None:
         return next(reversed(self.curves.get(fold, {}).values()), None)
@@ -111,6 +121,7 @@ class History:
         # Evaluations.
         self.failed: set[int] = set()
         self.reopened: set[int] = set()
+        self.revived: dict[int, int] = {}  # by a stopped evaluation, the later one that trains its parameters again
         self.memo: dict[str, Any] = {}
         # What was known from elsewhere is in the lists above, and counts against no budget.
         self.given_evaluations = self.given_folds = 0
@@ -181,6 +192,8 @@ class History:
     def _add(self, move: ParticleMove) -> Evaluation:
         self.evaluations.append(evaluation := Evaluation(len(self.evaluations), **move))
         self.latest[evaluation.particle] = evaluation
+        if evaluation.revives is not None:
+            self.revived[evaluation.revives] = evaluation.number
         return evaluation
 
     def _give(self, evaluation: Evaluation, scores: dict[int, float], metrics: dict[int, Metrics]) -> None:

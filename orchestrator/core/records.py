@@ -30,6 +30,7 @@ class ParticleMove(TypedDict):
     params: Json
     personal_best: int | None
     global_best: int | None
+    revives: NotRequired[int]  # the stopped evaluation whose parameters these are
 
 
 class MoveRecord(_Record):

@@ -4,13 +4,14 @@ import math
 import time
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from flocktune.orchestrator.core import overtime
 from flocktune.orchestrator.core.goals import Archive, Bounds, Goals, Mode
-from flocktune.orchestrator.core.halving import MAX_STEPS, is_hopeless, rungs_for
+from flocktune.orchestrator.core.halving import MAX_STEPS, rungs_for
 from flocktune.orchestrator.core.history import Evaluation, History, Job, exact_mean
 from flocktune.orchestrator.core.ranking import distinct, ranked
 from flocktune.orchestrator.core.records import (
@@ -170,7 +171,8 @@ class Study:
         if not (isinstance(step, int | np.integer) and step >= 1):
             raise ValueError(f"step must be a whole number from 1 up, got {step!r}")
         if isinstance(score, Mapping):
-            score, metrics = score.get(self.goals.first), {**(metrics or {}), **score}
+            metrics = {**(metrics or {}), **score}
+            return self.report(job, step, metrics.get(self.goals.first), metrics)
         evaluation, fold = self.history.evaluations[job.evaluation], job.fold
         finite = {name: float(value) for name, value in (metrics or {}).items() if math.isfinite(value)}
         record = StepRecord(kind="step", evaluation=job.evaluation, fold=fold, step=int(step), metrics=finite)
@@ -183,15 +185,39 @@ class Study:
             stop = step < (self.problem.max_steps or 0)
         else:
             judged = score is not None and step in self.rungs_of(job)
-            stop = judged and is_hopeless(self.history, self.goals, record)
+            stop = judged and self._strategy.should_stop(record)
         if stop:
             record["stop"] = True
         self._record(record)
         return not stop
 
+    def stop(self, job: Job) -> None:
+        """Mark a job that something else has stopped at its last report, before its score is told."""
+        self._require_in_flight(job)
+        if not (last := self.history.evaluations[job.evaluation].last_step(job.fold)):
+            raise ValueError(f"fold {job.fold} of evaluation {job.evaluation} has reported no step")
+        if "stop" not in last:
+            record = StepRecord(
+                kind="step",
+                evaluation=job.evaluation,
+                fold=job.fold,
+                step=last["step"],
+                metrics=last["metrics"],
+                stop=True,
+            )
+            if "score" in last:
+                record["score"] = last["score"]
+            self._record(record)
+
     def rungs_of(self, job: Job) -> tuple[int, ...]:
-        """The steps at which `report` may stop it. The first evaluation, often the defaults, is trained in full."""
-        return self.problem.rungs if job.evaluation else ()
+        """The steps at which `report` may stop it. The first evaluation, often the defaults, is trained in full.
+
+        A setting that gets another training passes the rung at which it was stopped.
+        """
+        evaluations, rungs = self.history.evaluations, self.problem.rungs
+        if (earlier := evaluations[job.evaluation].revives) is not None:
+            return tuple(rung for rung in rungs if rung > evaluations[earlier].steps)
+        return rungs if job.evaluation else ()
 
     def tell(
         self,
@@ -322,32 +348,18 @@ class Study:
                 self._record(record)
 
     def _propose(self) -> Move | NextFold | None:
-        evaluations = self.history.evaluations
-        if self._folds_left() <= 0:
-            return self._fold_of_a_reopened_leader()
-        if evaluations and self._out_of_time():
-            return self._overtime() or self._fold_of_a_reopened_leader()
-        return self._strategy.propose(self._may_move(), self._folds_left())
-
-    def _fold_of_a_reopened_leader(self) -> NextFold | None:
-        """It missed the racing, so it gets its folds on top of the budget, or it could never win."""
-        if not self.history.reopened or self.history.in_flight:
-            return None
-        leader = next(iter(self._strategy.ranked()), None)
-        return self._strategy.next_fold(leader) if leader and leader.number in self.history.reopened else None
-
-    def _overtime(self) -> NextFold | None:
-        """Past the deadline, only the first point and one leader get their missing folds."""
-        evaluations = self.history.evaluations
-        if self._points and (fold := self._strategy.next_fold(evaluations[0])):
-            return fold
-        deadline, number = self.history.memo.get("overtime", (None, None))
-        if deadline != self.budget.max_time:
-            if not (leader := next(iter(self._strategy.ranked()), None)):
-                return None
-            number = leader.number
-        fold = self._strategy.next_fold(evaluations[number])
-        return fold and replace(fold, memo={"overtime": [self.budget.max_time, number]})
+        strategy, evaluations, folds_left = self._strategy, self.history.evaluations, self._folds_left()
+        if folds_left <= 0 or (evaluations and self._out_of_time()):
+            late = overtime.fold_past_the_deadline(strategy, self.budget.max_time) if folds_left > 0 else None
+            return (
+                late
+                or overtime.fold_of_a_reopened_leader(strategy)
+                or overtime.fold_towards_a_feasible_winner(strategy)
+            )
+        may_move = self._may_move()
+        if len(evaluations) - len(self.history.revived) < (self.problem.space.size or math.inf):
+            return strategy.propose(may_move, folds_left)
+        return strategy.propose(False, folds_left) or (strategy.revival() if may_move else None)
 
     def _folds_left(self) -> float:
         return (self.budget.max_folds or math.inf) - self.history.folds_asked + self.history.given_folds
@@ -358,7 +370,7 @@ class Study:
     def _may_move(self) -> bool:
         count, patience = len(self.history.evaluations), self.budget.patience
         own = count - self.history.given_evaluations
-        if own >= (self.budget.max_evaluations or math.inf) or count >= (self.problem.space.size or math.inf):
+        if own >= (self.budget.max_evaluations or math.inf):
             return False
         if not patience or count < len(self._points):
             return True
@@ -376,7 +388,7 @@ class Study:
             params = space.params_with(detached(space.values_in(self._points[number])))
         else:
             params = space.decode(move.position)
-        return {
+        described: ParticleMove = {
             "particle": move.particle,
             "iteration": previous.iteration + 1 if previous else 0,
             "position": move.position.tolist(),
@@ -385,6 +397,12 @@ class Study:
             "personal_best": move.personal_best,
             "global_best": move.global_best,
         }
+        if move.revives is not None:
+            described["params"], described["revives"] = (
+                detached(self.history.evaluations[move.revives].params),
+                move.revives,
+            )
+        return described
 
     def _job(self, number: int, fold: int) -> Job:
         evaluation = self.history.evaluations[number]

@@ -8,6 +8,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, cast
 
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from flocktune.orchestrator.core.goals import Bounds, Goals
@@ -22,7 +24,7 @@ from flocktune.search_spaces import Params, Space
 from flocktune.search_spaces.entries import naming
 
 _SNAPSHOT_FORMAT = 3  # format 2 has no added points, and format 1 no retries either; both are read alike
-_SECONDS = "time_total_s"
+_SECONDS, _STEP = "time_total_s", "training_iteration"
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +38,9 @@ class SwarmSearch(Searcher):
 
     Several objectives are lists as `metric` and `mode`, or a dict as `mode`. `constraints` are as for `Study`. Each
     metric counts with the last value that a trial reported for it.
+
+    With `max_steps`, the reports of a whole training, a trial that ends sooner counts as stopped: it steers the swarm
+    by where it was heading, and can't win. `scheduler` stops the trials that the swarm gives up on.
     """
 
     def __init__(
@@ -45,6 +50,7 @@ class SwarmSearch(Searcher):
         mode: str | Sequence[str] | Mapping[str, str] | None = None,
         *,
         constraints: Mapping[str, Bounds] | None = None,
+        max_steps: int | None = None,
         folds: int = 1,
         seed: int = 0,
         strategy: str = DEFAULT_STRATEGY,
@@ -60,6 +66,7 @@ class SwarmSearch(Searcher):
         self._further, self._constraints = dict(list(objectives.items())[1:]), checked.constraints
         self._space = None if space is None else TuneSpace(space.as_given if isinstance(space, Space) else space)
         self._options: dict[str, Any] = {
+            "max_steps": max_steps,
             "folds": folds,
             "seed": seed,
             "strategy": strategy,
@@ -69,9 +76,7 @@ class SwarmSearch(Searcher):
         }
         self._points = points_to_evaluate or []
         self._added: list[KnownScore] = []  # in the flat space
-        self._waiting: list[
-            tuple[Params, float | Mapping[str, float]]
-        ] = []  # points that were added before there was a space
+        self._waiting: list[tuple[Params, float | Mapping[str, float]]] = []  # added before there was a space
         self._records: list[Record] = []
         self._study: Study | None = None
         self._jobs: dict[str, Job] = {}  # by trial
@@ -113,6 +118,13 @@ class SwarmSearch(Searcher):
     def front(self) -> list[dict[str, Any]]:
         """The `config` and the mean `metrics` of each of `Study.front`, best on the first objective first."""
         return [{"config": self._config(each), "metrics": self.study.goals.means(each)} for each in self.study.front]
+
+    @property
+    def scheduler(self) -> FIFOScheduler:
+        """For the same Tuner's `TuneConfig`."""
+        if self._options["max_steps"] is None:
+            raise ValueError("the scheduler needs max_steps, the number of reports that a whole training makes")
+        return _Scheduler(self)
 
     def set_search_properties(self, metric: str | None, mode: str | None, config: dict[str, Any], **spec: Any) -> bool:
         if self._space is None and config:
@@ -162,17 +174,31 @@ class SwarmSearch(Searcher):
         self._added.append(known)
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        self._latest_results.setdefault(trial_id, {}).update(self._numbers(result))
+        self.take_report(trial_id, result)
+
+    def take_report(self, trial_id: str, result: Mapping[str, Any]) -> bool:
+        """Returns whether the trial should go on. The same result may come twice."""
+        (latest := self._latest_results.setdefault(trial_id, {})).update(self._numbers(result))
+        if not (self._options["max_steps"] and trial_id in self._jobs and _STEP in result):
+            return True
+        values = {name: latest[name] for name in self.study.goals.names if name in latest}
+        return self.study.report(self._jobs[trial_id], result[_STEP], values)
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        latest = self._latest_results.pop(trial_id, {})
+        if result and not error:
+            self.take_report(trial_id, result)  # Tune passes on the result that ends a trial only here
+        values = self._latest_results.pop(trial_id, {})
         if trial_id not in self._jobs:
             return  # Tune may run a trial again that has already been told
         job = self._jobs.pop(trial_id)
         if error:
             self.study.fail(job, "the trial raised an error")
             return
-        values, names = latest | self._numbers(result or {}), self.study.goals.names
+        goals, last = self.study.goals, self.study.history.evaluations[job.evaluation].last_step(job.fold)
+        names = goals.names
+        if last and last["step"] < (self._options["max_steps"] or 0):
+            self.study.stop(job)
+            names = [name for name in names if name in values or name == goals.first]
         if missing := [name for name in names if name not in values]:
             logger.warning("Trial %s reported no %s, so the swarm takes it as failed", trial_id, ", ".join(missing))
             self.study.fail(job, f"the trial reported no {', '.join(missing)}", retry=False)
@@ -209,6 +235,15 @@ class SwarmSearch(Searcher):
     def _config(self, source: Job | Evaluation) -> Params:
         assert self._space is not None
         return self._space.to_config(source.params)
+
+
+class _Scheduler(FIFOScheduler):
+    def __init__(self, searcher: SwarmSearch) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._searcher = searcher
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        return self.CONTINUE if self._searcher.take_report(trial.trial_id, result) else self.STOP
 
 
 def _objectives(metric: str | Sequence[str] | None, mode: str | Sequence[str] | Mapping[str, str] | None) -> Json:

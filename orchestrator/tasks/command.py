@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from flocktune.orchestrator.config.space_example import example_values
 from flocktune.orchestrator.own_code.command_line import JOB_VALUES, named_values, placeholders
 from flocktune.orchestrator.own_code.command_program import CommandProgram, program_path
 from flocktune.orchestrator.own_code.workplace import Workplace
@@ -59,7 +58,7 @@ class CommandTask(ObjectiveTask):
 
     def _check_placeholders(self) -> None:
         space, used = space_from_spec(self._space), placeholders(self._arguments)
-        example = example_values(space)
+        example = space.example_values()
         known = [*named_values(space.params_with(example) | space.entries | example)]
         for name in used:
             if name in JOB_VALUES and name in known:

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterable
 
 from flocktune.orchestrator.config.keys import flatten
-from flocktune.orchestrator.config.space_example import example_values
 from flocktune.orchestrator.core.records import Json
 from flocktune.orchestrator.storage.state import SearchState
 from flocktune.orchestrator.tracking.contents import (
@@ -111,7 +110,7 @@ def _finalists(state: SearchState) -> Json:
 def _searched(state: SearchState) -> list[str]:
     """The parameters' names, with one for each weight of a simplex."""
     assert state.prepared
-    return list(flatten(example_values(space_from_spec(state.prepared["space"]))))[:_MOST_PARAMETERS]
+    return list(flatten(space_from_spec(state.prepared["space"]).example_values()))[:_MOST_PARAMETERS]
 
 
 def _columns(kind: str, keys: Iterable[str]) -> list[str]:

@@ -92,3 +92,20 @@ def test_tuner_restore_goes_on_with_the_same_swarm(ray, tmp_path, monkeypatch):
         expected.append((job.params["x"], job.fold))
     assert Counter((result.config["x"], result.config["fold"]) for result in results) == Counter(expected)
     assert json.loads(max(tmp_path.glob("swarm/searcher-state-*")).read_text())["format"] == 3
+
+
+@pytest.mark.parametrize("is_ours", [True, False], ids=["its own scheduler", "ASHA"])
+def test_a_trial_that_a_scheduler_stops_cannot_win(ray, tmp_path, is_ours):
+    def trainable(config):
+        for step in range(1, 10):
+            tune.report({"loss": (config["x"] - 0.3) ** 2 + step})  # an early loss is below any last one
+
+    swarm = SwarmSearch({"x": Uniform(0, 1)}, "loss", "min", max_steps=9)
+    scheduler = swarm.scheduler if is_ours else ASHAScheduler(metric="loss", mode="min", max_t=9, reduction_factor=3)
+    results = tuner(
+        trainable, tmp_path, search_alg=ConcurrencyLimiter(swarm, 1), scheduler=scheduler, num_samples=10
+    ).fit()
+    steps, evaluations = [each.metrics["training_iteration"] for each in results], swarm.study.history.evaluations
+    assert min(steps) < 9
+    assert [(each.steps, each.stopped) for each in evaluations] == [(each, each < 9) for each in steps]
+    assert swarm.study.best.score == min(each.metrics["loss"] for each in results if each.metrics["loss"] >= 9)

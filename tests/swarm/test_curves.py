@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from flocktune.orchestrator import Study
+from flocktune.orchestrator import Budget, Study
 from flocktune.orchestrator.core.strategies.curves import CurveModel
-from flocktune.search_spaces import Space, Uniform
+from flocktune.search_spaces import Choice, Integer, Space, Uniform
 
 SPACE = Space({"x": Uniform(0, 1), "y": Uniform(0, 1)})
 
@@ -17,7 +17,7 @@ def test_a_slow_starter_is_expected_to_catch_up():
     inputs, early = rng.random((120, 2)), rng.normal(size=120)
     table = np.column_stack([early, early + inputs[:, 0], early + 2 * inputs[:, 0]])
     table[early < 0, 1:] = np.nan  # stopped
-    ends = CurveModel(inputs, table).ends(np.array([[0.1, 0.5], [0.9, 0.5]] * 2), np.array([0, 0, 2, 2]), np.ones(4))
+    ends = CurveModel(inputs, table).ends(np.array([[0.1, 0.5], [0.9, 0.5]] * 2), np.array([0, 0, 2, 2]), np.ones(4))[0]
     assert ends == pytest.approx([1.2, 2.8, 1, 1], abs=0.2)
 
 
@@ -60,3 +60,51 @@ def test_flat_curves_and_penalties_break_nothing(score):
         study.tell(job, value)
         assert last is None or value < 0
     assert study.best.score == 0
+
+
+def train_all(study, score_at, steps=27):
+    for job in iter(study.ask, None):
+        step = next(
+            (each for each in range(1, steps) if not study.report(job, each, score_at(job.params, each))), steps
+        )
+        study.tell(job, score_at(job.params, step))
+    return study
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_slowest_starter_wins_if_it_ends_best(seed):
+    def score_at(params, step):
+        end, delay = (0.9, 8) if params["optimizer"] == "sgd" else (0.75, 1)
+        return end * -np.expm1(-step / delay) - (params["x"] - 0.3) ** 2 / 5
+
+    space = {"x": Uniform(0, 1), "optimizer": Choice(["sgd", "adam", "lion"])}
+    study = train_all(Study(space, seed=seed, max_steps=27, budget=Budget(70)), score_at)
+    assert study.best.params["optimizer"] == "sgd"
+    assert sum(each.steps for each in study.history.evaluations) < 0.5 * 70 * 27
+
+
+def test_a_stopped_setting_is_trained_again_once_the_leader_has_fallen_back():
+    def score_at(params, step):
+        return params["kind"] / 10 if step < 27 or params["kind"] < 5 else -1.0
+
+    points = [{"kind": kind} for kind in (5, 4, 0, 1, 2, 3)]
+    study = Study({"kind": Integer(0, 5)}, max_steps=27, points=points)
+    first, *others = iter(study.ask, None)
+    for step in range(1, 27):
+        study.report(first, step, 0.5)
+    for job in others:
+        assert not study.report(job, 1, score_at(job.params, 1))
+        study.tell(job, score_at(job.params, 1))
+    study.tell(first, -1.0)
+    train_all(study, score_at)
+    assert (study.best.params, study.best.revives, study.best.stopped) == ({"kind": 4}, 1, False)
+
+
+def test_a_setting_that_something_else_keeps_stopping_gets_one_more_training_only():
+    study = Study({"kind": Integer(0, 3)}, max_steps=27, budget=Budget(50))
+    for job in iter(study.ask, None):
+        study.report(job, 1, job.params["kind"])
+        study.stop(job)
+        study.tell(job, job.params["kind"])
+    assert len(study.history.evaluations) <= 8
+    assert all(each.stopped for each in study.history.evaluations)

@@ -11,7 +11,6 @@ from flocktune.orchestrator.core.strategies.gaussian_process import (
     Kernel,
     Posterior,
     fold_terms,
-    prior_mean,
 )
 
 RNG = np.random.default_rng(0)
@@ -30,7 +29,7 @@ def reference(nu, stretch, values):
 def test_the_likelihood_is_scikit_learns(smoothness, nu, stretch):
     evidence = Evidence(INPUTS, COLUMNS, np.zeros((40, 1)), VALUES, np.zeros(40))
     loss, _ = evidence.loss(Kernel(LENGTHS, 1.3, 0, 0.2, smoothness))
-    expected = reference(nu, stretch, VALUES - prior_mean(INPUTS)).log_marginal_likelihood()
+    expected = reference(nu, stretch, VALUES).log_marginal_likelihood()
     assert -loss - 20 * np.log(2 * np.pi) == pytest.approx(expected)
 
 

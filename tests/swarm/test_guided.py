@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from flocktune.orchestrator import Budget, Study, SwarmSettings
+from flocktune.orchestrator.core.strategies.observations import Observations
+from flocktune.orchestrator.core.strategies.surrogate import SurrogateCache
 from flocktune.search_spaces import Choice, Integer, Simplex, Space, Uniform
 from tests.swarm.driving import SPACE, drive, noisy, quality, recorded
 
@@ -97,3 +99,56 @@ def test_a_study_longer_than_the_models_basis_is_rebuilt_exactly():
     study, later = recorded(folds=5, budget=Budget(max_folds=520), records=records[:960])
     drive(study)
     assert later == records[960:]
+
+
+def test_a_trust_region_follows_a_narrow_tilted_valley_to_its_last_digits():
+    rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0]
+
+    def loss(job):
+        return np.sum((rotation @ (np.array([*job.params.values()]) - 0.37) * [1, 5, 30]) ** 2)
+
+    study = drive(Study({name: Uniform(0, 1) for name in "xyz"}, "min", budget=Budget(120)), loss)
+    assert study.best.score < 1e-5
+
+
+def test_an_inactive_value_changes_no_prediction():
+    space = Space({"kind": Choice(["plain", "tuned"]), "x": Uniform(0, 1), "y": Uniform(0, 1, when={"kind": "tuned"})})
+    study = drive(Study(space, budget=Budget(40)), lambda job: job.params.get("y", 0.5) - abs(job.params["x"] - 0.4))
+    assert study.best.params == {"kind": "tuned", "x": pytest.approx(0.4, abs=0.03), "y": pytest.approx(1, abs=0.03)}
+    seen = Observations(study.problem, study.history)
+    plain, tuned = (
+        SurrogateCache(seen)
+        .current()
+        .mean_at(np.array([[kind, 0.4, y] for kind in (0, 1) for y in (0, 1)]))
+        .reshape(2, 2)
+    )
+    assert (plain[0] == pytest.approx(plain[1], abs=1e-9), tuned[0] < tuned[1] - 1) == (True, True)
+
+
+def test_a_time_budget_goes_to_the_settings_that_train_fast():
+    def evaluations_in_time(is_told):
+        def objective(job):
+            clock.append(100 ** job.params["size"])
+            return -((job.params["x"] - 0.3) ** 2) - (job.params["y"] - 0.6) ** 2
+
+        space, clock = {name: Uniform(0, 1) for name in ("x", "y", "size")}, []
+        study = Study(space, budget=Budget(max_time=400 if is_told else None), clock=lambda: sum(clock))
+        while sum(clock) < 400:
+            study.tell(job := study.ask(), objective(job))
+        return len(clock)
+
+    assert evaluations_in_time(is_told=True) > 2 * evaluations_in_time(is_told=False)
+
+
+def test_a_timed_study_is_rebuilt_from_the_seconds_on_record():
+    options = {"budget": Budget(30, max_time=1e9), "clock": lambda: 0}
+
+    def run(study):
+        for job in iter(study.ask, None):
+            study.tell(job, noisy(job), seconds=job.params["layers"] ** 3)
+
+    unbroken, records = recorded(**options)
+    run(unbroken)
+    study, later = recorded(records=records[:34], **options)
+    run(study)
+    assert later == records[34:]

@@ -14,7 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flocktune.orchestrator.core.goals import Goals
+from flocktune.orchestrator.core.halving import is_hopeless
 from flocktune.orchestrator.core.history import Evaluation, History
+from flocktune.orchestrator.core.records import StepRecord
 from flocktune.search_spaces import Space
 from flocktune.search_spaces.parameters import Array
 
@@ -97,6 +99,7 @@ class Move:
     fold: int = 0
     personal_best: int | None = None
     global_best: int | None = None
+    revives: int | None = None  # the stopped evaluation whose parameters get another training
     memo: dict[str, Any] = field(default_factory=dict)
 
 
@@ -170,6 +173,14 @@ class Strategy(ABC):
         """
         scored = [each for each in self.history.evaluations if each.scores and not each.failed]
         return sorted([each for each in scored if not each.stopped] or scored, key=self._standing)
+
+    def should_stop(self, report: StepRecord) -> bool:
+        """Whether a job ends at this rung. The report is not yet in the history."""
+        return is_hopeless(self.history, self.problem.goals, report)
+
+    def revival(self) -> Move | None:
+        """Another training of a stopped setting that may yet win. It is asked for once the space is used up."""
+        return None
 
     def should_retry(self, evaluation: Evaluation, retried: int) -> bool:
         """Whether a job that has just failed, after `retried` retries, gets another. The study sets the most."""

@@ -1,4 +1,4 @@
-"""The history as the arrays that the guided swarm's model reads, and the scale and kernel that are fitted to them."""
+"""The scale and the kernel that the guided swarm's model fits to the scores."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -6,80 +6,16 @@ from typing import Self
 import numpy as np
 from scipy.special import chdtri
 
-from flocktune.orchestrator.core.history import History
-from flocktune.orchestrator.core.strategies.base import Problem, Stream
+from flocktune.orchestrator.core.strategies.base import Stream
 from flocktune.orchestrator.core.strategies.gaussian_process import Evidence, Indices, Kernel, fold_terms
-from flocktune.search_spaces import Space
+from flocktune.orchestrator.core.strategies.observations import LARGEST_SCORE, Observations
 from flocktune.search_spaces.parameters import Array
-
-LARGEST_SCORE = 1e100  # so that differences and ratios of scores stay finite
 
 FIT_ROWS = 200
 KNEE = 0.3  # the share of scores that are compressed
 PENALTY = 1e12  # a score this many times the best's size below it stands for a failure, as -1e30 does
 MISFIT = 0.2
 FEW_SCORES = 10
-
-
-class Embedding:
-    """Positions as the model's inputs: integers rounded, and a column for each option of a choice."""
-
-    def __init__(self, space: Space) -> None:
-        self._space = space
-        widths = np.where(space.unordered, space.counts, 1)
-        self.columns: Indices = np.repeat(np.arange(space.dimensions), widths)  # the coordinate behind each input
-        self._options = np.concatenate([(np.arange(width) + 0.5) / width for width in widths])
-
-    def __call__(self, positions: Array) -> Array:
-        inputs = self._space.snap(positions)[:, self.columns]
-        # Both levels are equally far from the middle, so the prior mean favours no option.
-        return np.where(self._space.unordered[self.columns], 0.25 + 0.5 * (inputs == self._options), inputs)
-
-
-class Observations:
-    def __init__(self, problem: Problem, history: History) -> None:
-        self.problem = problem
-        self.history = history
-        self.embed = Embedding(problem.space)
-        # By evaluation.
-        self.positions = np.empty((0, problem.space.dimensions))
-        self.particles: Indices = np.empty(0, dtype=np.intp)
-        self.usable = np.empty(0, dtype=bool)  # has a score and no failure
-        self.failed = np.empty(0, dtype=bool)
-        self.stopped = np.empty(0, dtype=bool)
-        self.told = np.empty(0, dtype=bool)  # has the score of a job that has ended
-        # By score, in the order told. A failure says nothing of what the score would have been, so it has no row.
-        self.scored: Indices = np.empty((0, 2), dtype=np.intp)  # evaluation and fold
-        self.scores = np.empty(0)  # higher is better
-        self._tells_read = 0
-
-    def update(self) -> None:
-        evaluations = self.history.evaluations
-        if fresh := evaluations[len(self.positions) :]:
-            self.positions = np.vstack([self.positions, [each.position for each in fresh]])
-            self.particles = np.append(self.particles, [each.particle for each in fresh])
-            self.usable = np.append(self.usable, [False] * len(fresh))
-            self.failed = np.append(self.failed, [False] * len(fresh))
-            self.stopped = np.append(self.stopped, [False] * len(fresh))
-            self.told = np.append(self.told, [False] * len(fresh))
-        self._read_scores()
-        for number, _ in self.history.scored[self._tells_read :]:
-            self.told[number], self.stopped[number] = True, evaluations[number].stopped
-        self._tells_read = len(self.history.scored)
-        if len(self.history.failed) > self.failed.sum():
-            self.failed[list(self.history.failed)] = True
-        self.usable &= ~self.failed
-
-    def latest(self, count: int) -> Indices:
-        """Of the first `count` rows, those that no later one of them replaces."""
-        return np.arange(count)
-
-    def _read_scores(self) -> None:
-        if scored := self.history.scored[len(self.scored) :]:
-            self.scored = np.vstack([self.scored, scored])
-            scores = np.array([self.history.evaluations[number].scores[fold] for number, fold in scored])
-            self.scores = np.append(self.scores, np.clip(self.problem.sign * scores, -LARGEST_SCORE, LARGEST_SCORE))
-            self.usable[[number for number, _ in scored]] = True
 
 
 @dataclass(frozen=True)
@@ -122,14 +58,16 @@ def calibrate(seen: Observations, told: int) -> Calibration:
     problem, latest = seen.problem, seen.latest(told)
     scores, (numbers, folds) = seen.scores[latest], seen.scored[latest].T
     rows = problem.rng(Stream.FIT, told).permutation(len(latest))[:FIT_ROWS]
-    inputs, terms = seen.embed(seen.positions[numbers[rows]]), fold_terms(problem.folds)
+    inputs, terms = seen.inputs[numbers[rows]], fold_terms(problem.folds)
     offsets, noise = _rough_offsets(scores, folds, problem.folds), 0.0
     kernel = Kernel.typical(problem.space.dimensions)
     # The scale needs the offsets and the noise, which come from a fit, which needs a scale. Two rounds settle them.
     for _ in range(2):
         scale = Scale.of(scores, folds, offsets, 3 * noise)
         values = scale(scores[rows], folds[rows])
-        evidence = Evidence(inputs, seen.embed.columns, terms[folds[rows]], values, misfit(values))
+        evidence = Evidence(
+            inputs, seen.embed.columns, terms[folds[rows]], values - seen.prior_mean(inputs), misfit(values)
+        )
         kernel = evidence.most_probable(kernel)
         offsets, noise = offsets + scale.unit * terms @ evidence.fold_weights(kernel), scale.unit * kernel.noise
     return Calibration(told, Scale(offsets, scale.knee, scale.unit), kernel)

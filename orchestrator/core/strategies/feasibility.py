@@ -6,9 +6,8 @@ import numpy as np
 from scipy.special import log_expit
 
 from flocktune.orchestrator.core.history import Evaluation, History
-from flocktune.orchestrator.core.strategies.calibration import Embedding
 from flocktune.orchestrator.core.strategies.gaussian_process import Basis, Kernel
-from flocktune.orchestrator.core.strategies.surrogate import milestone
+from flocktune.orchestrator.core.strategies.observations import Embedding, milestone
 from flocktune.search_spaces import Space
 from flocktune.search_spaces.parameters import Array
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 from scipy.optimize import minimize
+from scipy.special import ndtr
 
 from flocktune.search_spaces.parameters import Array
 
@@ -19,7 +20,6 @@ Indices = NDArray[np.intp]
 # The prior, in standardized scores.
 LEVEL_DEVIATION = 2.0
 FOLD_DEVIATION = 1.0
-DOME = 1.0
 
 FIT_STEPS = 12
 INDUCING_POINTS = 160
@@ -48,7 +48,7 @@ class Kernel:
         return np.append(np.log([*self.lengths, self.amplitude, self.trend, self.noise]), self.smoothness)
 
     def correlation(self, distance: Array) -> Array:
-        return (1 + distance * (1 + distance * (self.smoothness / 3))) * np.exp(-distance)
+        return matern(distance, self.smoothness)
 
 
 def distances(first: Array, second: Array) -> Array:
@@ -59,9 +59,22 @@ def distances(first: Array, second: Array) -> Array:
     return np.asarray(np.sqrt(np.maximum(squares, 0)))
 
 
-def prior_mean(inputs: Array) -> Array:
-    """Concave: ranges are chosen to bracket the good values, and a flat prior sends a search to the corners."""
-    return np.array(-DOME * ((2 * inputs - 1) ** 2 - 1 / 3).sum(axis=1) / np.sqrt(inputs.shape[1]))
+def squared_norms(rows: Array) -> Array:
+    squares: Array = np.einsum("ij,ij->i", rows, rows)
+    return squares
+
+
+def matern(distance: Array, smoothness: float = 1.0) -> Array:
+    """The correlation at each of `distances`: Matérn-3/2 for a smoothness of 0, and 5/2 for 1."""
+    return (1 + distance * (1 + distance * (smoothness / 3))) * np.exp(-distance)
+
+
+def expected_improvement(leads: Array, deviations: Array) -> Array:
+    """The mean of the positive part of each normal lead."""
+    z_scores = np.clip(leads / deviations, -30, 30)
+    densities: Array = np.exp(-(z_scores**2) / 2) / math.sqrt(2 * math.pi)
+    chances: Array = ndtr(z_scores)
+    return leads * chances + deviations * densities
 
 
 def trend_terms(inputs: Array) -> Array:
@@ -78,14 +91,14 @@ def fold_terms(folds: int) -> Array:
 
 
 class Evidence:
-    """How probable some values are under a kernel.
+    """How probable some values, less their prior mean, are under a kernel.
 
     `columns` gives the length that each input uses, and `misfit` each value's variance on top of the noise.
     """
 
     def __init__(self, inputs: Array, columns: Indices, fold_rows: Array, values: Array, misfit: Array) -> None:
         self._inputs, self._columns, self._fold_rows = inputs, columns, fold_rows
-        self._values = values - prior_mean(inputs)
+        self._values = values
         terms = trend_terms(inputs)
         self._trend = terms @ terms.T
         self._fixed = LEVEL_DEVIATION**2 + fold_rows @ fold_rows.T + np.diag(misfit)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from flocktune.orchestrator.core.goals import Goals
 from flocktune.orchestrator.core.history import Evaluation, History
 from flocktune.orchestrator.core.strategies.base import PAPER_PARTICLES, Move, NextFold, Problem, Strategy, Stream
 from flocktune.search_spaces.parameters import Array
@@ -81,8 +82,23 @@ class GenerationalSwarm(Strategy):
             if not np.isfinite(costs).any():
                 return None
             past = self.history.evaluations[: len(costs)]
-            self._planned = generation, self.step(past, costs, self.problem.rng(Stream.STEP, generation))
+            rng, goals = self.problem.rng(Stream.STEP, generation), self.problem.goals
+            self._planned = generation, self.step(past, costs if goals.is_plain else _scalarized(goals, past, rng), rng)
         return self._planned[1]
+
+
+def _scalarized(goals: Goals, past: list[Evaluation], rng: np.random.Generator) -> Array:
+    """Costs by Chebyshev's scalarization of the objectives' ranks, with new weights for each generation.
+
+    The infeasible come after the feasible, by how far they miss.
+    """
+    means = [goals.means(each) for each in past]
+    losses = -np.array([goals.gains(each) for each in means]).T
+    ranks = np.column_stack([np.searchsorted(np.sort(each), each) for each in losses]) / len(past)
+    misses = [goals.excess(each) for each in means]
+    costs = (ranks * rng.dirichlet(np.ones(len(losses)))).max(axis=1) + 0.05 * ranks.mean(axis=1)
+    costs = np.where(np.greater(misses, 0), 2 + np.searchsorted(np.sort(misses), misses), costs)
+    return np.where([each.failed for each in past], np.inf, costs)
 
 
 def positions_of(evaluations: list[Evaluation]) -> Array:

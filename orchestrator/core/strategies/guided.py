@@ -1,7 +1,7 @@
 """The guided swarm: particles move one by one, steered by a model of the scores, and only leaders get more folds."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import NamedTuple
@@ -10,19 +10,23 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from flocktune.orchestrator.core.history import Evaluation, History
-from flocktune.orchestrator.core.strategies.base import MAX_PARTICLES, Move, NextFold, Problem, Strategy, Stream
-from flocktune.orchestrator.core.strategies.calibration import Observations
+from flocktune.orchestrator.core.records import StepRecord
+from flocktune.orchestrator.core.strategies import stopping
+from flocktune.orchestrator.core.strategies.base import MAX_PARTICLES, Move, NextFold, Problem, Strategy
+from flocktune.orchestrator.core.strategies.costs import Costs
 from flocktune.orchestrator.core.strategies.curve_observations import CurveObservations
 from flocktune.orchestrator.core.strategies.feasibility import FeasibilityCache
+from flocktune.orchestrator.core.strategies.flight import Flight
 from flocktune.orchestrator.core.strategies.gaussian_process import Indices
-from flocktune.orchestrator.core.strategies.steering import Particle, acquisition, draw_moves, likely_to_succeed, scout
+from flocktune.orchestrator.core.strategies.observations import Observations
 from flocktune.orchestrator.core.strategies.surrogate import Surrogate, SurrogateCache
+from flocktune.orchestrator.core.strategies.tradeoffs import Tradeoffs
 
 LEAST_PARTICLES = 8
-SCOUT_EVERY = 3  # moves
 LEADERS = 8
 RACE_MARGIN = 0.5  # a leader races on while it trails by less than this many deviations
 RACE_SHARE = 0.1  # of all folds, while particles could move instead
+FRONT_RACE_SHARE = 0.4  # with several objectives, since every leader needs all its folds
 CAUTION = 0.1  # deviations taken off a mean in ranking it
 IMPROVEMENT = 0.1  # the least that counts for patience, in deviations of a fold's noise
 FIRST_FAILURES = 2  # after so many with no score, first positions cover the whole space
@@ -32,10 +36,19 @@ class Exploration(NamedTuple):
     first_folds: int  # results to wait for before the model steers
     inward: float  # how far a first position is drawn towards the middle of each range
     turbulence: tuple[float, float]  # the least and the most added to a velocity, so that the swarm never collapses
+    moves: tuple[Callable[[Flight], Move | None], ...]  # taken in turn
 
 
-CAREFUL = Exploration(8, 0.35, (0.02, 0.15))
-BOLD = Exploration(20, 0.15, (0.05, 0.3))  # where jobs are stopped early, a poor position costs little
+_SCOUT, _FOLLOW, _EXPLORE = Flight.scout, Flight.follow, Flight.explore
+_REFINE, _WANDER = Flight.refine, Flight.wander
+# Folds are noisy, so most moves gather what locates the optimum.
+CAREFUL = Exploration(8, 0.35, (0.02, 0.15), (_SCOUT, _FOLLOW, _FOLLOW, _SCOUT, _FOLLOW, _WANDER))
+# With one fold the best score itself wins, so most moves try to beat it.
+DIRECT = CAREFUL._replace(
+    moves=(_SCOUT, _EXPLORE, _REFINE, _SCOUT, _FOLLOW, _REFINE, _WANDER, _EXPLORE, _REFINE),
+)
+# Where jobs are stopped early, a poor position costs little.
+BOLD = Exploration(20, 0.15, (0.05, 0.3), (_SCOUT, _FOLLOW, _WANDER))
 
 
 @cache
@@ -54,9 +67,16 @@ class GuidedSwarm(Strategy):
 
     def __init__(self, problem: Problem, history: History) -> None:
         super().__init__(problem, history)
-        self._seen = (CurveObservations if problem.rungs else Observations)(problem, history)
-        self._exploration = BOLD if problem.rungs else CAREFUL
-        self._surrogates = SurrogateCache(self._seen)
+        goals = problem.goals
+        seen: dict[str, Observations] = {name: CurveObservations(problem, history, name) for name in goals.names}
+        if goals.is_plain and not problem.rungs:
+            seen[goals.first] = Observations(problem, history)
+        self._caches = {name: SurrogateCache(each) for name, each in seen.items()}
+        self._seen, self._surrogates = seen[goals.first], self._caches[goals.first]
+        # Only the score has a say in stopping by the model. Further goals leave it to successive halving.
+        self._curves = self._seen if goals.is_plain and isinstance(self._seen, CurveObservations) else None
+        self._exploration = BOLD if problem.rungs else CAREFUL if problem.folds > 1 else DIRECT
+        self._costs = Costs(self._seen)
         self._feasibility = FeasibilityCache(problem.space, history)
 
     def propose(self, may_move: bool, folds_left: float = math.inf) -> Move | NextFold | None:
@@ -68,14 +88,16 @@ class GuidedSwarm(Strategy):
         with _one_thread():
             if not may_move or (particle := self.free_particle()) is None:
                 return self._race()
-            steered = self.history.folds_ended >= self._exploration.first_folds and len(evaluations) >= len(
-                self.problem.starts
-            )
-            if not steered or not (model := self._surrogates.current()):
+            has_results = self.history.folds_ended >= self._exploration.first_folds
+            are_points_done = len(evaluations) >= len(self.problem.starts)
+            if are_points_done and (revival := self._revival(particle, hope=0)):
+                return revival
+            if not (has_results and are_points_done and (model := self._surrogates.current())):
                 middle_fails = len(self.history.failed) >= FIRST_FAILURES and not self.history.scored
                 position = self.first_position(0.0 if middle_fails else self._exploration.inward)
                 return Move(particle, position, self.first_velocity(position), len(evaluations) % self.problem.folds)
-            if asked - len(evaluations) < RACE_SHARE * asked and (fold := self._race()):
+            share = RACE_SHARE if len(self.problem.goals.objectives) == 1 else FRONT_RACE_SHARE
+            if asked - len(evaluations) < share * asked and (fold := self._race()):
                 return fold
             return self._move(model, particle)
 
@@ -84,6 +106,16 @@ class GuidedSwarm(Strategy):
             if not (model := self._surrogates.current()):
                 return super().ranked()
             return (self.history.evaluations[number] for number in self._order(model))
+
+    def should_stop(self, report: StepRecord) -> bool:
+        if not self._curves or "score" not in report or self.history.evaluations[report["evaluation"]].has_a_whole_fold:
+            return super().should_stop(report)
+        with _one_thread():
+            return stopping.should_stop(self._curves, report)
+
+    def revival(self) -> Move | None:
+        with _one_thread():
+            return None if (particle := self.free_particle()) is None else self._revival(particle, stopping.HOPE)
 
     def should_retry(self, evaluation: Evaluation, retried: int) -> bool:
         """Every error gets one retry. A point that has never worked gets more only while they pay in this search."""
@@ -115,35 +147,43 @@ class GuidedSwarm(Strategy):
             return self.history.evaluations[min(waiting)].particle
         return len(latest) if len(latest) < (fixed or MAX_PARTICLES) else None
 
+    def _revival(self, particle: int, hope: float) -> Move | None:
+        if not (self._curves and (job := stopping.worth_reviving(self._curves, hope))):
+            return None
+        number, fold = job
+        position = self._seen.positions[number]
+        return Move(particle, position, np.zeros_like(position), fold, revives=number)
+
     def _move(self, model: Surrogate, particle: int) -> Move:
-        seen, number = self._seen, len(self.history.evaluations)
-        rng, fold = self.problem.rng(Stream.STEP, number), number % self.problem.folds
-        means = np.where(seen.usable, model.means, -np.inf)
-        own = np.where(seen.particles == particle, means, -np.inf)
-        global_best = int(means.argmax())
-        personal_best = int(own.argmax()) if own.max() > -np.inf else global_best
+        number = len(self.history.evaluations)
         if last := self.history.latest.get(particle):
             position, velocity = np.array(last.position), np.array(last.velocity)
         else:
             velocity = self.first_velocity(position := self.first_position())
-        feasibility = self._feasibility.current()
-        if number % SCOUT_EVERY == 0:
-            # Only an evaluated point can be recommended, so a particle goes to the predicted optimum if none is there.
-            start = seen.positions[np.where(seen.failed, -np.inf, model.means).argmax()]
-            summit = scout(model, feasibility, self.problem.space, start, rng)
-            if summit is not None and self.untried.mask(summit[None])[0]:
-                return Move(particle, summit, summit - position, fold, personal_best, global_best)
-        moving = Particle(position, velocity, seen.positions[personal_best], seen.positions[global_best])
-        positions, velocities = draw_moves(self.problem, moving, self._exploration.turbulence, rng)
-        likely = likely_to_succeed(feasibility, positions)
-        positions, velocities = positions[likely], velocities[likely]
-        chosen = np.where(self.untried.mask(positions), acquisition(model, positions, moving.global_best), -1).argmax()
-        return Move(
-            particle, self.untried.near(positions[chosen], rng), velocities[chosen], fold, personal_best, global_best
+        start, turbulence = (
+            Move(particle, position, velocity, number % self.problem.folds),
+            self._exploration.turbulence,
         )
+        flight = Flight(self._seen, model, self._feasibility.current(), self._costs, self.untried, start, turbulence)
+        if tradeoffs := self._tradeoffs():
+            return flight.trade_off(tradeoffs)
+        moves = self._exploration.moves
+        return moves[number % len(moves)](flight) or flight.follow()
+
+    def _tradeoffs(self) -> Tradeoffs | None:
+        """None if the score is all that counts, or while some metric has no value."""
+        if self.problem.goals.is_plain:
+            return None
+        models = {name: model for name, cache in self._caches.items() if (model := cache.current())}
+        seen = self._seen
+        eligible = seen.usable & seen.told & ~seen.stopped & seen.feasible
+        return Tradeoffs(self.problem.goals, models, eligible) if len(models) == len(self._caches) else None
 
     def _order(self, model: Surrogate) -> Indices:
-        scored = self._seen.usable & self._seen.told
+        """The evaluations that could win. With several objectives, those are the front."""
+        if len(self.problem.goals.objectives) > 1 and (tradeoffs := self._tradeoffs()):
+            return tradeoffs.leaders
+        scored = self._seen.usable & self._seen.told & self._seen.feasible
         whole = scored & ~self._seen.stopped
         usable, estimates = np.flatnonzero(whole if whole.any() else scored), model.estimates()
         order = usable[np.argsort(-estimates[usable], kind="stable")]
@@ -157,14 +197,16 @@ class GuidedSwarm(Strategy):
             return None
         if not (model := self._surrogates.current()):
             return next((self.next_fold(leader) for leader in super().ranked()), None)
-        leaders = self._order(model)[:LEADERS]
+        leaders = self._order(model)
         if self._seen.stopped[leaders].all():
             return None
-        prediction = model.predict(self._seen.positions[leaders])
-        gap_deviations = np.linalg.norm(prediction.spreads - prediction.spreads[0], axis=1)
-        close = prediction.means[0] - prediction.means <= RACE_MARGIN * gap_deviations
-        close[:2] = True  # it takes two evaluations with several folds to tell noise from the folds' offsets
-        return next(filter(None, (self.next_fold(self.history.evaluations[number]) for number in leaders[close])), None)
+        if len(self.problem.goals.objectives) == 1:
+            prediction = model.predict(self._seen.positions[leaders[:LEADERS]])
+            gap_deviations = np.linalg.norm(prediction.spreads - prediction.spreads[0], axis=1)
+            close = prediction.means[0] - prediction.means <= RACE_MARGIN * gap_deviations
+            close[:2] = True  # it takes two evaluations with several folds to tell noise from the folds' offsets
+            leaders = leaders[:LEADERS][close]
+        return next(filter(None, (self.next_fold(self.history.evaluations[number]) for number in leaders)), None)
 
     def _spend_last_folds(self, folds_left: float) -> NextFold | None:
         """Complete the best evaluation that the rest of the budget can, once every evaluation has a score."""

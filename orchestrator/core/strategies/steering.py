@@ -1,5 +1,6 @@
 """Where a guided particle goes: many draws of Eq. 20, of which the model picks one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,8 @@ MODEL_ERROR = 0.4  # further noise at a candidate, as a share of its predicted g
 LIKELY = 0.9  # a draw counts if its chance of success is this share of the best draw's
 SCOUT_CHANCE = 0.7  # the probability of success below which `scout` is penalized
 BARRIER = 10.0  # that penalty, in standardized scores for each unit of log probability
+CLIMBERS = 4
+STRIDES = np.geomspace(0.1, 1.2, 48)[:, None]
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Particle:
     position: Array
     velocity: Array
     personal_best: Array
-    global_best: Array
+    global_best: Array  # or a leader for each draw
 
 
 def draw_moves(
@@ -94,3 +97,27 @@ def scout(
     both = model.predict(np.array([start, summit]))
     gain_deviation = np.linalg.norm(both.spreads[1] - both.spreads[0])
     return summit if both.means[1] - both.means[0] > SCOUT_GAIN * gain_deviation else None
+
+
+def mutate(space: Space, positions: Array, rng: np.random.Generator) -> Array:
+    """Each with some coordinates drawn afresh. A sixth of those land on a wall, where optima often lie."""
+    redrawn = rng.random(positions.shape) < rng.uniform(0.05, 0.55, (len(positions), 1))
+    return space.project(np.where(redrawn, rng.uniform(-0.1, 1.1, positions.shape), positions))
+
+
+def climb(
+    height_at: Callable[[Array], Array],
+    space: Space,
+    starts: Array,
+    shape: Array,
+    rounds: int,
+    rng: np.random.Generator,
+) -> Array:
+    """The highest position that rounds of ever smaller random steps find. `shape` has a row for each kind of step."""
+    positions, heights = starts, height_at(starts) if len(starts) > 1 else np.full(1, -np.inf)
+    for level in range(rounds):
+        best = np.argsort(-heights, kind="stable")[:CLIMBERS]
+        steps = 0.43**level * STRIDES * rng.standard_normal((len(STRIDES), len(shape))) @ shape
+        around = space.project(positions[np.resize(best, len(STRIDES))] + steps * ~space.unordered)
+        positions, heights = np.vstack([positions[best], around]), np.append(heights[best], height_at(around))
+    return np.array(positions[heights.argmax()])

@@ -4,43 +4,19 @@ The model is built afresh from the jobs up to the history's latest milestone, an
 So it is the same to the last bit whenever it is asked for, and a restored study needs no saved state.
 """
 
-import math
-import sys
-from bisect import bisect_right
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from flocktune.orchestrator.core.strategies.base import Stream
-from flocktune.orchestrator.core.strategies.calibration import (
-    Calibration,
-    Observations,
-    calibrate,
-    misfit,
-    noise_upper_bound,
-)
-from flocktune.orchestrator.core.strategies.gaussian_process import Basis, Indices, Posterior, fold_terms, prior_mean
+from flocktune.orchestrator.core.strategies.calibration import Calibration, calibrate, misfit, noise_upper_bound
+from flocktune.orchestrator.core.strategies.gaussian_process import Basis, Indices, Posterior, fold_terms, squared_norms
+from flocktune.orchestrator.core.strategies.observations import Observations, milestone
 from flocktune.search_spaces.parameters import Array
 
-CALIBRATION_GROWTH = 1.3
 REBUILD_GROWTH = 1.1
 INDUCING_CANDIDATES = 400
-
-
-def milestone(count: int, growth: float) -> int:
-    """The last of 0, 1, 2, ..., each `growth` times the one before, that `count` has reached."""
-    milestones = _milestones(growth)
-    return milestones[bisect_right(milestones, count) - 1]
-
-
-@cache
-def _milestones(growth: float) -> list[int]:
-    found = [0]
-    while found[-1] < sys.maxsize:
-        found.append(max(found[-1] + 1, math.ceil(found[-1] * growth)))
-    return found
 
 
 @dataclass(frozen=True)
@@ -51,6 +27,10 @@ class Prediction:
     spreads: Array  # the product of two rows is their covariance
     left_out: Array  # further variance, independent from row to row
 
+    @property
+    def deviations(self) -> Array:
+        return np.sqrt(squared_norms(self.spreads) + self.left_out + 1e-12)
+
 
 class Surrogate:
     def __init__(self, seen: Observations, calibration: Calibration, asked: int, told: int) -> None:
@@ -60,11 +40,11 @@ class Surrogate:
         started, ended = np.array(seen.history.asked[:asked]).T, seen.scored[latest := seen.latest(told)].T
         self._asked, self._told, self._evaluations = asked, told, 1 + max(started[0].max(), ended[0].max())
         values = self._scale(seen.scores[latest], ended[1])
-        inputs = seen.embed(seen.positions[: self._evaluations])
+        inputs = seen.inputs[: self._evaluations]
         self._basis = self._choose_basis(inputs, ended[0], values)
         self._rows, self._left_out = self._basis.features(inputs)
         self._width = self._rows.shape[1]
-        self._priors = prior_mean(inputs)
+        self._priors = seen.prior_mean(inputs)
         misfits = np.zeros((self._evaluations, seen.problem.folds))
         misfits[*ended] = misfit(values)
         variances = self._variances(ended[0]) + misfits[*ended]
@@ -82,10 +62,10 @@ class Surrogate:
         for number in range(self._evaluations, len(seen.positions)):
             if number == len(self._rows):
                 self._rows = np.vstack([self._rows, np.empty((16 + number // 8, self._width))])
-            inputs = seen.embed(seen.positions[[number]])
+            inputs = seen.inputs[[number]]
             self._rows[[number]], left_out = self._basis.features(inputs)
             self._left_out = np.append(self._left_out, left_out)
-            self._priors = np.append(self._priors, prior_mean(inputs))
+            self._priors = np.append(self._priors, seen.prior_mean(inputs))
         for number, fold in seen.history.asked[self._asked :]:
             self._expected.observe(self._job_rows(number, fold), 0.0, self._variances(number))
         for (number, fold), score in zip(seen.scored[self._told :], seen.scores[self._told :], strict=True):
@@ -117,10 +97,15 @@ class Surrogate:
         luck = min(noise, self.kernel.noise) * np.sqrt(2 * np.log(len(scores)) / counts)
         return np.array(self.means + np.maximum(shifts, sums / counts - luck))
 
+    def level(self, value: float) -> float:
+        """A value of the metric itself, on the model's scale."""
+        return float(self._scale(np.asarray(self._seen.level(value) + self._scale.offsets[0]), np.asarray(0)))
+
     def deviations(self, numbers: Indices) -> Array:
         """Of these evaluations, from the scores that are in."""
         spreads = self._rows[numbers] @ self._known.root[: self._width]
-        return np.array(np.sqrt(np.einsum("ij,ij->i", spreads, spreads) + self._left_out[numbers]))
+        variances: Array = squared_norms(spreads) + self._left_out[numbers]
+        return np.sqrt(variances)
 
     def mean_at(self, positions: Array) -> Array:
         inputs = self._seen.embed(positions)
@@ -132,7 +117,7 @@ class Surrogate:
         return Prediction(self._mean(inputs, rows), rows @ self._expected.root[: self._width], left_out)
 
     def _mean(self, inputs: Array, rows: Array) -> Array:
-        return np.asarray(rows @ self._known.mean[: self._width] + prior_mean(inputs))
+        return np.asarray(rows @ self._known.mean[: self._width] + self._seen.prior_mean(inputs))
 
     def _choose_basis(self, inputs: Array, numbers: Indices, values: Array) -> Basis:
         """Inducing points go where the scores are good, since that is where detail matters."""
@@ -159,7 +144,7 @@ class SurrogateCache:
         """The model of the history as it is now. None until there are scores to fit."""
         seen = self._seen
         seen.update()
-        calibrated = milestone(len(seen.scored), CALIBRATION_GROWTH)
+        calibrated = seen.calibrated
         if not seen.usable.any():
             return None
         if not self._calibration or self._calibration.told != calibrated:

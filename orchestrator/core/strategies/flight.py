@@ -1,0 +1,160 @@
+"""One move of a guided particle, and the kinds of move that it takes in turn."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from flocktune.orchestrator.core.strategies.base import Move, Stream, Untried
+from flocktune.orchestrator.core.strategies.costs import Costs
+from flocktune.orchestrator.core.strategies.feasibility import Feasibility
+from flocktune.orchestrator.core.strategies.gaussian_process import Indices, expected_improvement
+from flocktune.orchestrator.core.strategies.observations import Observations
+from flocktune.orchestrator.core.strategies.steering import (
+    DRAWS,
+    Particle,
+    acquisition,
+    climb,
+    draw_moves,
+    likely_to_succeed,
+    mutate,
+    scout,
+)
+from flocktune.orchestrator.core.strategies.surrogate import Surrogate
+from flocktune.orchestrator.core.strategies.tradeoffs import Tradeoffs
+from flocktune.orchestrator.core.strategies.trust_region import TrustRegion
+from flocktune.search_spaces.parameters import Array
+
+STEP = 0.15  # the size of a climb's first steps
+REGION_SCORES = 4  # for each dimension, before a trust region is fitted
+WANDER_DRAWS = 100
+WANDER_DEVIATIONS = 3.0
+# A failure leaves the model as unsure as before, so the gain expected there is huge, and so must the penalty be.
+SAFE, BARRIER = 0.8, 1000.0  # a chance of success, and the penalty for each unit of log chance below it
+
+
+class Flight:
+    """Each kind of move gives None where it has nothing to offer, and the particle then follows the swarm."""
+
+    def __init__(
+        self,
+        seen: Observations,
+        model: Surrogate,
+        feasibility: Feasibility,
+        costs: Costs,
+        untried: Untried,
+        start: Move,
+        turbulence: tuple[float, float],
+    ) -> None:
+        """`start` has the particle where it is now."""
+        self._seen, self._model, self._feasibility, self._costs = seen, model, feasibility, costs
+        self._untried, self._turbulence, self._space = untried, turbulence, seen.problem.space
+        self._rng = seen.problem.rng(Stream.STEP, len(seen.history.evaluations))
+        self._means = np.where(seen.usable, model.means, -np.inf)
+        own = np.where(seen.particles == start.particle, self._means, -np.inf)
+        self._global_best = int(self._means.argmax())
+        personal_best = int(own.argmax()) if own.max() > -np.inf else self._global_best
+        self._start = replace(start, personal_best=personal_best, global_best=self._global_best)
+        bests = seen.positions[[personal_best, self._global_best]]
+        self._particle = Particle(start.position, start.velocity, *bests)
+
+    def follow(self) -> Move:
+        """The draw of Eq. 20 that tells most about where the optimum is."""
+        position, velocity = self._best_draw(self._particle)
+        return replace(self._start, position=self._untried.near(position, self._rng), velocity=velocity)
+
+    def scout(self) -> Move | None:
+        """To the model's summit, since only an evaluated point can be recommended."""
+        seen = self._seen
+        start = seen.positions[np.where(seen.failed, -np.inf, self._model.means).argmax()]
+        summit = scout(self._model, self._feasibility, self._space, start, self._rng)
+        return None if summit is None else self._jump(summit, self._global_best)
+
+    def explore(self) -> Move | None:
+        """To the highest expected improvement, among the better half's mutants and random positions."""
+        best, space, rng = self._means.max(), self._space, self._rng
+
+        def log_improvement(positions: Array) -> Array:
+            prediction = self._model.predict(positions)
+            return np.log(expected_improvement(prediction.means - best, prediction.deviations).clip(1e-200))
+
+        better = np.argsort(-self._means, kind="stable")[: max(1, self._seen.usable.sum() // 2)]
+        mutants = mutate(space, self._seen.positions[rng.choice(better, DRAWS)], rng)
+        starts = np.vstack([space.sample(rng, DRAWS // 3), mutants])
+        return self._jump(self._climb(log_improvement, starts), self._global_best)
+
+    def wander(self) -> Move | None:
+        """To the highest upper confidence bound among a few random positions, and so away from every best."""
+        positions = self._space.sample(self._rng, WANDER_DRAWS)
+        positions = positions[likely_to_succeed(self._feasibility, positions)]
+        prediction = self._model.predict(positions)
+        bounds = prediction.means + WANDER_DEVIATIONS * prediction.deviations
+        return self._jump(positions[bounds.argmax()], self._global_best)
+
+    def refine(self) -> Move | None:
+        """To the highest expected improvement in a trust region about the best score. For a search of one fold."""
+        seen, latest = self._seen, self._seen.latest(len(self._seen.scored))
+        numbers, values = seen.scored[latest, 0], seen.scores[latest]
+        if len(numbers) < REGION_SCORES * self._space.dimensions or not (self._space.counts == 0).any():
+            return self.explore()
+        leader = int(numbers[np.where(seen.usable[numbers], values, -np.inf).argmax()])
+        pending, lengths = seen.inputs[np.setdiff1d(self._waiting(), numbers)], self._model.kernel.lengths
+        region = TrustRegion(seen.inputs[numbers], values, pending, seen.inputs[leader], lengths[seen.embed.columns])
+        if not region.is_useful:
+            return None
+
+        def log_improvement(positions: Array) -> Array:
+            return np.log(region.improvement(seen.embed(positions)).clip(1e-200))
+
+        shape = region.shape[:, np.unique(seen.embed.columns, return_index=True)[1]]
+        return self._jump(self._climb(log_improvement, seen.positions[[leader]], shape, rounds=4), leader)
+
+    def trade_off(self, tradeoffs: Tradeoffs) -> Move:
+        """To the highest expected gain in hypervolume that is likely to keep the constraints.
+
+        Each draw of Eq. 20 follows a leader of its own, and as many candidates again are the leaders' mutants.
+        """
+        seen, rng, waiting = self._seen, self._rng, self._waiting()
+        waiting = waiting[tradeoffs.log_chances(seen.positions[waiting]) > np.log(0.5)]
+        log_improvement = tradeoffs.log_improvement(waiting, rng)
+        if not len(leaders := tradeoffs.leaders):
+            nearest = np.flatnonzero(seen.usable)[-DRAWS:]
+            leaders = nearest[[tradeoffs.log_chances(seen.positions[nearest]).argmax()]]
+        targets = seen.positions[rng.choice(leaders, DRAWS)]
+        draws, _ = draw_moves(seen.problem, replace(self._particle, global_best=targets), self._turbulence, rng)
+        starts = np.vstack([draws[::2], mutate(self._space, targets[1::2], rng)])
+        found = self._climb(lambda positions: log_improvement(positions) + tradeoffs.log_chances(positions), starts)
+        leader = leaders[np.linalg.norm(seen.positions[leaders] - found, axis=1).argmin()]
+        return self._arrive(self._untried.near(found, rng), int(leader))
+
+    def _waiting(self) -> Indices:
+        """The latest evaluations with a job in flight."""
+        return np.unique(np.array([number for number, _ in self._seen.history.in_flight][-256:], dtype=np.intp))
+
+    def _best_draw(self, particle: Particle) -> tuple[Array, Array]:
+        positions, velocities = draw_moves(self._seen.problem, particle, self._turbulence, self._rng)
+        likely = likely_to_succeed(self._feasibility, positions)
+        positions, velocities = positions[likely], velocities[likely]
+        worth = acquisition(self._model, positions, particle.global_best)
+        worth *= np.exp(-self._costs.log_seconds(positions))
+        chosen = np.where(self._untried.mask(positions), worth, -1).argmax()
+        return positions[chosen], velocities[chosen]
+
+    def _climb(
+        self, log_gain: Callable[[Array], Array], starts: Array, shape: Array | None = None, rounds: int = 2
+    ) -> Array:
+        """To the most gain for each second, allowing for the chance of a failure."""
+
+        def height_at(positions: Array) -> Array:
+            chances = self._feasibility.log_chances(positions)
+            doubt = BARRIER * np.minimum(chances - np.log(SAFE), 0)
+            return log_gain(positions) + chances + doubt - self._costs.log_seconds(positions)
+
+        shape = STEP * np.eye(self._space.dimensions) if shape is None else shape
+        return climb(height_at, self._space, starts, shape, rounds, self._rng)
+
+    def _jump(self, position: Array, leader: int) -> Move | None:
+        return self._arrive(position, leader) if self._untried.mask(position[None])[0] else None
+
+    def _arrive(self, position: Array, leader: int) -> Move:
+        return replace(self._start, position=position, velocity=position - self._start.position, global_best=leader)

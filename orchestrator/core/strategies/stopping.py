@@ -1,0 +1,70 @@
+"""Which of the guided swarm's jobs go on at a rung, and which stopped settings get another training."""
+
+import math
+
+import numpy as np
+
+from flocktune.orchestrator.core.records import StepRecord
+from flocktune.orchestrator.core.strategies.curve_observations import CurveObservations
+
+SHARES = (0.25, 0.1, 0.05)  # by rung, of the jobs that reach it, those with the best expected ends go on
+HOPE = 2.0  # if they are within this many deviations of the leader's end
+SECOND_CHANCES = 0.12  # the share of the steps that goes to stopped settings
+HEAD_START = 4  # whole trainings before any does
+
+
+def should_stop(seen: CurveObservations, report: StepRecord) -> bool:
+    """By where the job is expected to end, against the others of its fold. The report has a score."""
+    seen.update()
+    number, fold, rung = report["evaluation"], report["fold"], seen.problem.rungs.index(report["step"])
+    others = (seen.scored[:, 1] == fold) & (seen.scored[:, 0] != number) & seen.usable[seen.scored[:, 0]]
+    latest, peers = seen.latest(len(seen.scored)), others & (seen.rungs == rung)
+    rivals = latest[others[latest] & ~seen.stopped[seen.scored[latest, 0]]]
+    if not (len(rivals) and (seen.reported[peers] > seen.problem.sign * report["score"]).any()):
+        return False  # whatever the model says, the best so far at a rung goes on
+    is_revived = seen.history.evaluations[number].revives is not None
+    if is_revived and _may_catch_up(seen, report, seen.reported[rivals].max()):
+        return False
+    end, deviation = seen.expect(number, report["step"], report["score"])
+    gap = seen.scores[rivals].max() - end
+    is_outranked = (seen.scores[peers] > end).sum() >= math.ceil((peers.sum() + 1) * SHARES[rung])
+    return bool(gap > HOPE * deviation or (gap > 0 and is_outranked))
+
+
+def worth_reviving(seen: CurveObservations, hope: float) -> tuple[int, int] | None:
+    """A stopped job, as evaluation and fold, that is now expected to end within `hope` deviations of its fold's leader.
+
+    Failing that, a small share of all steps goes to the one whose end is least certain, since the model would
+    otherwise never learn how slow starters end.
+    """
+    seen.update()
+    problem, evaluations, revived = seen.problem, seen.history.evaluations, seen.history.revived
+    latest = seen.latest(len(seen.scored))
+    numbers, folds = seen.scored[latest].T
+    # One that got no further the second time is being stopped by something else.
+    in_vain = [later for first, later in revived.items() if evaluations[later].steps <= evaluations[first].steps]
+    waiting = seen.usable[numbers] & seen.stopped[numbers] & (seen.rungs[latest] < len(problem.rungs))
+    if not len(rows := latest[waiting & ~np.isin(numbers, [*revived, *in_vain])]):
+        return None
+    going, leaders = seen.usable[numbers] & ~seen.stopped[numbers], np.full(problem.folds, -np.inf)
+    np.maximum.at(leaders, folds[going], seen.scores[latest[going]])
+    leads = seen.scores[rows] + hope * seen.deviations[rows] - leaders[seen.scored[rows, 1]]
+    if leads.max() <= 0:
+        steps = np.array([*problem.rungs, whole := problem.max_steps or 0])[seen.rungs[latest]].sum()
+        again = [evaluations[later] for later in revived.values()]
+        spent = sum(whole if each.pending else each.steps for each in again)
+        if spent >= SECOND_CHANCES * (steps - HEAD_START * whole):
+            return None
+        leads = seen.deviations[rows]
+    number, fold = seen.scored[rows[leads.argmax()]].tolist()
+    return number, fold
+
+
+def _may_catch_up(seen: CurveObservations, report: StepRecord, best: float) -> bool:
+    """Whether the job would reach `best` if it kept the pace of the last third of its steps."""
+    curve, step = seen.history.evaluations[report["evaluation"]].curves.get(report["fold"], {}), report["step"]
+    earlier = [each for each in curve.values() if each["step"] <= 2 * step / 3 and "score" in each]
+    if not earlier:
+        return True
+    now, then = seen.problem.sign * report["score"], seen.problem.sign * earlier[-1]["score"]
+    return now + (now - then) / (step - earlier[-1]["step"]) * ((seen.problem.max_steps or 0) - step) > best
