@@ -27,6 +27,7 @@ from flocktune.search_spaces.parameters import Array
 
 STEP = 0.15  # the size of a climb's first steps
 REGION_SCORES = 4  # for each dimension, before a trust region is fitted
+WANDER_AFTER = 10  # evaluations for each dimension; until then, the first hill needs every move
 WANDER_DRAWS = 100
 WANDER_DEVIATIONS = 3.0
 # A failure leaves the model as unsure as before, so the gain expected there is huge, and so must the penalty be.
@@ -85,6 +86,8 @@ class Flight:
 
     def wander(self) -> Move | None:
         """To the highest upper confidence bound among a few random positions, and so away from every best."""
+        if len(self._seen.positions) < WANDER_AFTER * self._space.dimensions:
+            return None
         positions = self._space.sample(self._rng, WANDER_DRAWS)
         positions = positions[likely_to_succeed(self._feasibility, positions)]
         prediction = self._model.predict(positions)
