@@ -1,11 +1,11 @@
 """The evaluations against a search's objectives and constraints: the feasible, the front and the nearest miss."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TypedDict
 
-from flocktune.orchestrator.core.goals import Bounds, Mode
+from flocktune.orchestrator.core.goals import Mode
 from flocktune.orchestrator.core.history import Evaluation
 from flocktune.orchestrator.core.records import Json, Metrics
 from flocktune.orchestrator.storage.state import SearchState
@@ -60,7 +60,7 @@ class Standing:
     def misses(self) -> list[Evaluation]:
         """Those that break a constraint, the nearest first."""
         missed = [each for each in self.whole if not self.state.keeps_constraints(each)]
-        return sorted(missed, key=lambda each: self._excess(self.deciding_means(each)))
+        return sorted(missed, key=lambda each: self.goals.excess(self.deciding_means(each)))
 
     @property
     def nearest_miss(self) -> Evaluation | None:
@@ -121,15 +121,6 @@ class Standing:
             "best": means,
             "defaults": self.defaults_means(),
         }
-
-    def _excess(self, means: Mapping[str, float]) -> float:
-        return sum(_share_beyond(means[name], self.goals.constraints[name]) for name in self.goals.broken(means))
-
-
-def _share_beyond(value: float, bounds: Bounds) -> float:
-    """Relative to the bound that it breaks, so that units don't matter."""
-    bound = bounds["max"] if value > bounds.get("max", value) else bounds["min"]
-    return abs(value - bound) / (abs(bound) or 1)
 
 
 def _distinct(evaluations: Iterable[Evaluation]) -> list[Evaluation]:

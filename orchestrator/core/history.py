@@ -106,6 +106,7 @@ class Reading(NamedTuple):
     step: int | None
     score: float
     metrics: Metrics
+    stop: bool = False  # whether the job ends there
 
 
 class History:
@@ -161,11 +162,8 @@ class History:
                     curve.popitem()
                 curve[record["step"]] = record
                 if "score" in record:
-                    self.readings.append(
-                        Reading(
-                            record["evaluation"], record["fold"], record["step"], record["score"], record["metrics"]
-                        )
-                    )
+                    job, step = (record["evaluation"], record["fold"]), record["step"]
+                    self.readings.append(Reading(*job, step, record["score"], record["metrics"], "stop" in record))
             case "tell":
                 evaluation = self._end(record["evaluation"], record["fold"])
                 if "stop" in (evaluation.last_step(record["fold"]) or ()):

@@ -30,15 +30,18 @@ def fold_of_a_reopened_leader(strategy: Strategy) -> NextFold | None:
 
 
 def fold_towards_a_feasible_winner(strategy: Strategy) -> NextFold | None:
-    """Where the last folds have shown the leader to break a constraint, the next few get theirs."""
+    """While no evaluation with all its folds keeps the constraints, a few more get theirs."""
     history, goals, folds = strategy.history, strategy.problem.goals, strategy.problem.folds
     if not goals.constraints or history.in_flight or goals.front(history.evaluations, folds):
         return None
     count = len(history.evaluations)
     counted_at, spent = history.memo.get("extra_folds", (count, 0))
     spent = spent if counted_at == count else 0
-    feasible = (each for each in strategy.ranked() if goals.is_feasible(each) and not each.stopped)
-    fold = next(filter(None, map(strategy.next_fold, feasible)), None)
+    # The leaders crowd the bound. The last try goes to the earliest that has kept it, or else to the nearest miss.
+    leaders = filter(goals.is_feasible, strategy.ranked() if spent < (_FEASIBLE_LEADERS - 1) * folds else ())
+    scored = [each for each in history.evaluations if each.scores and not each.failed]
+    nearest = sorted(scored, key=lambda each: goals.excess(goals.means(each)))
+    fold = next(filter(None, (strategy.next_fold(each) for each in [*leaders, *nearest] if not each.stopped)), None)
     if not fold or spent >= _FEASIBLE_LEADERS * folds:
         return None
     return replace(fold, memo={"extra_folds": [count, spent + 1]})

@@ -70,7 +70,8 @@ class Study:
     `points` are evaluated first, less any repeats, and the first of them on all its folds before anything else.
     Every change is handed to `on_record` before the study acts on it, and a study given those `records` goes on
     where they end, asking again for the jobs that were in flight. A job that fails is handed out again, up to
-    `retries` times. With `max_steps`, the steps of a whole training, `report` stops hopeless jobs.
+    `retries` times. With `max_steps`, the steps of a whole training, `report` stops hopeless jobs,
+    unless `stops` is False, which leaves that to the caller and `stop`.
 
     `mode` may name several objectives, as in `{"accuracy": "max", "seconds": "min"}`, and `constraints` bounds metrics,
     as in `{"latency": {"max": 20}}`. Each result is then a dict, and the first objective is the score.
@@ -86,6 +87,7 @@ class Study:
         *,
         constraints: Mapping[str, Bounds] | None = None,
         max_steps: int | None = None,
+        stops: bool = True,
         swarm: SwarmSettings | None = None,
         budget: Budget | None = None,
         points: Sequence[Mapping[str, Any]] = (),
@@ -112,7 +114,9 @@ class Study:
         self._points = list({space.encode(point).tobytes(): point for point in points}.values())
         starts = [space.encode(point) for point in self._points]
         swarm, is_timed = swarm or SwarmSettings(), self.budget.max_time is not None
-        self.problem = Problem(space, folds, self.goals, seed, swarm, starts, rungs_for(max_steps), max_steps, is_timed)
+        self.problem = Problem(
+            space, folds, self.goals, seed, swarm, starts, rungs_for(max_steps), max_steps, is_timed, stops
+        )
         self._strategy = strategy_class(strategy)(self.problem, self.history)
         self._on_record = on_record
         created = time.monotonic()
@@ -143,7 +147,7 @@ class Study:
         """The next job. None means wait for a tell, unless the study is `finished`."""
         while self._to_repeat:
             if (key := self._to_repeat.popitem(last=False)[0]) in self.history.in_flight:
-                return self._job(*key)
+                return self._hand_out(*key)
         self._take_in_known()
         proposal = self._propose()
         self._exhausted = proposal is None and not self.history.in_flight
@@ -159,9 +163,7 @@ class Study:
         if proposal.memo:
             record["memo"] = proposal.memo
         self._record(record)
-        if self.problem.is_timed:
-            self._asked_at[number, proposal.fold] = self._clock()
-        return self._job(number, proposal.fold)
+        return self._hand_out(number, proposal.fold)
 
     def report(
         self, job: Job, step: int, score: float | Mapping[str, float] | None, metrics: Mapping[str, float] | None = None
@@ -214,7 +216,7 @@ class Study:
 
         A setting that gets another training passes the rung at which it was stopped.
         """
-        evaluations, rungs = self.history.evaluations, self.problem.rungs
+        evaluations, rungs = self.history.evaluations, self.problem.rungs if self.problem.stops else ()
         if (earlier := evaluations[job.evaluation].revives) is not None:
             return tuple(rung for rung in rungs if rung > evaluations[earlier].steps)
         return rungs if job.evaluation else ()
@@ -246,8 +248,10 @@ class Study:
         record = TellRecord(
             kind="tell", evaluation=job.evaluation, fold=job.fold, score=values[self.goals.first], metrics=finite
         )
-        if (asked_at := self._asked_at.pop((job.evaluation, job.fold), None)) is not None:
-            record["seconds"] = max(float(self._clock() - asked_at if seconds is None else seconds), 0.0)
+        if (asked_at := self._asked_at.pop((job.evaluation, job.fold), None)) is not None and seconds is None:
+            seconds = max(self._clock() - asked_at, 0.0)
+        if self.problem.is_timed and seconds is not None:
+            record["seconds"] = float(seconds)
         self._record(record)
 
     def fail(self, job: Job, error: str, *, retry: bool = True) -> None:
@@ -302,7 +306,7 @@ class Study:
     def ranking(self, count: int) -> list[Evaluation]:
         """Up to `count` evaluations with distinct parameters, best first. None has failed or breaks a constraint.
 
-        Those that were stopped early are left out, unless there are no others.
+        Those that were stopped early are left out, unless there are no others and the score is the only goal.
 
         No evaluation with all its folds has a better mean than the first, unless the first is still being raced.
         """
@@ -357,9 +361,11 @@ class Study:
                 or overtime.fold_towards_a_feasible_winner(strategy)
             )
         may_move = self._may_move()
-        if len(evaluations) - len(self.history.revived) < (self.problem.space.size or math.inf):
-            return strategy.propose(may_move, folds_left)
-        return strategy.propose(False, folds_left) or (strategy.revival() if may_move else None)
+        is_used_up = len(evaluations) - len(self.history.revived) >= (self.problem.space.size or math.inf)
+        if proposal := strategy.propose(may_move and not is_used_up, folds_left):
+            return proposal
+        may_revive = may_move and is_used_up and folds_left >= self.problem.folds
+        return (strategy.revival() if may_revive else None) or overtime.fold_towards_a_feasible_winner(strategy)
 
     def _folds_left(self) -> float:
         return (self.budget.max_folds or math.inf) - self.history.folds_asked + self.history.given_folds
@@ -404,7 +410,9 @@ class Study:
             )
         return described
 
-    def _job(self, number: int, fold: int) -> Job:
+    def _hand_out(self, number: int, fold: int) -> Job:
+        if self.problem.is_timed:
+            self._asked_at[number, fold] = self._clock()
         evaluation = self.history.evaluations[number]
         # With the same seed, an error that came of a random draw would come again. The 0 sets it apart from the
         # finishing step's seeds.

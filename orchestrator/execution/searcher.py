@@ -39,7 +39,7 @@ class SwarmSearch(Searcher):
     Several objectives are lists as `metric` and `mode`, or a dict as `mode`. `constraints` are as for `Study`. Each
     metric counts with the last value that a trial reported for it.
 
-    With `max_steps`, the reports of a whole training, a trial that ends sooner counts as stopped: it steers the swarm
+    With `max_steps`, the reports of a whole training, a trial that Tune stops sooner steers the swarm
     by where it was heading, and can't win. `scheduler` stops the trials that the swarm gives up on.
     """
 
@@ -67,6 +67,7 @@ class SwarmSearch(Searcher):
         self._space = None if space is None else TuneSpace(space.as_given if isinstance(space, Space) else space)
         self._options: dict[str, Any] = {
             "max_steps": max_steps,
+            "stops": False,  # until `scheduler` is taken
             "folds": folds,
             "seed": seed,
             "strategy": strategy,
@@ -124,6 +125,8 @@ class SwarmSearch(Searcher):
         """For the same Tuner's `TuneConfig`."""
         if self._options["max_steps"] is None:
             raise ValueError("the scheduler needs max_steps, the number of reports that a whole training makes")
+        if not self._options["stops"]:
+            self._options["stops"], self._study = True, None
         return _Scheduler(self)
 
     def set_search_properties(self, metric: str | None, mode: str | None, config: dict[str, Any], **spec: Any) -> bool:
@@ -185,8 +188,10 @@ class SwarmSearch(Searcher):
         return self.study.report(self._jobs[trial_id], result[_STEP], values)
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        # The result at which Tune stops a trial comes only here. That of a trial which ends itself has come before.
+        ended_itself = not result or self._latest_results.get(trial_id, {}).get(_STEP) == result.get(_STEP)
         if result and not error:
-            self.take_report(trial_id, result)  # Tune passes on the result that ends a trial only here
+            self.take_report(trial_id, result)
         values = self._latest_results.pop(trial_id, {})
         if trial_id not in self._jobs:
             return  # Tune may run a trial again that has already been told
@@ -196,7 +201,7 @@ class SwarmSearch(Searcher):
             return
         goals, last = self.study.goals, self.study.history.evaluations[job.evaluation].last_step(job.fold)
         names = goals.names
-        if last and last["step"] < (self._options["max_steps"] or 0):
+        if last and ("stop" in last or (not ended_itself and last["step"] < self._options["max_steps"])):
             self.study.stop(job)
             names = [name for name in names if name in values or name == goals.first]
         if missing := [name for name in names if name not in values]:
@@ -229,7 +234,7 @@ class SwarmSearch(Searcher):
 
     def _numbers(self, result: Mapping[str, Any]) -> Metrics:
         """Those that count. A value that is no number is NaN."""
-        names = [name for name in (str(self._metric), *self._needed, _SECONDS) if name in result]
+        names = [name for name in (str(self._metric), *self._needed, _SECONDS, _STEP) if name in result]
         return dict.fromkeys(names, math.nan) | numbers_in({name: result[name] for name in names})
 
     def _config(self, source: Job | Evaluation) -> Params:

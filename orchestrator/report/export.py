@@ -68,6 +68,8 @@ def _row(state: SearchState, stage: str, result: Mapping[str, Any]) -> dict[str,
         params = evaluation.params
         row |= {"particle": evaluation.particle, "iteration": evaluation.iteration}
         row["progress"] = state.progress_of(evaluation)
+        if evaluation.revives is not None:
+            row["revives"] = evaluation.revives
     row |= {key: result[key] for key in ("repeat", "steps") if key in result}
     return row | flatten(params, "params.") | flatten(result.get("metrics") or {}, "metrics.")
 

@@ -78,7 +78,7 @@ class BreakdownWatch:
     def check_end(self) -> None:
         """A broken search isn't finished just because its budget is gone."""
         # The last points of a space that is used up are those that the swarm put off, expecting them to fail.
-        if len(self._history.evaluations) < (self._space.size or np.inf):
+        if len(self._history.evaluations) - len(self._history.revived) < (self._space.size or np.inf):
             run = self._run_around(self._history.asked[-1])
             self._check(run, *(_CLOSING_RUN if self._fresh(run) else _LONG_RUN))
 

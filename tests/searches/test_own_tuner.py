@@ -97,11 +97,11 @@ def test_tuner_restore_goes_on_with_the_same_swarm(ray, tmp_path, monkeypatch):
 @pytest.mark.parametrize("is_ours", [True, False], ids=["its own scheduler", "ASHA"])
 def test_a_trial_that_a_scheduler_stops_cannot_win(ray, tmp_path, is_ours):
     def trainable(config):
-        for step in range(1, 10):
-            tune.report({"loss": (config["x"] - 0.3) ** 2 + step})  # an early loss is below any last one
+        for step in range(1, 10):  # it ends itself before max_steps, and an early loss is below any last one
+            tune.report({"loss": (config["x"] - 0.3) ** 2 + step})
 
-    swarm = SwarmSearch({"x": Uniform(0, 1)}, "loss", "min", max_steps=9)
-    scheduler = swarm.scheduler if is_ours else ASHAScheduler(metric="loss", mode="min", max_t=9, reduction_factor=3)
+    swarm = SwarmSearch({"x": Uniform(0, 1)}, "loss", "min", max_steps=12)
+    scheduler = swarm.scheduler if is_ours else ASHAScheduler(metric="loss", mode="min", max_t=12, reduction_factor=3)
     results = tuner(
         trainable, tmp_path, search_alg=ConcurrencyLimiter(swarm, 1), scheduler=scheduler, num_samples=10
     ).fit()

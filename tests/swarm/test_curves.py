@@ -8,6 +8,7 @@ import pytest
 from flocktune.orchestrator import Budget, Study
 from flocktune.orchestrator.core.strategies.curves import CurveModel
 from flocktune.search_spaces import Choice, Integer, Space, Uniform
+from tests.swarm.driving import drive
 
 SPACE = Space({"x": Uniform(0, 1), "y": Uniform(0, 1)})
 
@@ -71,14 +72,14 @@ def train_all(study, score_at, steps=27):
     return study
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_the_slowest_starter_wins_if_it_ends_best(seed):
+@pytest.mark.parametrize(("seed", "constraints"), [(0, None), (1, None), (2, None), (3, {"score": {"max": 5}})])
+def test_the_slowest_starter_wins_if_it_ends_best(seed, constraints):
     def score_at(params, step):
         end, delay = (0.9, 8) if params["optimizer"] == "sgd" else (0.75, 1)
         return end * -np.expm1(-step / delay) - (params["x"] - 0.3) ** 2 / 5
 
     space = {"x": Uniform(0, 1), "optimizer": Choice(["sgd", "adam", "lion"])}
-    study = train_all(Study(space, seed=seed, max_steps=27, budget=Budget(70)), score_at)
+    study = train_all(Study(space, seed=seed, constraints=constraints, max_steps=27, budget=Budget(70)), score_at)
     assert study.best.params["optimizer"] == "sgd"
     assert sum(each.steps for each in study.history.evaluations) < 0.5 * 70 * 27
 
@@ -100,11 +101,31 @@ def test_a_stopped_setting_is_trained_again_once_the_leader_has_fallen_back():
     assert (study.best.params, study.best.revives, study.best.stopped) == ({"kind": 4}, 1, False)
 
 
-def test_a_setting_that_something_else_keeps_stopping_gets_one_more_training_only():
+def test_a_setting_that_something_else_keeps_stopping_is_tried_again_once():
     study = Study({"kind": Integer(0, 3)}, max_steps=27, budget=Budget(50))
     for job in iter(study.ask, None):
         study.report(job, 1, job.params["kind"])
         study.stop(job)
         study.tell(job, job.params["kind"])
-    assert len(study.history.evaluations) <= 8
+    assert len(study.history.evaluations) == 5
     assert all(each.stopped for each in study.history.evaluations)
+
+
+def test_a_revival_leaves_the_last_folds_to_the_leader():
+    def report_all(job):
+        scores = (job.params["kind"] / 10 + step * (job.params["kind"] % 2) / 50 for step in range(1, 10))
+        return next((score for step, score in enumerate(scores, 1) if not study.report(job, step, score) or step == 9))
+
+    for seed in range(8):
+        study = Study({"kind": Integer(0, 7)}, folds=3, seed=seed, max_steps=9, budget=Budget(max_folds=14))
+        assert drive(study, report_all, in_flight=3).best.has_whole_scores(3)
+
+
+def test_a_job_that_the_caller_stops_before_the_first_rung_still_steers():
+    study = Study(SPACE, max_steps=100, stops=False, budget=Budget(35))
+    for job in iter(study.ask, None):
+        assert study.report(job, 1, -abs(job.params["x"] - 0.9))
+        study.stop(job)
+        study.tell(job, -abs(job.params["x"] - 0.9))
+    assert np.median([each.params["x"] for each in study.history.evaluations[20:]]) == pytest.approx(0.9, abs=0.05)
+    assert not study.history.revived

@@ -12,7 +12,7 @@ from optuna._hypervolume import compute_hypervolume
 from flocktune.orchestrator import Budget, Study, SwarmSettings
 from flocktune.orchestrator.core.strategies import STRATEGIES
 from flocktune.orchestrator.core.strategies.tradeoffs import non_dominated
-from flocktune.search_spaces import Space, Uniform
+from flocktune.search_spaces import Integer, Space, Uniform
 from tests.swarm.driving import drive, recorded
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -90,6 +90,25 @@ def test_a_leader_that_its_last_fold_rules_out_gives_way_on_top_of_the_budget():
     drive(study, late_cost)
     assert (study.history.folds_asked, len(study.best.scores)) == (7, 2)
     assert study.best.number != leader["number"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_folds_that_disagree_about_a_bound_still_give_a_winner_close_to_it(seed):
+    study = Study(SPACE, folds=5, seed=seed, constraints={"cost": {"max": 0.5}}, budget=Budget(max_folds=80))
+    drive(study, lambda job: {"score": job.params["x"], "cost": job.params["x"] + (job.fold - 2) / 50})
+    assert 0.47 < study.best.params["x"] <= 0.5
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_one_hard_fold_does_not_rule_out_the_only_feasible_setting(seed):
+    def recall(job):
+        return {"score": -job.params["kind"], "recall": 0.21 * job.params["kind"] - 0.06 * (job.fold == first(job))}
+
+    def first(job):
+        return next(iter(study.history.evaluations[job.evaluation].scores), job.fold)
+
+    study = Study({"kind": Integer(1, 4)}, folds=3, seed=seed, constraints={"recall": {"min": 0.8}})
+    assert drive(study, recall).best.params == {"kind": 4}
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)

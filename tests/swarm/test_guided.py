@@ -149,6 +149,6 @@ def test_a_timed_study_is_rebuilt_from_the_seconds_on_record():
 
     unbroken, records = recorded(**options)
     run(unbroken)
-    study, later = recorded(records=records[:34], **options)
+    study, later = recorded(records=records[:35], **options)
     run(study)
-    assert later == records[34:]
+    assert later == records[35:]

@@ -78,6 +78,7 @@ class Problem:
     rungs: tuple[int, ...] = ()  # the steps at which a job may be stopped
     max_steps: int | None = None
     is_timed: bool = False  # whether the budget is time
+    stops: bool = True  # whether stopping jobs is up to the study
 
     @cached_property
     def sign(self) -> int:

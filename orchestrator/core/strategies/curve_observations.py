@@ -47,11 +47,14 @@ class CurveObservations(Observations):
     def _read_scores(self) -> None:
         readings, self._read = self.history.readings[self._read :], len(self.history.readings)
         is_score = self._metric == self.problem.goals.first
-        fresh = [each for each in readings if each.step in self._places and (is_score or self._metric in each.metrics)]
+        # A job that something else stops before the first rung counts as if it had got no better until there.
+        first = self.problem.rungs[0] if self.problem.rungs else 0
+        placed = (each for each in readings if each.step in self._places or (each.stop and (each.step or 0) < first))
+        fresh = [each for each in placed if is_score or self._metric in each.metrics]
         if not fresh:
             return
         self.scored = np.vstack([self.scored, [(each.evaluation, each.fold) for each in fresh]])
-        self.rungs = np.append(self.rungs, [self._places[each.step] for each in fresh])
+        self.rungs = np.append(self.rungs, [self._places.get(each.step, 0) for each in fresh])
         values = [each.score if is_score else each.metrics[self._metric] for each in fresh]
         reported = np.clip(self._sign * np.array(values), -LARGEST_SCORE, LARGEST_SCORE)
         self.reported = np.append(self.reported, reported)

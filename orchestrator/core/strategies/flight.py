@@ -16,6 +16,7 @@ from flocktune.orchestrator.core.strategies.steering import (
     acquisition,
     climb,
     draw_moves,
+    leaps,
     likely_to_succeed,
     mutate,
     scout,
@@ -31,7 +32,7 @@ WANDER_AFTER = 10  # evaluations for each dimension; until then, the first hill 
 WANDER_DRAWS = 100
 WANDER_DEVIATIONS = 3.0
 # A failure leaves the model as unsure as before, so the gain expected there is huge, and so must the penalty be.
-SAFE, BARRIER = 0.8, 1000.0  # a chance of success, and the penalty for each unit of log chance below it
+SAFE, RISK_PENALTY = 0.8, 1000.0  # a chance of success, and the penalty for each unit of log chance below it
 
 
 class Flight:
@@ -82,7 +83,7 @@ class Flight:
         better = np.argsort(-self._means, kind="stable")[: max(1, self._seen.usable.sum() // 2)]
         mutants = mutate(space, self._seen.positions[rng.choice(better, DRAWS)], rng)
         starts = np.vstack([space.sample(rng, DRAWS // 3), mutants])
-        return self._jump(self._climb(log_improvement, starts), self._global_best)
+        return self._jump(self._search(log_improvement, starts), self._global_best)
 
     def wander(self) -> Move | None:
         """To the highest upper confidence bound among a few random positions, and so away from every best."""
@@ -110,7 +111,8 @@ class Flight:
             return np.log(region.improvement(seen.embed(positions)).clip(1e-200))
 
         shape = region.shape[:, np.unique(seen.embed.columns, return_index=True)[1]]
-        return self._jump(self._climb(log_improvement, seen.positions[[leader]], shape, rounds=4), leader)
+        found = climb(self._worth(log_improvement), self._space, seen.positions[[leader]], shape, 4, self._rng)
+        return self._jump(found, leader)
 
     def trade_off(self, tradeoffs: Tradeoffs) -> Move:
         """To the highest expected gain in hypervolume that is likely to keep the constraints.
@@ -126,7 +128,7 @@ class Flight:
         targets = seen.positions[rng.choice(leaders, DRAWS)]
         draws, _ = draw_moves(seen.problem, replace(self._particle, global_best=targets), self._turbulence, rng)
         starts = np.vstack([draws[::2], mutate(self._space, targets[1::2], rng)])
-        found = self._climb(lambda positions: log_improvement(positions) + tradeoffs.log_chances(positions), starts)
+        found = self._search(lambda positions: log_improvement(positions) + tradeoffs.log_chances(positions), starts)
         leader = leaders[np.linalg.norm(seen.positions[leaders] - found, axis=1).argmin()]
         return self._arrive(self._untried.near(found, rng), int(leader))
 
@@ -143,18 +145,21 @@ class Flight:
         chosen = np.where(self._untried.mask(positions), worth, -1).argmax()
         return positions[chosen], velocities[chosen]
 
-    def _climb(
-        self, log_gain: Callable[[Array], Array], starts: Array, shape: Array | None = None, rounds: int = 2
-    ) -> Array:
-        """To the most gain for each second, allowing for the chance of a failure."""
+    def _worth(self, log_gain: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        """The logarithm of the gain for each second, allowing for the chance of a failure."""
 
         def height_at(positions: Array) -> Array:
             chances = self._feasibility.log_chances(positions)
-            doubt = BARRIER * np.minimum(chances - np.log(SAFE), 0)
+            doubt = RISK_PENALTY * np.minimum(chances - np.log(SAFE), 0)
             return log_gain(positions) + chances + doubt - self._costs.log_seconds(positions)
 
-        shape = STEP * np.eye(self._space.dimensions) if shape is None else shape
-        return climb(height_at, self._space, starts, shape, rounds, self._rng)
+        return height_at
+
+    def _search(self, log_gain: Callable[[Array], Array], starts: Array) -> Array:
+        """Over the whole space, from the best of `starts`."""
+        height_at, space = self._worth(log_gain), self._space
+        starts = leaps(height_at, space, starts[height_at(starts).argmax()], self._rng)
+        return climb(height_at, space, starts, STEP * np.eye(space.dimensions), 1, self._rng)
 
     def _jump(self, position: Array, leader: int) -> Move | None:
         return self._arrive(position, leader) if self._untried.mask(position[None])[0] else None

@@ -51,7 +51,7 @@ class GenerationalSwarm(Strategy):
             position = self.first_position()
             return Move(particle, position, self.first_velocity(position))
         position = step.positions[particle]
-        if self.problem.space.size:
+        if self.problem.space.size or not self.problem.goals.is_plain:  # a front doesn't average a point's repeats
             position = self.untried.near(position, self.problem.rng(Stream.POSITION, number))
         personal_best = step.personal_bests[particle] if step.personal_bests else None
         return Move(particle, position, step.velocities[particle], 0, personal_best, step.global_best)

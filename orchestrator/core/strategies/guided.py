@@ -73,8 +73,9 @@ class GuidedSwarm(Strategy):
             seen[goals.first] = Observations(problem, history)
         self._caches = {name: SurrogateCache(each) for name, each in seen.items()}
         self._seen, self._surrogates = seen[goals.first], self._caches[goals.first]
-        # Only the score has a say in stopping by the model. Further goals leave it to successive halving.
-        self._curves = self._seen if goals.is_plain and isinstance(self._seen, CurveObservations) else None
+        # Several objectives leave the stopping to successive halving.
+        judges = problem.rungs and problem.stops and len(goals.objectives) == 1
+        self._curves = self._seen if judges and isinstance(self._seen, CurveObservations) else None
         self._exploration = BOLD if problem.rungs else CAREFUL if problem.folds > 1 else DIRECT
         self._costs = Costs(self._seen)
         self._feasibility = FeasibilityCache(problem.space, history)
@@ -175,15 +176,14 @@ class GuidedSwarm(Strategy):
         if self.problem.goals.is_plain:
             return None
         models = {name: model for name, cache in self._caches.items() if (model := cache.current())}
-        seen = self._seen
-        eligible = seen.usable & seen.told & ~seen.stopped & seen.feasible
-        return Tradeoffs(self.problem.goals, models, eligible) if len(models) == len(self._caches) else None
+        return Tradeoffs(self._seen, models) if len(models) == len(self._caches) else None
 
     def _order(self, model: Surrogate) -> Indices:
         """The evaluations that could win. With several objectives, those are the front."""
-        if len(self.problem.goals.objectives) > 1 and (tradeoffs := self._tradeoffs()):
+        tradeoffs = self._tradeoffs()
+        if tradeoffs and len(self.problem.goals.objectives) > 1:
             return tradeoffs.leaders
-        scored = self._seen.usable & self._seen.told & self._seen.feasible
+        scored = tradeoffs.eligible if tradeoffs else self._seen.usable & self._seen.told & self._seen.feasible
         whole = scored & ~self._seen.stopped
         usable, estimates = np.flatnonzero(whole if whole.any() else scored), model.estimates()
         order = usable[np.argsort(-estimates[usable], kind="stable")]

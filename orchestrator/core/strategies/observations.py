@@ -62,6 +62,7 @@ class Observations:
         self.failed = np.empty(0, dtype=bool)
         self.stopped = np.empty(0, dtype=bool)
         self.feasible = np.empty(0, dtype=bool)  # keeps the constraints, on the folds that have ended
+        self.whole = np.empty(0, dtype=bool)  # has every fold, trained in full
         self.told = np.empty(0, dtype=bool)  # has the score of a job that has ended
         # By score, in the order told. A failure says nothing of what the score would have been, so it has no row.
         self.scored: Indices = np.empty((0, 2), dtype=np.intp)  # evaluation and fold
@@ -79,10 +80,12 @@ class Observations:
             self.failed = np.append(self.failed, [False] * len(fresh))
             self.stopped = np.append(self.stopped, [False] * len(fresh))
             self.feasible = np.append(self.feasible, [False] * len(fresh))
+            self.whole = np.append(self.whole, [False] * len(fresh))
             self.told = np.append(self.told, [False] * len(fresh))
         self._read_scores()
         for number, _ in self.history.scored[self._tells_read :]:
             self.told[number], self.stopped[number] = True, evaluations[number].stopped
+            self.whole[number] = evaluations[number].has_whole_scores(self.problem.folds)
             self.feasible[number] = self.problem.goals.is_feasible(evaluations[number])
         self._tells_read = len(self.history.scored)
         if len(self.history.failed) > self.failed.sum():

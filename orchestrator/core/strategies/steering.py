@@ -105,6 +105,22 @@ def mutate(space: Space, positions: Array, rng: np.random.Generator) -> Array:
     return space.project(np.where(redrawn, rng.uniform(-0.1, 1.1, positions.shape), positions))
 
 
+def leaps(height_at: Callable[[Array], Array], space: Space, start: Array, rng: np.random.Generator) -> Array:
+    """Try each coordinate alone at either wall and at random. Row i then makes the i changes that gained most.
+
+    Further rows go half as far. Random steps would take too long to reach a corner in many dimensions.
+    """
+    count = space.dimensions
+    axes, values = np.arange(count), np.vstack([np.zeros(count), np.ones(count), rng.random(count)])
+    probes = np.where(np.eye(count, dtype=bool), values[:, None], start).reshape(-1, count)
+    heights = height_at(space.project(np.vstack([start, probes])))
+    gains = (heights[1:] - heights[0]).reshape(values.shape)
+    ranks = np.argsort(np.argsort(-gains.max(axis=0), kind="stable"))
+    taken = (ranks < np.arange(count + 1)[:, None]) & (gains.max(axis=0) > 0)
+    steps = taken * (values[gains.argmax(axis=0), axes] - start)
+    return space.project(start + np.vstack([steps, np.where(space.unordered, steps, steps / 2)]))
+
+
 def climb(
     height_at: Callable[[Array], Array],
     space: Space,

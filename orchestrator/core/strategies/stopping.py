@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flocktune.orchestrator.core.records import StepRecord
 from flocktune.orchestrator.core.strategies.curve_observations import CurveObservations
@@ -19,7 +20,7 @@ def should_stop(seen: CurveObservations, report: StepRecord) -> bool:
     number, fold, rung = report["evaluation"], report["fold"], seen.problem.rungs.index(report["step"])
     others = (seen.scored[:, 1] == fold) & (seen.scored[:, 0] != number) & seen.usable[seen.scored[:, 0]]
     latest, peers = seen.latest(len(seen.scored)), others & (seen.rungs == rung)
-    rivals = latest[others[latest] & ~seen.stopped[seen.scored[latest, 0]]]
+    rivals = latest[others[latest] & _may_win(seen)[seen.scored[latest, 0]]]
     if not (len(rivals) and (seen.reported[peers] > seen.problem.sign * report["score"]).any()):
         return False  # whatever the model says, the best so far at a rung goes on
     is_revived = seen.history.evaluations[number].revives is not None
@@ -41,23 +42,31 @@ def worth_reviving(seen: CurveObservations, hope: float) -> tuple[int, int] | No
     problem, evaluations, revived = seen.problem, seen.history.evaluations, seen.history.revived
     latest = seen.latest(len(seen.scored))
     numbers, folds = seen.scored[latest].T
-    # One that got no further the second time is being stopped by something else.
-    in_vain = [later for first, later in revived.items() if evaluations[later].steps <= evaluations[first].steps]
+    again = [evaluations[later] for later in revived.values()]
+    if any(each.stopped and each.steps <= evaluations[each.revives or 0].steps for each in again):
+        return None  # something else is stopping the jobs, and would again
     waiting = seen.usable[numbers] & seen.stopped[numbers] & (seen.rungs[latest] < len(problem.rungs))
-    if not len(rows := latest[waiting & ~np.isin(numbers, [*revived, *in_vain])]):
+    if not len(rows := latest[waiting & ~np.isin(numbers, [*revived])]):
         return None
-    going, leaders = seen.usable[numbers] & ~seen.stopped[numbers], np.full(problem.folds, -np.inf)
+    going, leaders = _may_win(seen)[numbers], np.full(problem.folds, -np.inf)
     np.maximum.at(leaders, folds[going], seen.scores[latest[going]])
     leads = seen.scores[rows] + hope * seen.deviations[rows] - leaders[seen.scored[rows, 1]]
+    if leads.max() == np.inf and any(each.pending for each in again):
+        return None  # one at a time, while a fold has no leader
     if leads.max() <= 0:
         steps = np.array([*problem.rungs, whole := problem.max_steps or 0])[seen.rungs[latest]].sum()
-        again = [evaluations[later] for later in revived.values()]
         spent = sum(whole if each.pending else each.steps for each in again)
         if spent >= SECOND_CHANCES * (steps - HEAD_START * whole):
             return None
         leads = seen.deviations[rows]
     number, fold = seen.scored[rows[leads.argmax()]].tolist()
     return number, fold
+
+
+def _may_win(seen: CurveObservations) -> NDArray[np.bool_]:
+    """By evaluation. Whether one keeps the constraints is known only once a job of it has ended."""
+    may_win: NDArray[np.bool_] = seen.usable & ~seen.stopped
+    return may_win & seen.feasible if seen.problem.goals.constraints else may_win
 
 
 def _may_catch_up(seen: CurveObservations, report: StepRecord, best: float) -> bool:

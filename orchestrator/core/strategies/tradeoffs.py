@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_ndtr
 
-from flocktune.orchestrator.core.goals import Goals
 from flocktune.orchestrator.core.strategies.gaussian_process import Indices, expected_improvement
+from flocktune.orchestrator.core.strategies.observations import Observations
 from flocktune.orchestrator.core.strategies.surrogate import Surrogate
 from flocktune.search_spaces.parameters import Array
 
@@ -16,6 +16,7 @@ SAMPLES = 8  # of each candidate's objectives
 # The reference point of the hypervolume lies this share of the leaders' range beyond the worst of them,
 # and at least as low as this quantile of all evaluations.
 MARGIN, REFERENCE_QUANTILE = 0.3, 0.1
+CAUTION = 0.5  # how far inside a bound an evaluation that lacks folds must seem, in deviations of a fold's noise
 _BLOCK = 128
 
 
@@ -35,22 +36,40 @@ def non_dominated(gains: Array) -> Indices:
 class Tradeoffs:
     """The models as they are now. The leaders are the `eligible` evaluations on the front of the modelled means."""
 
-    def __init__(self, goals: Goals, models: Mapping[str, Surrogate], eligible: NDArray[np.bool_]) -> None:
-        self._goals, self._models = goals, models
-        self._gains = np.column_stack([models[name].means for name in goals.objectives])
-        numbers = np.flatnonzero(eligible)
+    def __init__(self, seen: Observations, models: Mapping[str, Surrogate]) -> None:
+        self._goals, self._models = seen.problem.goals, models
+        self._gains = np.column_stack([models[name].means for name in self._goals.objectives])
+        self.eligible: NDArray[np.bool_] = seen.usable & seen.told & ~seen.stopped
+        # Near a bound, the best scores whose first folds keep it are mostly those that drew an easy fold.
+        likely, self._margins = np.ones(len(self.eligible), dtype=bool), dict.fromkeys(self._goals.constraints, 0.0)
+        for name in self._goals.constraints:
+            slack = self._slack(name, models[name].estimates()).min(axis=0)
+            # Those that seemed to keep this bound, and with all their folds did not, show how far the model errs.
+            wrong = np.flatnonzero(seen.whole & ~seen.feasible & (slack > 0))
+            errors = [
+                slack[each]
+                for each in wrong
+                if name in self._goals.broken(self._goals.means(seen.history.evaluations[each]))
+            ]
+            self._margins[name] = 2 * float(np.median(errors or [0]))
+            likely &= slack >= self._margins[name] + CAUTION * models[name].kernel.noise
+        self.eligible &= np.where(seen.whole, seen.feasible, likely)
+        numbers = np.flatnonzero(self.eligible)
         self.leaders: Indices = numbers[non_dominated(self._gains[numbers])]
 
     def log_chances(self, positions: Array) -> Array:
         """The logarithm of the probability that each position keeps every constraint."""
         total = np.zeros(len(positions))
-        for name, bounds in self._goals.constraints.items():
-            model, sign = self._models[name], self._goals.sign(name)
-            prediction = model.predict(positions)
-            for side, bound in bounds.items():
-                leads = (prediction.means - model.level(bound)) * (sign if side == "min" else -sign)
-                total += log_ndtr(leads / prediction.deviations)
+        for name in self._goals.constraints:
+            prediction = self._models[name].predict(positions)
+            slack = self._slack(name, prediction.means) - self._margins[name]
+            total += log_ndtr(slack / prediction.deviations).sum(axis=0)
         return total
+
+    def _slack(self, name: str, values: Array) -> Array:
+        """How far these values on the model's scale lie inside the constraint, in a row for each of its bounds."""
+        model, sign, bounds = self._models[name], self._goals.sign(name), self._goals.constraints[name]
+        return np.array([(values - model.level(bounds[side])) * (sign if side == "min" else -sign) for side in bounds])
 
     def log_improvement(self, waiting: Indices, rng: np.random.Generator) -> Callable[[Array], Array]:
         """The logarithm of the expected gain over the leaders, and over the `waiting` at their modelled means."""
