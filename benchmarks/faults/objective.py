@@ -30,10 +30,10 @@ def train(params, fold, job):
     """It reports nine epochs, each with a checkpoint, and fails if it gets the wrong one back."""
     state = job.directory / "state.json"
     assert not job.step or json.loads(state.read_text()) == [params, fold, job.step]
-    log("start", params, fold)
+    log("start", params, fold, seed=job.seed)
     try:
         for epoch in range(job.step + 1, EPOCHS + 1):
-            log("epoch", params, fold, epoch=epoch)
+            log("epoch", params, fold, epoch=epoch, seed=job.seed)
             time.sleep(0.05)
             state.write_text(json.dumps([params, fold, epoch]))
             job.report(value(params, fold) - 1 / epoch, checkpoint=True)

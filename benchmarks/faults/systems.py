@@ -19,12 +19,15 @@ from benchmarks.harness import (
     wait_until,
     write_config,
 )
+from flocktune.orchestrator.core.study import derive_seed
 
+FOLDS = 3
 SPACE = {"weights": {"simplex": ["a", "b", "c"]}, "rate": {"loguniform": [1e-5, 1e-1]}}
 
 
-def fold_key(params, fold):
-    return json.dumps(params, sort_keys=True), fold
+def fold_key(params, fold, revival=None):
+    """`revival` is the number of an evaluation that trains a stopped setting again, which is no repeat."""
+    return (json.dumps(params, sort_keys=True), revival), fold
 
 
 class System:
@@ -40,12 +43,16 @@ class System:
             else {"function": "objective.py:score"},
             space=SPACE,
             # One finalist, since the audit would take a run with a fresh seed for a repeated fold.
-            search={"folds": 3, "finalists": 1, "max_evaluations": 100_000, "checkpoint_every": 1},
+            search={"folds": FOLDS, "finalists": 1, "max_evaluations": 100_000, "checkpoint_every": 1},
             cluster={"workers": 2},
         )
 
     def calls(self):
         return read_lines(self.folder / "calls.jsonl")
+
+    def revivals(self):
+        """Their evaluations' numbers, by their jobs' seeds."""
+        return {}
 
     def note_reached(self):
         """Remember when each fold's score first reached a driver."""
@@ -55,7 +62,10 @@ class System:
     def audit(self):
         kept, runs = self.finish()
         self.note_reached()
-        calls = [(fold_key(each["params"], each["fold"]), each) for each in self.calls()]
+        revivals = self.revivals()
+        calls = [
+            (fold_key(each["params"], each["fold"], revivals.get(each.get("seed"))), each) for each in self.calls()
+        ]
         children = [run for run in runs if run.data.params and "flocktune.state" not in run.data.tags]
         twins = Counter(self.evaluation_of(run) for run in children)
         epochs = Counter((key, call["epoch"]) for key, call in calls if call["event"] == "epoch")
@@ -91,9 +101,17 @@ class Flocktune(System):
 
     def reached_now(self):
         records = journal(self.run, "move", "tell")
-        params = [each["move"]["params"] for each in records if each["kind"] == "move"]
+        moves = [each["move"] for each in records if each["kind"] == "move"]
         tells = [each for each in records if each["kind"] == "tell"]
-        return [(fold_key(params[each["evaluation"]], each["fold"]), each["time"]) for each in tells]
+        told = ((each, moves[each["evaluation"]]) for each in tells)
+        return [
+            (fold_key(move["params"], each["fold"], each["evaluation"] if "revives" in move else None), each["time"])
+            for each, move in told
+        ]
+
+    def revivals(self):
+        numbers = [number for number, each in enumerate(journal(self.run, "move")) if "revives" in each["move"]]
+        return {derive_seed(0, number, fold): number for number in numbers for fold in range(FOLDS)}
 
     def evaluation_of(self, run):
         return run.data.tags["flocktune.evaluation"]

@@ -268,7 +268,7 @@ def test_under_racing_the_best_complete_evaluation_is_kept_and_the_rest_while_th
     monkeypatch.setattr("flocktune.orchestrator.service.search_jobs._LEADER_INTERVAL", 0)
     monkeypatch.setattr("flocktune.orchestrator.tasks.winner_folder._RACED_BYTES", room)
     code = "def train(params, job):\n    (job.directory / 'model').write_text('x')\n    return -abs(params['x'] - 0.3)"
-    drive(project(tmp_path, code, folds=3, max_evaluations=99), run := tmp_path / "run", most_jobs=50)
+    drive(project(tmp_path, code, folds=3, max_evaluations=99), run := tmp_path / "run", most_jobs=80)
     kept, evaluations = {each.name for each in (run / "jobs").iterdir()}, RunFolder(run).read()[0].history.evaluations
     best = max((each for each in evaluations if len(each.scores) == 3), key=lambda each: each.score)
     raced = {f"search-{each.number}-{fold}" for each in evaluations if len(each.scores) < 3 for fold in each.scores}

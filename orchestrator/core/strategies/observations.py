@@ -44,7 +44,8 @@ class Embedding:
         self._options = np.concatenate([(np.arange(width) + 0.5) / width for width in widths])
 
     def __call__(self, positions: Array) -> Array:
-        inputs = self._space.snap(positions)[:, self.columns]
+        # Row by row in memory, however many rows there are. Sums round by the layout, and a replay must round alike.
+        inputs = np.ascontiguousarray(self._space.snap(positions)[:, self.columns])
         # Both levels are equally far from the middle, so the prior mean favours no option.
         return np.where(self._space.unordered[self.columns], 0.25 + 0.5 * (inputs == self._options), inputs)
 
