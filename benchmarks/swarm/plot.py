@@ -36,6 +36,7 @@ def plot(results: Results, path: Path) -> None:
             panel.plot(folds, np.exp(mean), color=colour, label=label, linewidth=2 if prefix == "guided" else 1.2)
             panel.fill_between(folds, np.exp(mean - error), np.exp(mean + error), color=colour, alpha=0.12, linewidth=0)
         panel.set(title=family, xscale="log", yscale="log", xlim=(20, folds[-1]), ylim=(1e-4, 0.2))
+        panel.tick_params(axis="x", which="minor", labelbottom=False)
         panel.set_xticks([20, 50, 150, 500], ["20", "50", "150", "500"])
         panel.grid(alpha=0.25)
     for panel in panels[len(results.families) :]:
