@@ -8,6 +8,7 @@ from operator import getitem
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flocktune.search_spaces.conditions import Conditions, listed
 from flocktune.search_spaces.entries import entries_from_spec, is_group, naming, read_entry
@@ -64,6 +65,8 @@ class Space:
             (self.slices[name], each) for name, each in self.parameters.items() if isinstance(each, Simplex)
         ]
         self._conditions = Conditions(self.entries)
+        # The coordinates on which conditions depend.
+        self.switches = np.isin(range(self.dimensions), [self.slices[name].start for name in self._conditions.parents])
 
     @cached_property
     def size(self) -> int | None:
@@ -98,6 +101,14 @@ class Space:
                 idle = 0.0 if isinstance(parameter, Choice) else _middle(parameter)  # 0 is none of a choice's options
                 snapped[..., columns] = np.where(active[..., None], snapped[..., columns], idle)
         return snapped
+
+    def branches(self, positions: Array) -> NDArray[np.bool_]:
+        """For each position, which of the conditional parameters are active. The space must have some."""
+        snapped = self.snap(positions)
+        parents = {name: snapped[..., self.slices[name].start] for name in self._conditions.parents}
+        return np.column_stack(
+            [np.broadcast_to(each, len(positions)) for each in self._conditions.masks(parents).values()]
+        )
 
     def grid_point(self, index: int, resolution: int) -> Array:
         """Counting up from 0 reaches every point, with `resolution` values along each continuous coordinate."""

@@ -188,8 +188,7 @@ class SwarmSearch(Searcher):
         return self.study.report(self._jobs[trial_id], result[_STEP], values)
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        # The result at which Tune stops a trial comes only here. That of a trial which ends itself has come before.
-        ended_itself = not result or self._latest_results.get(trial_id, {}).get(_STEP) == result.get(_STEP)
+        ended_itself = self._has_ended_itself(trial_id, result)
         if result and not error:
             self.take_report(trial_id, result)
         values = self._latest_results.pop(trial_id, {})
@@ -231,6 +230,13 @@ class SwarmSearch(Searcher):
     def _needed(self) -> list[str]:
         """Besides the score."""
         return [name for name in {**self._further, **self._constraints} if name != self._metric]
+
+    def _has_ended_itself(self, trial_id: str, result: Mapping[str, Any] | None) -> bool:
+        if not result or result.get("done") is False:
+            return False  # it was paused, or still running when the experiment's time was up
+        # A function's last result has come before. That of a class comes only now, and so does the one at which
+        # a scheduler stops a trial. Only the swarm's own scheduler leaves a mark that tells the two apart.
+        return self._options["stops"] or self._latest_results.get(trial_id, {}).get(_STEP) == result.get(_STEP)
 
     def _numbers(self, result: Mapping[str, Any]) -> Metrics:
         """Those that count. A value that is no number is NaN."""

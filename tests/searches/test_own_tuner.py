@@ -109,3 +109,40 @@ def test_a_trial_that_a_scheduler_stops_cannot_win(ray, tmp_path, is_ours):
     assert min(steps) < 9
     assert [(each.steps, each.stopped) for each in evaluations] == [(each, each < 9) for each in steps]
     assert swarm.study.best.score == min(each.metrics["loss"] for each in results if each.metrics["loss"] >= 9)
+
+
+def test_a_class_that_is_done_early_is_whole(ray, tmp_path):
+    class Short(tune.Trainable):
+        def step(self):
+            return {"loss": self.config["x"], "done": self.iteration == 1}
+
+        def reset_config(self, config):
+            return True
+
+    swarm = SwarmSearch({"x": Uniform(0, 1)}, "loss", "min", max_steps=100)
+    options = {"search_alg": ConcurrencyLimiter(swarm, 1), "scheduler": swarm.scheduler, "num_samples": 3}
+    checkpoints = tune.CheckpointConfig(checkpoint_at_end=False)
+    run = tune.RunConfig(storage_path=str(tmp_path), verbose=0, checkpoint_config=checkpoints)
+    tune.Tuner(Short, tune_config=tune.TuneConfig(reuse_actors=True, **options), run_config=run).fit()
+    assert [(each.steps, each.stopped) for each in swarm.study.history.evaluations] == [(2, False)] * 3
+
+
+def test_a_trial_that_is_running_when_the_experiment_ends_is_not_whole(ray, tmp_path):
+    def trainable(config):
+        for step in range(100):
+            tune.report({"loss": step})
+
+    class AfterThreeReports(tune.Stopper):
+        reports = 0
+
+        def __call__(self, trial_id, result):
+            self.reports += 1
+            return False
+
+        def stop_all(self):
+            return self.reports >= 3
+
+    swarm = SwarmSearch({"x": Uniform(0, 1)}, "loss", "min", max_steps=100)
+    run = tune.RunConfig(storage_path=str(tmp_path), verbose=0, stop=AfterThreeReports())
+    tune.Tuner(trainable, tune_config=tune.TuneConfig(search_alg=swarm), run_config=run).fit()
+    assert [each.stopped for each in swarm.study.history.evaluations] == [True]

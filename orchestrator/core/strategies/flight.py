@@ -1,14 +1,16 @@
 """One move of a guided particle, and the kinds of move that it takes in turn."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from flocktune.orchestrator.core.strategies.base import Move, Stream, Untried
 from flocktune.orchestrator.core.strategies.costs import Costs
 from flocktune.orchestrator.core.strategies.feasibility import Feasibility
-from flocktune.orchestrator.core.strategies.gaussian_process import Indices, expected_improvement
+from flocktune.orchestrator.core.strategies.gaussian_process import Indices
 from flocktune.orchestrator.core.strategies.observations import Observations
 from flocktune.orchestrator.core.strategies.steering import (
     DRAWS,
@@ -29,8 +31,10 @@ from flocktune.search_spaces.parameters import Array
 STEP = 0.15  # the size of a climb's first steps
 REGION_SCORES = 4  # for each dimension, before a trust region is fitted
 WANDER_AFTER = 10  # evaluations for each dimension; until then, the first hill needs every move
+OPTIMISM, BOLD_OPTIMISM = 1.5, 3.0  # deviations added to each objective of a candidate
 WANDER_DRAWS = 100
-WANDER_DEVIATIONS = 3.0
+BRANCH_DRAWS, RECENT = 32, 256  # the positions among which a branch is chosen, and the evaluations that count
+WANDER_DEVIATIONS, SURVEY_DEVIATIONS = 3.0, 1.5
 # A failure leaves the model as unsure as before, so the gain expected there is huge, and so must the penalty be.
 SAFE, RISK_PENALTY = 0.8, 1000.0  # a chance of success, and the penalty for each unit of log chance below it
 
@@ -62,8 +66,14 @@ class Flight:
 
     def follow(self) -> Move:
         """The draw of Eq. 20 that tells most about where the optimum is."""
-        position, velocity = self._best_draw(self._particle)
-        return replace(self._start, position=self._untried.near(position, self._rng), velocity=velocity)
+        positions, velocities = draw_moves(self._seen.problem, self._particle, self._turbulence, self._rng)
+        likely = likely_to_succeed(self._feasibility, positions)
+        positions, velocities = positions[likely], velocities[likely]
+        worth = acquisition(self._model, positions, self._particle.global_best)
+        worth *= np.exp(-self._costs.log_seconds(positions))
+        chosen = np.where(self._untried.mask(positions), worth, -1).argmax()
+        position = self._untried.near(positions[chosen], self._rng)
+        return replace(self._start, position=position, velocity=velocities[chosen])
 
     def scout(self) -> Move | None:
         """To the model's summit, since only an evaluated point can be recommended."""
@@ -72,27 +82,24 @@ class Flight:
         summit = scout(self._model, self._feasibility, self._space, start, self._rng)
         return None if summit is None else self._jump(summit, self._global_best)
 
-    def explore(self) -> Move | None:
+    def explore(self, branches_out: bool = False) -> Move | None:
         """To the highest expected improvement, among the better half's mutants and random positions."""
-        best, space, rng = self._means.max(), self._space, self._rng
-
-        def log_improvement(positions: Array) -> Array:
-            prediction = self._model.predict(positions)
-            return np.log(expected_improvement(prediction.means - best, prediction.deviations).clip(1e-200))
-
+        space, rng, log_improvement = self._space, self._rng, partial(self._model.log_improvement, self._means.max())
         better = np.argsort(-self._means, kind="stable")[: max(1, self._seen.usable.sum() // 2)]
         mutants = mutate(space, self._seen.positions[rng.choice(better, DRAWS)], rng)
         starts = np.vstack([space.sample(rng, DRAWS // 3), mutants])
-        return self._jump(self._search(log_improvement, starts), self._global_best)
+        return self._jump(self._search(log_improvement, starts, branches_out), self._global_best)
 
     def wander(self) -> Move | None:
         """To the highest upper confidence bound among a few random positions, and so away from every best."""
-        if len(self._seen.positions) < WANDER_AFTER * self._space.dimensions:
-            return None
+        is_early = len(self._seen.positions) < WANDER_AFTER * self._space.dimensions
+        return None if is_early else self.survey(WANDER_DEVIATIONS)
+
+    def survey(self, deviations: float = SURVEY_DEVIATIONS) -> Move | None:
+        """The same with less optimism, which covers the good region in long steps."""
         positions = self._space.sample(self._rng, WANDER_DRAWS)
         positions = positions[likely_to_succeed(self._feasibility, positions)]
-        prediction = self._model.predict(positions)
-        bounds = prediction.means + WANDER_DEVIATIONS * prediction.deviations
+        bounds = self._model.upper_bound(self._seen.embed(positions), deviations)
         return self._jump(positions[bounds.argmax()], self._global_best)
 
     def refine(self) -> Move | None:
@@ -114,36 +121,27 @@ class Flight:
         found = climb(self._worth(log_improvement), self._space, seen.positions[[leader]], shape, 4, self._rng)
         return self._jump(found, leader)
 
-    def trade_off(self, tradeoffs: Tradeoffs) -> Move:
-        """To the highest expected gain in hypervolume that is likely to keep the constraints.
+    def trade_off(self, tradeoffs: Tradeoffs, branches_out: bool) -> Move:
+        """To the highest gain in hypervolume that is likely to keep the constraints.
 
         Each draw of Eq. 20 follows a leader of its own, and as many candidates again are the leaders' mutants.
         """
         seen, rng, waiting = self._seen, self._rng, self._waiting()
         waiting = waiting[tradeoffs.log_chances(seen.positions[waiting]) > np.log(0.5)]
-        log_improvement = tradeoffs.log_improvement(waiting, rng)
+        log_improvement = tradeoffs.log_improvement(waiting, BOLD_OPTIMISM if branches_out else OPTIMISM, rng)
         if not len(leaders := tradeoffs.leaders):
             nearest = np.flatnonzero(seen.usable)[-DRAWS:]
             leaders = nearest[[tradeoffs.log_chances(seen.positions[nearest]).argmax()]]
         targets = seen.positions[rng.choice(leaders, DRAWS)]
         draws, _ = draw_moves(seen.problem, replace(self._particle, global_best=targets), self._turbulence, rng)
         starts = np.vstack([draws[::2], mutate(self._space, targets[1::2], rng)])
-        found = self._search(lambda positions: log_improvement(positions) + tradeoffs.log_chances(positions), starts)
+        found = self._search(lambda each: log_improvement(each) + tradeoffs.log_chances(each), starts, branches_out)
         leader = leaders[np.linalg.norm(seen.positions[leaders] - found, axis=1).argmin()]
         return self._arrive(self._untried.near(found, rng), int(leader))
 
     def _waiting(self) -> Indices:
         """The latest evaluations with a job in flight."""
         return np.unique(np.array([number for number, _ in self._seen.history.in_flight][-256:], dtype=np.intp))
-
-    def _best_draw(self, particle: Particle) -> tuple[Array, Array]:
-        positions, velocities = draw_moves(self._seen.problem, particle, self._turbulence, self._rng)
-        likely = likely_to_succeed(self._feasibility, positions)
-        positions, velocities = positions[likely], velocities[likely]
-        worth = acquisition(self._model, positions, particle.global_best)
-        worth *= np.exp(-self._costs.log_seconds(positions))
-        chosen = np.where(self._untried.mask(positions), worth, -1).argmax()
-        return positions[chosen], velocities[chosen]
 
     def _worth(self, log_gain: Callable[[Array], Array]) -> Callable[[Array], Array]:
         """The logarithm of the gain for each second, allowing for the chance of a failure."""
@@ -155,11 +153,26 @@ class Flight:
 
         return height_at
 
-    def _search(self, log_gain: Callable[[Array], Array], starts: Array) -> Array:
-        """Over the whole space, from the best of `starts`."""
-        height_at, space = self._worth(log_gain), self._space
+    def _search(self, log_gain: Callable[[Array], Array], starts: Array, branches_out: bool) -> Array:
+        """From the best of `starts`, over the whole space or else in the branch that has been tried least."""
+        worth, space = self._worth(log_gain), self._space
+        switches = self._least_tried_branch() if branches_out and space.switches.any() else None
+
+        def in_branch(positions: Array) -> Array:
+            return positions if switches is None else np.where(space.switches, switches, positions)
+
+        def height_at(positions: Array) -> Array:
+            return worth(in_branch(positions))
+
         starts = leaps(height_at, space, starts[height_at(starts).argmax()], self._rng)
-        return climb(height_at, space, starts, STEP * np.eye(space.dimensions), 1, self._rng)
+        return in_branch(climb(height_at, space, starts, STEP * np.eye(space.dimensions), 1, self._rng))
+
+    def _least_tried_branch(self) -> Array:
+        """A position in it. An option with parameters of its own needs many tries to show its worth."""
+        draws = self._space.sample(self._rng, BRANCH_DRAWS)
+        tried = Counter(map(bytes, self._space.branches(self._seen.positions[-RECENT:])))
+        position: Array = draws[np.argmin([tried[bytes(each)] for each in self._space.branches(draws)])]
+        return position
 
     def _jump(self, position: Array, leader: int) -> Move | None:
         return self._arrive(position, leader) if self._untried.mask(position[None])[0] else None

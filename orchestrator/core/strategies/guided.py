@@ -21,9 +21,11 @@ from flocktune.orchestrator.core.strategies.gaussian_process import Indices
 from flocktune.orchestrator.core.strategies.observations import Observations
 from flocktune.orchestrator.core.strategies.surrogate import Surrogate, SurrogateCache
 from flocktune.orchestrator.core.strategies.tradeoffs import Tradeoffs
+from flocktune.orchestrator.core.strategies.twins import Twins
 
 LEAST_PARTICLES = 8
 LEADERS = 8
+BRANCH_TURN = 4  # one move in so many goes to the least tried branch of a conditional space, or far beyond a front
 RACE_MARGIN = 0.5  # a leader races on while it trails by less than this many deviations
 RACE_SHARE = 0.1  # of all folds, while particles could move instead
 FRONT_RACE_SHARE = 0.4  # with several objectives, since every leader needs all its folds
@@ -48,7 +50,7 @@ DIRECT = CAREFUL._replace(
     moves=(_SCOUT, _EXPLORE, _REFINE, _SCOUT, _FOLLOW, _REFINE, _WANDER, _EXPLORE, _REFINE),
 )
 # Where jobs are stopped early, a poor position costs little.
-BOLD = Exploration(20, 0.15, (0.05, 0.3), (_SCOUT, _FOLLOW, _WANDER))
+BOLD = Exploration(20, 0.15, (0.05, 0.3), (_EXPLORE, _SCOUT, _FOLLOW, _EXPLORE, _WANDER))
 
 
 @cache
@@ -68,15 +70,19 @@ class GuidedSwarm(Strategy):
     def __init__(self, problem: Problem, history: History) -> None:
         super().__init__(problem, history)
         goals = problem.goals
-        seen: dict[str, Observations] = {name: CurveObservations(problem, history, name) for name in goals.names}
-        if goals.is_plain and not problem.rungs:
-            seen[goals.first] = Observations(problem, history)
+        seen = {
+            name: CurveObservations(problem, history, name)
+            if problem.rungs or not goals.is_plain
+            else Observations(problem, history)
+            for name in goals.names
+        }
         self._caches = {name: SurrogateCache(each) for name, each in seen.items()}
         self._seen, self._surrogates = seen[goals.first], self._caches[goals.first]
         # Several objectives leave the stopping to successive halving.
         judges = problem.rungs and problem.stops and len(goals.objectives) == 1
         self._curves = self._seen if judges and isinstance(self._seen, CurveObservations) else None
         self._exploration = BOLD if problem.rungs else CAREFUL if problem.folds > 1 else DIRECT
+        self._twins = Twins(problem, history)
         self._costs = Costs(self._seen)
         self._feasibility = FeasibilityCache(problem.space, history)
 
@@ -112,11 +118,11 @@ class GuidedSwarm(Strategy):
         if not self._curves or "score" not in report or self.history.evaluations[report["evaluation"]].has_a_whole_fold:
             return super().should_stop(report)
         with _one_thread():
-            return stopping.should_stop(self._curves, report)
+            return self._twins.is_redundant(report) or stopping.should_stop(self._curves, report)
 
     def revival(self) -> Move | None:
         with _one_thread():
-            return None if (particle := self.free_particle()) is None else self._revival(particle, stopping.HOPE)
+            return None if (particle := self.free_particle()) is None else self._revival(particle, stopping.LAST_HOPE)
 
     def should_retry(self, evaluation: Evaluation, retried: int) -> bool:
         """Every error gets one retry. A point that has never worked gets more only while they pay in this search."""
@@ -149,7 +155,10 @@ class GuidedSwarm(Strategy):
         return len(latest) if len(latest) < (fixed or MAX_PARTICLES) else None
 
     def _revival(self, particle: int, hope: float) -> Move | None:
-        if not (self._curves and (job := stopping.worth_reviving(self._curves, hope))):
+        if not self._curves:
+            return None
+        # With nothing left to try, a twin gets its chance too.
+        if not (job := stopping.worth_reviving(self._curves, hope, [] if hope else self._twins.redundant())):
             return None
         number, fold = job
         position = self._seen.positions[number]
@@ -166,9 +175,12 @@ class GuidedSwarm(Strategy):
             self._exploration.turbulence,
         )
         flight = Flight(self._seen, model, self._feasibility.current(), self._costs, self.untried, start, turbulence)
+        branches_out = number % BRANCH_TURN == 0
         if tradeoffs := self._tradeoffs():
-            return flight.trade_off(tradeoffs)
-        moves = self._exploration.moves
+            return flight.trade_off(tradeoffs, branches_out)
+        if branches_out and self.problem.space.switches.any():
+            return flight.explore(branches_out) or flight.follow()
+        moves = (Flight.survey,) if self._curves and self._twins.are_recent() else self._exploration.moves
         return moves[number % len(moves)](flight) or flight.follow()
 
     def _tradeoffs(self) -> Tradeoffs | None:

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from flocktune.orchestrator.core.records import StepRecord
 from flocktune.orchestrator.core.strategies.curve_observations import CurveObservations
 
-SHARES = (0.25, 0.1, 0.05)  # by rung, of the jobs that reach it, those with the best expected ends go on
-HOPE = 2.0  # if they are within this many deviations of the leader's end
+SHARES = (0.15, 0.1, 0.05)  # by rung, of the jobs that reach it, those with the best expected ends go on
+HOPE = 1.5  # if they are within this many deviations of the leader's end
+LAST_HOPE = 2.5  # the same for another training, once every setting has been tried
 SECOND_CHANCES = 0.12  # the share of the steps that goes to stopped settings
 HEAD_START = 4  # whole trainings before any does
 
@@ -21,8 +22,9 @@ def should_stop(seen: CurveObservations, report: StepRecord) -> bool:
     others = (seen.scored[:, 1] == fold) & (seen.scored[:, 0] != number) & seen.usable[seen.scored[:, 0]]
     latest, peers = seen.latest(len(seen.scored)), others & (seen.rungs == rung)
     rivals = latest[others[latest] & _may_win(seen)[seen.scored[latest, 0]]]
-    if not (len(rivals) and (seen.reported[peers] > seen.problem.sign * report["score"]).any()):
-        return False  # whatever the model says, the best so far at a rung goes on
+    is_beaten = (seen.reported[others & (seen.rungs <= rung)] > seen.problem.sign * report["score"]).any()
+    if not (len(rivals) and is_beaten):
+        return False  # whatever the model says, the best score that any job has had by this step goes on
     is_revived = seen.history.evaluations[number].revives is not None
     if is_revived and _may_catch_up(seen, report, seen.reported[rivals].max()):
         return False
@@ -32,7 +34,7 @@ def should_stop(seen: CurveObservations, report: StepRecord) -> bool:
     return bool(gap > HOPE * deviation or (gap > 0 and is_outranked))
 
 
-def worth_reviving(seen: CurveObservations, hope: float) -> tuple[int, int] | None:
+def worth_reviving(seen: CurveObservations, hope: float, passed_over: list[int]) -> tuple[int, int] | None:
     """A stopped job, as evaluation and fold, that is now expected to end within `hope` deviations of its fold's leader.
 
     Failing that, a small share of all steps goes to the one whose end is least certain, since the model would
@@ -46,7 +48,7 @@ def worth_reviving(seen: CurveObservations, hope: float) -> tuple[int, int] | No
     if any(each.stopped and each.steps <= evaluations[each.revives or 0].steps for each in again):
         return None  # something else is stopping the jobs, and would again
     waiting = seen.usable[numbers] & seen.stopped[numbers] & (seen.rungs[latest] < len(problem.rungs))
-    if not len(rows := latest[waiting & ~np.isin(numbers, [*revived])]):
+    if not len(rows := latest[waiting & ~np.isin(numbers, [*revived, *passed_over])]):
         return None
     going, leaders = _may_win(seen)[numbers], np.full(problem.folds, -np.inf)
     np.maximum.at(leaders, folds[going], seen.scores[latest[going]])

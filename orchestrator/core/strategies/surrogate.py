@@ -11,7 +11,14 @@ import numpy as np
 
 from flocktune.orchestrator.core.strategies.base import Stream
 from flocktune.orchestrator.core.strategies.calibration import Calibration, calibrate, misfit, noise_upper_bound
-from flocktune.orchestrator.core.strategies.gaussian_process import Basis, Indices, Posterior, fold_terms, squared_norms
+from flocktune.orchestrator.core.strategies.gaussian_process import (
+    Basis,
+    Indices,
+    Posterior,
+    expected_improvement,
+    fold_terms,
+    squared_norms,
+)
 from flocktune.orchestrator.core.strategies.observations import Observations, milestone
 from flocktune.search_spaces.parameters import Array
 
@@ -112,7 +119,18 @@ class Surrogate:
         return self._mean(inputs, self._basis.features(inputs)[0])
 
     def predict(self, positions: Array) -> Prediction:
-        inputs = self._seen.embed(positions)
+        return self._predict(self._seen.embed(positions))
+
+    def upper_bound(self, inputs: Array, deviations: float) -> Array:
+        prediction = self._predict(inputs)
+        return prediction.means + deviations * prediction.deviations
+
+    def log_improvement(self, best: float, positions: Array) -> Array:
+        """The logarithm of the expected improvement."""
+        prediction = self.predict(positions)
+        return np.log(expected_improvement(prediction.means - best, prediction.deviations).clip(1e-200))
+
+    def _predict(self, inputs: Array) -> Prediction:
         rows, left_out = self._basis.features(inputs)
         return Prediction(self._mean(inputs, rows), rows @ self._expected.root[: self._width], left_out)
 

@@ -1,18 +1,18 @@
 """Steering by several objectives, or under constraints: a model of each metric, and an archive of leaders."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_ndtr
 
-from flocktune.orchestrator.core.strategies.gaussian_process import Indices, expected_improvement
+from flocktune.orchestrator.core.strategies.gaussian_process import Indices
 from flocktune.orchestrator.core.strategies.observations import Observations
 from flocktune.orchestrator.core.strategies.surrogate import Surrogate
 from flocktune.search_spaces.parameters import Array
 
 DIRECTIONS = 32
-SAMPLES = 8  # of each candidate's objectives
 # The reference point of the hypervolume lies this share of the leaders' range beyond the worst of them,
 # and at least as low as this quantile of all evaluations.
 MARGIN, REFERENCE_QUANTILE = 0.3, 0.1
@@ -37,7 +37,7 @@ class Tradeoffs:
     """The models as they are now. The leaders are the `eligible` evaluations on the front of the modelled means."""
 
     def __init__(self, seen: Observations, models: Mapping[str, Surrogate]) -> None:
-        self._goals, self._models = seen.problem.goals, models
+        self._goals, self._models, self._embed = seen.problem.goals, models, seen.embed
         self._gains = np.column_stack([models[name].means for name in self._goals.objectives])
         self.eligible: NDArray[np.bool_] = seen.usable & seen.told & ~seen.stopped
         # Near a bound, the best scores whose first folds keep it are mostly those that drew an easy fold.
@@ -71,16 +71,21 @@ class Tradeoffs:
         model, sign, bounds = self._models[name], self._goals.sign(name), self._goals.constraints[name]
         return np.array([(values - model.level(bounds[side])) * (sign if side == "min" else -sign) for side in bounds])
 
-    def log_improvement(self, waiting: Indices, rng: np.random.Generator) -> Callable[[Array], Array]:
-        """The logarithm of the expected gain over the leaders, and over the `waiting` at their modelled means."""
+    def log_improvement(self, waiting: Indices, optimism: float, rng: np.random.Generator) -> Callable[[Array], Array]:
+        """The logarithm of the gain over the leaders, and over the `waiting` at their modelled means.
+
+        With one objective it is the expected gain. With several, it is that of each one's upper confidence bound.
+        """
         if not len(self.leaders):
             return lambda positions: np.zeros(len(positions))
+        models = [self._models[name] for name in self._goals.objectives]
+        if len(models) == 1:
+            return partial(models[0].log_improvement, self._gains[np.append(self.leaders, waiting)].max())
         hypervolume = _Hypervolume(self._gains, self.leaders, waiting, rng)
 
         def at(positions: Array) -> Array:
-            predictions = [self._models[name].predict(positions) for name in self._goals.objectives]
-            means = np.column_stack([each.means for each in predictions])
-            return hypervolume.log_improvement(means, np.column_stack([each.deviations for each in predictions]))
+            inputs = self._embed(positions)
+            return hypervolume.log_improvement(np.column_stack([each.upper_bound(inputs, optimism) for each in models]))
 
         return at
 
@@ -94,19 +99,14 @@ class _Hypervolume:
         self._reference: Array = np.minimum(worst - MARGIN * (best - worst) - 1e-6, low)
         directions: Array = np.abs(rng.standard_normal((DIRECTIONS, count)))
         self._strides: Array = np.linalg.norm(directions, axis=1, keepdims=True) / directions / (best - self._reference)
-        self._front = gains[np.append(leaders, waiting)]
-        self._reached = self._volumes(self._front).max(axis=0)
-        half = rng.standard_normal((SAMPLES // 2, 1, count))
-        self._draws = np.vstack([half, -half])
+        self._reached = self._volumes(gains[np.append(leaders, waiting)]).max(axis=0)
 
-    def log_improvement(self, means: Array, deviations: Array) -> Array:
-        if means.shape[1] == 1:
-            return np.log(expected_improvement(means[:, 0] - self._front.max(), deviations[:, 0]).clip(1e-200))
-        leads = self._volumes(means + deviations * self._draws) - self._reached
-        # Where no sample gains anything, the nearest miss still points the way.
-        nearest: Array = leads.max(axis=(0, 2)).clip(-30, 0)
-        gains: Array = leads.clip(0).mean(axis=(0, 2))
-        return np.log(gains + 1e-12 * np.exp(nearest))
+    def log_improvement(self, gains: Array) -> Array:
+        leads = self._volumes(gains) - self._reached
+        # Where a candidate gains nothing, its nearest miss still points the way.
+        nearest: Array = leads.max(axis=1).clip(-30, 0)
+        added: Array = leads.clip(0).mean(axis=1)
+        return np.log(added + 1e-12 * np.exp(nearest))
 
     def _volumes(self, gains: Array) -> Array:
         above = (gains - self._reference).clip(0)
