@@ -8,10 +8,10 @@ from flocktune.trainer.errors import InputError
 if TYPE_CHECKING:
     from flocktune.orchestrator.analysis.experiment_summary import experiment_status as experiment_status
     from flocktune.orchestrator.analysis.summary import search_status as search_status
+    from flocktune.orchestrator.core.budget import Budget as Budget
     from flocktune.orchestrator.core.history import Evaluation as Evaluation
     from flocktune.orchestrator.core.history import Job as Job
     from flocktune.orchestrator.core.strategies.base import SwarmSettings as SwarmSettings
-    from flocktune.orchestrator.core.study import Budget as Budget
     from flocktune.orchestrator.core.study import Study as Study
     from flocktune.orchestrator.execution.optuna_sampler import SwarmSampler as SwarmSampler
     from flocktune.orchestrator.execution.searcher import SwarmSearch as SwarmSearch
@@ -39,7 +39,8 @@ _EXPORTS = {
     "analysis.summary": ["search_status"],
     "core.history": ["Evaluation", "Job"],
     "core.strategies.base": ["SwarmSettings"],
-    "core.study": ["Budget", "Study"],
+    "core.budget": ["Budget"],
+    "core.study": ["Study"],
     "execution.optuna_sampler": ["SwarmSampler"],
     "execution.searcher": ["SwarmSearch"],
     "notebook": ["optimize"],

@@ -12,7 +12,7 @@ from benchmarks.blackbox.simulation import Clock
 from benchmarks.blackbox.tasks import Task
 from benchmarks.environments.remote import Remote
 from flocktune.orchestrator import Study
-from flocktune.orchestrator.core.study import Budget
+from flocktune.orchestrator.core.budget import Budget
 from flocktune.search_spaces import Choice, Integer, LogUniform
 
 

@@ -22,13 +22,14 @@ from pydantic_core import CoreSchema, core_schema
 
 from flocktune.cluster.environment import HEAD_ADDRESS_RULE, is_head_address
 from flocktune.cluster.workers import MAX_WORKERS, NODE_TIMEOUT, WorkerRequest
-from flocktune.orchestrator.core.goals import MAX_CONSTRAINTS, MAX_OBJECTIVES, UNNAMED, Goals
+from flocktune.orchestrator.core.budget import Budget
+from flocktune.orchestrator.core.goals import MAX_CONSTRAINTS, MAX_OBJECTIVES, UNNAMED, Goals, Mode
 from flocktune.orchestrator.core.halving import MAX_STEPS
 from flocktune.orchestrator.core.records import StoredConfig
 from flocktune.orchestrator.core.redaction import redact_uris
 from flocktune.orchestrator.core.strategies import DEFAULT_STRATEGY, STRATEGIES
 from flocktune.orchestrator.core.strategies.base import MAX_PARTICLES, SwarmSettings
-from flocktune.orchestrator.core.study import DEFAULT_RETRIES, Budget
+from flocktune.orchestrator.core.study import DEFAULT_RETRIES
 from flocktune.search_spaces.space import space_from_spec
 from flocktune.trainer.data.description import DatasetDescription
 from flocktune.trainer.data.prepared import Dataset
@@ -97,12 +98,11 @@ Auto = _Shorthand(lambda value: None if value == "auto" else value, {"enum": ["a
 Seconds = Annotated[float, Field(gt=0, le=366 * 86400), _Shorthand(_seconds, {"type": "string", "pattern": _TIME})]
 Argument = Annotated[str, _Shorthand(_as_argument, {"type": ["number", "boolean"]})]
 Count = Annotated[int, Field(ge=1)]
-Side = Literal["max", "min"]
 Objectives = Annotated[
-    dict[str, Side], Field(min_length=1, max_length=MAX_OBJECTIVES), BeforeValidator(_checked_objectives)
+    dict[str, Mode], Field(min_length=1, max_length=MAX_OBJECTIVES), BeforeValidator(_checked_objectives)
 ]
 Constraints = Annotated[
-    dict[str, Annotated[dict[Side, float], Field(min_length=1)]],
+    dict[str, Annotated[dict[Mode, float], Field(min_length=1)]],
     Field(max_length=MAX_CONSTRAINTS),
     BeforeValidator(_checked_constraints),
 ]

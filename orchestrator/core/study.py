@@ -2,22 +2,22 @@
 
 import math
 import time
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from flocktune.orchestrator.core import overtime
+from flocktune.orchestrator.core.budget import Budget
 from flocktune.orchestrator.core.goals import Archive, Bounds, Goals, Mode
 from flocktune.orchestrator.core.halving import MAX_STEPS, rungs_for
-from flocktune.orchestrator.core.history import Evaluation, History, Job, exact_mean
+from flocktune.orchestrator.core.history import Evaluation, History, Job
+from flocktune.orchestrator.core.known_scores import KnownScores
 from flocktune.orchestrator.core.ranking import distinct, ranked
 from flocktune.orchestrator.core.records import (
     AskRecord,
     ErrorRecord,
-    GivenRecord,
     Metrics,
     MoveRecord,
     ParticleMove,
@@ -27,36 +27,11 @@ from flocktune.orchestrator.core.records import (
 )
 from flocktune.orchestrator.core.strategies import DEFAULT_STRATEGY, strategy_class
 from flocktune.orchestrator.core.strategies.base import Move, NextFold, Problem, SwarmSettings
-from flocktune.search_spaces import Params, Space
-from flocktune.search_spaces.parameters import Array
+from flocktune.search_spaces import Space
 from flocktune.search_spaces.space import detached
 from flocktune.trainer.settings import MAX_FOLDS
 
 DEFAULT_RETRIES = 3
-
-
-@dataclass(frozen=True)
-class Budget:
-    """The first limit reached ends the search. None means no limit."""
-
-    max_evaluations: int | None = None
-    max_folds: int | None = None
-    max_time: float | None = None  # seconds
-    patience: int | None = None  # evaluations without an improvement
-
-    def __post_init__(self) -> None:
-        for limit in fields(self):
-            value = getattr(self, limit.name)
-            if value is not None and not value > 0:
-                raise ValueError(f"{limit.name} must be above 0, got {value!r}")
-            if value is not None and limit.name != "max_time" and value % 1:
-                raise ValueError(f"{limit.name} must be a whole number, got {value!r}")
-
-
-class _Known(NamedTuple):
-    position: Array
-    params: Params
-    results: dict[int, list[Metrics]]  # by fold
 
 
 def derive_seed(*key: int) -> int:
@@ -125,7 +100,7 @@ class Study:
         self._archive, self._archived, self._last_gain = Archive(self.goals), 0, -1
         self._to_repeat = OrderedDict.fromkeys(self.history.in_flight)
         self._exhausted = False
-        self._known: OrderedDict[bytes, _Known] = OrderedDict()  # by position; each waits for a free particle
+        self._known = KnownScores(self.problem)
 
     def add(self, params: Mapping[str, Any], score: float | Mapping[str, float], fold: int = 0) -> None:
         """Give a score that is known from elsewhere. It steers the swarm and can win, and counts against no budget.
@@ -137,10 +112,7 @@ class Study:
         values = self._goal_values(score, {}, self.goals.names)
         if unusable := [name for name, value in values.items() if not math.isfinite(value)]:
             raise ValueError(f"the {unusable[0]} must be finite, got {values[unusable[0]]!r}")
-        space = self.problem.space
-        position = space.encode(params)
-        known = _Known(position, space.params_with(detached(space.values_in(params))), defaultdict(list))
-        self._known.setdefault(space.snap(position).tobytes(), known).results[int(fold)].append(values)
+        self._known.add(params, int(fold), values)
         self._exhausted = False
 
     def ask(self) -> Job | None:
@@ -148,7 +120,9 @@ class Study:
         while self._to_repeat:
             if (key := self._to_repeat.popitem(last=False)[0]) in self.history.in_flight:
                 return self._hand_out(*key)
-        self._take_in_known()
+        if len(self.history.evaluations) >= len(self._points):
+            for given in self._known.records(self._strategy, self._describe):
+                self._record(given)
         proposal = self._propose()
         self._exhausted = proposal is None and not self.history.in_flight
         if proposal is None:
@@ -310,7 +284,9 @@ class Study:
 
         No evaluation with all its folds has a better mean than the first, unless the first is still being raced.
         """
-        spent = not self.history.in_flight and (self._folds_left() <= 0 or self._out_of_time())
+        spent = not self.history.in_flight and (
+            self.budget.folds_left(self.history) <= 0 or self.budget.is_out_of_time(self._clock)
+        )
         return distinct(self.problem.space, ranked(self._strategy, is_racing=not spent), count)
 
     def _goal_values(
@@ -333,58 +309,31 @@ class Study:
                 self._last_gain = max(self._last_gain, number)
         self._archived = len(scored)
 
-    def _take_in_known(self) -> None:
-        strategy = self._strategy
-        while self._known and len(self.history.evaluations) >= len(self._points):
-            if (particle := strategy.free_particle()) is None:
-                return
-            position, params, results = self._known.popitem(last=False)[1]
-            if (strategy.races or len(results) == self.problem.folds) and strategy.untried.mask(position[None])[0]:
-                move = self._describe(Move(particle, position, strategy.first_velocity(position)))
-                means = [
-                    (fold, {name: exact_mean([each[name] for each in repeats]) for name in self.goals.names})
-                    for fold, repeats in results.items()
-                ]
-                scores = [(fold, values[self.goals.first]) for fold, values in means]
-                record = GivenRecord(kind="given", move={**move, "params": params}, scores=scores)
-                if len(self.goals.names) > 1:
-                    record["metrics"] = means
-                self._record(record)
-
     def _propose(self) -> Move | NextFold | None:
-        strategy, evaluations, folds_left = self._strategy, self.history.evaluations, self._folds_left()
-        if folds_left <= 0 or (evaluations and self._out_of_time()):
+        strategy, evaluations, folds_left = (
+            self._strategy,
+            self.history.evaluations,
+            self.budget.folds_left(self.history),
+        )
+        if folds_left <= 0 or (evaluations and self.budget.is_out_of_time(self._clock)):
             late = overtime.fold_past_the_deadline(strategy, self.budget.max_time) if folds_left > 0 else None
             return (
                 late
                 or overtime.fold_of_a_reopened_leader(strategy)
                 or overtime.fold_towards_a_feasible_winner(strategy)
             )
-        may_move = self._may_move()
+        may_move = self.budget.allows_a_move(self.history, len(self._points), self._evaluations_since_improvement)
         is_used_up = len(evaluations) - len(self.history.revived) >= (self.problem.space.size or math.inf)
         if proposal := strategy.propose(may_move and not is_used_up, folds_left):
             return proposal
         may_revive = may_move and is_used_up and folds_left >= self.problem.folds
         return (strategy.revival() if may_revive else None) or overtime.fold_towards_a_feasible_winner(strategy)
 
-    def _folds_left(self) -> float:
-        return (self.budget.max_folds or math.inf) - self.history.folds_asked + self.history.given_folds
-
-    def _out_of_time(self) -> bool:
-        return self.budget.max_time is not None and self._clock() >= self.budget.max_time
-
-    def _may_move(self) -> bool:
-        count, patience = len(self.history.evaluations), self.budget.patience
-        own = count - self.history.given_evaluations
-        if own >= (self.budget.max_evaluations or math.inf):
-            return False
-        if not patience or count < len(self._points):
-            return True
+    def _evaluations_since_improvement(self) -> int:
         if self.goals.is_plain:
-            return min(own, self._strategy.evaluations_since_improvement()) < patience
+            return self._strategy.evaluations_since_improvement()
         self._update_archive()
-        later = self.history.evaluations[self._last_gain + 1 :]
-        return min(own, sum(bool(each.scores or each.errors) for each in later)) < patience
+        return sum(bool(each.scores or each.errors) for each in self.history.evaluations[self._last_gain + 1 :])
 
     def _describe(self, move: Move) -> ParticleMove:
         space, number = self.problem.space, len(self.history.evaluations)

@@ -12,12 +12,13 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from flocktune.orchestrator.core.budget import Budget
 from flocktune.orchestrator.core.goals import Bounds, Goals
 from flocktune.orchestrator.core.history import Evaluation, Job
 from flocktune.orchestrator.core.records import Json, KnownScore, Metrics, Record
 from flocktune.orchestrator.core.strategies import DEFAULT_STRATEGY
 from flocktune.orchestrator.core.strategies.base import SwarmSettings
-from flocktune.orchestrator.core.study import DEFAULT_RETRIES, Budget, Study
+from flocktune.orchestrator.core.study import DEFAULT_RETRIES, Study
 from flocktune.orchestrator.execution.domains import TuneSpace
 from flocktune.orchestrator.own_code.program import numbers_in
 from flocktune.search_spaces import Params, Space

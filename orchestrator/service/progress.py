@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 
 from flocktune.orchestrator.analysis.summary import leader_of
-from flocktune.orchestrator.core.study import Budget
+from flocktune.orchestrator.core.budget import Budget
 from flocktune.orchestrator.execution.dispatcher import Dispatcher
 from flocktune.orchestrator.storage.state import SearchState
 

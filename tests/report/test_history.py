@@ -6,7 +6,8 @@ import pytest
 
 from flocktune.orchestrator import InputError, export_folds, search_status
 from flocktune.orchestrator.analysis.series import swarm_spread
-from flocktune.orchestrator.core.study import Budget, Study
+from flocktune.orchestrator.core.budget import Budget
+from flocktune.orchestrator.core.study import Study
 from flocktune.orchestrator.service.changed_space import space_record
 from flocktune.orchestrator.storage.run_folder import RunFolder
 from flocktune.search_spaces.space import space_from_spec

@@ -152,3 +152,16 @@ def test_a_timed_study_is_rebuilt_from_the_seconds_on_record():
     study, later = recorded(records=records[:35], **options)
     run(study)
     assert later == records[35:]
+
+
+def test_an_option_that_is_poor_until_its_own_parameters_are_tuned_is_found():
+    def objective(job):
+        own = [job.params[name] for name in "abc" if name in job.params]
+        return (1.5 * np.mean(own) ** 2 if own else 1) - (job.params["x"] - 0.4) ** 2
+
+    space = {"kind": Choice(["plain", "tuned"]), "x": Uniform(0, 1)}
+    space |= {name: Uniform(0, 1, when={"kind": "tuned"}) for name in "abc"}
+    for seed in range(5):
+        study = drive(Study(space, seed=seed, budget=Budget(50)), objective)
+        assert study.best.score > 1.4
+        assert sum(each.params["kind"] == "plain" for each in study.history.evaluations[20:]) >= 5
