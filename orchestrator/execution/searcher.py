@@ -235,9 +235,8 @@ class SwarmSearch(Searcher):
     def _has_ended_itself(self, trial_id: str, result: Mapping[str, Any] | None) -> bool:
         if not result or result.get("done") is False:
             return False  # it was paused, or still running when the experiment's time was up
-        # A function's last result has come before. That of a class comes only now, and so does the one at which
-        # a scheduler stops a trial. Only the swarm's own scheduler leaves a mark that tells the two apart.
-        return self._options["stops"] or self._latest_results.get(trial_id, {}).get(_STEP) == result.get(_STEP)
+        # The result at which Tune stops a trial comes only now. That of a function which returns has come before.
+        return self._latest_results.get(trial_id, {}).get(_STEP) == result.get(_STEP)
 
     def _numbers(self, result: Mapping[str, Any]) -> Metrics:
         """Those that count. A value that is no number is NaN."""

@@ -111,20 +111,17 @@ def test_a_trial_that_a_scheduler_stops_cannot_win(ray, tmp_path, is_ours):
     assert swarm.study.best.score == min(each.metrics["loss"] for each in results if each.metrics["loss"] >= 9)
 
 
-def test_a_class_that_is_done_early_is_whole(ray, tmp_path):
-    class Short(tune.Trainable):
-        def step(self):
-            return {"loss": self.config["x"], "done": self.iteration == 1}
+def test_a_trial_that_a_stop_rule_ends_cannot_win(ray, tmp_path):
+    def trainable(config):
+        for step in range(1, 10):
+            tune.report({"loss": config["x"] + step, "x": config["x"]})
 
-        def reset_config(self, config):
-            return True
-
-    swarm = SwarmSearch({"x": Uniform(0, 1)}, "loss", "min", max_steps=100)
-    options = {"search_alg": ConcurrencyLimiter(swarm, 1), "scheduler": swarm.scheduler, "num_samples": 3}
-    checkpoints = tune.CheckpointConfig(checkpoint_at_end=False)
-    run = tune.RunConfig(storage_path=str(tmp_path), verbose=0, checkpoint_config=checkpoints)
-    tune.Tuner(Short, tune_config=tune.TuneConfig(reuse_actors=True, **options), run_config=run).fit()
-    assert [(each.steps, each.stopped) for each in swarm.study.history.evaluations] == [(2, False)] * 3
+    points = [{"x": 0.1}, {"x": 0.9}]
+    swarm = SwarmSearch({"x": Uniform(0, 1)}, "loss", "min", max_steps=9, points_to_evaluate=points)
+    search = tune.TuneConfig(search_alg=swarm, scheduler=swarm.scheduler, num_samples=2)
+    run = tune.RunConfig(storage_path=str(tmp_path), verbose=0, stop={"x": 0.5})
+    tune.Tuner(trainable, tune_config=search, run_config=run).fit()
+    assert swarm.best_config == {"x": 0.1}
 
 
 def test_a_trial_that_is_running_when_the_experiment_ends_is_not_whole(ray, tmp_path):

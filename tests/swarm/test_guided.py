@@ -165,3 +165,14 @@ def test_an_option_that_is_poor_until_its_own_parameters_are_tuned_is_found():
         study = drive(Study(space, seed=seed, budget=Budget(50)), objective)
         assert study.best.score > 1.4
         assert sum(each.params["kind"] == "plain" for each in study.history.evaluations[20:]) >= 5
+
+
+@pytest.mark.parametrize("is_constraint", [False, True], ids=["fails", "breaks a constraint"])
+def test_an_option_that_never_works_is_left(is_constraint):
+    def objective(job):
+        is_bad, score = job.params["kind"] == "bad", -((job.params["x"] - 0.4) ** 2)
+        return {"score": score, "size": 1 + 9 * is_bad} if is_constraint else np.nan if is_bad else score
+
+    space = {"kind": Choice(["good", "bad"]), "x": Uniform(0, 1), "y": Uniform(0, 1, when={"kind": "bad"})}
+    study = Study(space, constraints={"size": {"max": 2}} if is_constraint else None, budget=Budget(60))
+    assert sum(each.params["kind"] == "bad" for each in drive(study, objective).history.evaluations[20:]) <= 3

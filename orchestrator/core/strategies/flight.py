@@ -32,6 +32,7 @@ STEP = 0.15  # the size of a climb's first steps
 REGION_SCORES = 4  # for each dimension, before a trust region is fitted
 WANDER_AFTER = 10  # evaluations for each dimension; until then, the first hill needs every move
 OPTIMISM, BOLD_OPTIMISM = 1.5, 3.0  # deviations added to each objective of a candidate
+LEAST_CHANCE = 0.2  # that one of those positions keeps the constraints
 WANDER_DRAWS = 100
 BRANCH_DRAWS, RECENT = 32, 256  # the positions among which a branch is chosen, and the evaluations that count
 WANDER_DEVIATIONS, SURVEY_DEVIATIONS = 3.0, 1.5
@@ -88,7 +89,8 @@ class Flight:
         better = np.argsort(-self._means, kind="stable")[: max(1, self._seen.usable.sum() // 2)]
         mutants = mutate(space, self._seen.positions[rng.choice(better, DRAWS)], rng)
         starts = np.vstack([space.sample(rng, DRAWS // 3), mutants])
-        return self._jump(self._search(log_improvement, starts, branches_out), self._global_best)
+        branch = self._least_tried_branch() if branches_out else None
+        return self._jump(self._search(log_improvement, starts, branch), self._global_best)
 
     def wander(self) -> Move | None:
         """To the highest upper confidence bound among a few random positions, and so away from every best."""
@@ -135,7 +137,8 @@ class Flight:
         targets = seen.positions[rng.choice(leaders, DRAWS)]
         draws, _ = draw_moves(seen.problem, replace(self._particle, global_best=targets), self._turbulence, rng)
         starts = np.vstack([draws[::2], mutate(self._space, targets[1::2], rng)])
-        found = self._search(lambda each: log_improvement(each) + tradeoffs.log_chances(each), starts, branches_out)
+        branch = self._least_tried_branch(tradeoffs) if branches_out else None
+        found = self._search(lambda each: log_improvement(each) + tradeoffs.log_chances(each), starts, branch)
         leader = leaders[np.linalg.norm(seen.positions[leaders] - found, axis=1).argmin()]
         return self._arrive(self._untried.near(found, rng), int(leader))
 
@@ -153,13 +156,12 @@ class Flight:
 
         return height_at
 
-    def _search(self, log_gain: Callable[[Array], Array], starts: Array, branches_out: bool) -> Array:
-        """From the best of `starts`, over the whole space or else in the branch that has been tried least."""
+    def _search(self, log_gain: Callable[[Array], Array], starts: Array, branch: Array | None) -> Array:
+        """From the best of `starts`: over the whole space, or with the same active parameters as `branch`."""
         worth, space = self._worth(log_gain), self._space
-        switches = self._least_tried_branch() if branches_out and space.switches.any() else None
 
         def in_branch(positions: Array) -> Array:
-            return positions if switches is None else np.where(space.switches, switches, positions)
+            return positions if branch is None else np.where(space.switches, branch, positions)
 
         def height_at(positions: Array) -> Array:
             return worth(in_branch(positions))
@@ -167,9 +169,15 @@ class Flight:
         starts = leaps(height_at, space, starts[height_at(starts).argmax()], self._rng)
         return in_branch(climb(height_at, space, starts, STEP * np.eye(space.dimensions), 1, self._rng))
 
-    def _least_tried_branch(self) -> Array:
+    def _least_tried_branch(self, tradeoffs: Tradeoffs | None = None) -> Array | None:
         """A position in it. An option with parameters of its own needs many tries to show its worth."""
+        if not self._space.switches.any():
+            return None
         draws = self._space.sample(self._rng, BRANCH_DRAWS)
+        draws = draws[likely_to_succeed(self._feasibility, draws)]
+        may_be_feasible = tradeoffs.log_chances(draws) > np.log(LEAST_CHANCE) if tradeoffs else True
+        if not len(draws := draws[self._untried.mask(draws) & may_be_feasible]):
+            return None
         tried = Counter(map(bytes, self._space.branches(self._seen.positions[-RECENT:])))
         position: Array = draws[np.argmin([tried[bytes(each)] for each in self._space.branches(draws)])]
         return position

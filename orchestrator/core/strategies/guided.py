@@ -50,7 +50,7 @@ DIRECT = CAREFUL._replace(
     moves=(_SCOUT, _EXPLORE, _REFINE, _SCOUT, _FOLLOW, _REFINE, _WANDER, _EXPLORE, _REFINE),
 )
 # Where jobs are stopped early, a poor position costs little.
-BOLD = Exploration(20, 0.15, (0.05, 0.3), (_EXPLORE, _SCOUT, _FOLLOW, _EXPLORE, _WANDER))
+BOLD = Exploration(20, 0.15, (0.05, 0.3), (_EXPLORE, _SCOUT, _FOLLOW, _EXPLORE, _SCOUT, _FOLLOW, _WANDER))
 
 
 @cache

@@ -1,13 +1,14 @@
 """Jobs that repeat an earlier job's curve, as when a seeded training doesn't feel the change in its parameters."""
 
-import math
 from collections import defaultdict
+
+import numpy as np
 
 from flocktune.orchestrator.core.history import History
 from flocktune.orchestrator.core.records import StepRecord
 from flocktune.orchestrator.core.strategies.base import Problem
 
-CHECK_GROWTH = 16  # one twin may go on, and one more each time that their number has grown this many times
+NEAR = 0.25  # the root mean square of two positions' differences
 RECENT = 20  # evaluations
 
 _Job = tuple[int, int]  # evaluation and fold
@@ -15,42 +16,47 @@ _Mark = tuple[int, int, float, float]  # a fold and a rung's step, the score bef
 
 
 class Twins:
-    """A twin has the same two scores as an earlier job, at a rung and just before. A flat curve makes no twin."""
+    """A twin has the same two scores as an earlier job, at a rung and just before. A flat curve makes no twin.
+
+    Coarse scores may agree by chance, and a parameter such as a decay may act only late. So a twin is redundant only
+    once some pair has ended alike, while none has parted, and only if its parameters are near its original's.
+    """
 
     def __init__(self, problem: Problem, history: History) -> None:
         self._problem, self._history, self._read = problem, history, 0
         self._last_scores: dict[_Job, float] = {}
         self._rung_scores: dict[_Job, dict[int | None, float]] = defaultdict(dict)  # None is the end
         self._firsts: dict[_Mark, _Job] = {}
-        self._originals: dict[_Job, _Job] = {}  # by twin
-        self._checks: list[_Job] = []  # the twins that went on
-        self._latest = -RECENT - 1
+        self._partners: dict[_Job, list[_Job]] = defaultdict(list)  # a twin's original, and an original's twins
+        self._near: dict[int, int] = {}  # by the evaluation of a near twin, that of its original
+        self._have_ended_alike = self._have_parted = False
 
     def is_redundant(self, report: StepRecord) -> bool:
-        """Whether this report at a rung shows a twin, which can only end as its original does."""
-        self._update()
-        job = report["evaluation"], report["fold"]
-        if job in self._originals or not self._original_of(job, self._mark(job, report["step"], report["score"])):
+        """Whether this report at a rung shows a job that would only end as an earlier one does."""
+        if not self._are_trusted():
             return False
-        return len(self._checks) > math.log(len(self._originals) + 1, CHECK_GROWTH) and self._end_alike()
+        job = report["evaluation"], report["fold"]
+        original = self._original_of(job, self._mark(job, report["step"], report["score"]))
+        return original is not None and original[0] not in self._history.failed and self._are_near(job, original)
 
     def redundant(self) -> list[int]:
         """The evaluations that aren't worth another training."""
-        self._update()
-        return [number for number, _ in self._originals] if self._end_alike() else []
+        pairs = self._near.items() if self._are_trusted() else ()
+        return [twin for twin, original in pairs if original not in self._history.failed]
 
     def are_recent(self) -> bool:
         """If so, the swarm's steps are too short to change a training."""
-        self._update()
-        return len(self._history.evaluations) - self._latest <= RECENT and self._end_alike()
+        count = len(self._history.evaluations)
+        return self._are_trusted() and not self._near.keys().isdisjoint(range(count - RECENT, count))
 
-    def _end_alike(self) -> bool:
-        """Not if scores are coarse enough to agree by chance, or a parameter acts only late, as a decay may."""
-        return all(
-            self._rung_scores[self._originals[job]].get(step, score) == score
-            for job in self._checks
-            for step, score in self._rung_scores[job].items()
-        )
+    def _are_trusted(self) -> bool:
+        self._update()
+        return self._have_ended_alike and not self._have_parted
+
+    def _are_near(self, job: _Job, other: _Job) -> bool:
+        space, evaluations = self._problem.space, self._history.evaluations
+        gaps = np.subtract(*space.snap(np.array([evaluations[number].position for number, _ in (job, other)])))
+        return not gaps[space.unordered].any() and bool(np.mean(gaps**2) <= NEAR**2)
 
     def _mark(self, job: _Job, step: int, score: float) -> _Mark | None:
         before = self._last_scores.get(job, score)
@@ -64,13 +70,21 @@ class Twins:
         if not self._problem.goals.is_plain:
             return  # a twin may differ in another metric
         readings, self._read = self._history.readings[self._read :], len(self._history.readings)
-        for number, fold, step, score, _, stop in readings:
-            job = number, fold
+        for number, fold, step, score, *_ in readings:
             if step is None or step in self._problem.rungs:
-                self._rung_scores[job][step] = score
-                if step and job not in self._originals and (mark := self._mark(job, step, score)):
-                    if original := self._original_of(job, mark):
-                        self._originals[job], self._latest = original, max(self._latest, number)
-                        self._checks += [] if stop else [job]
-                    self._firsts.setdefault(mark, job)
-            self._last_scores[job] = score
+                self._compare((number, fold), step, score)
+            self._last_scores[number, fold] = score
+
+    def _compare(self, job: _Job, step: int | None, score: float) -> None:
+        self._rung_scores[job][step] = score
+        for partner in self._partners[job]:
+            if (theirs := self._rung_scores[partner].get(step)) is not None:
+                self._have_parted |= theirs != score
+                self._have_ended_alike |= step is None and theirs == score
+        if step and (mark := self._mark(job, step, score)):
+            if (original := self._original_of(job, mark)) and original not in self._partners[job]:
+                self._partners[job].append(original)
+                self._partners[original].append(job)
+                if self._are_near(job, original):
+                    self._near[job[0]] = original[0]
+            self._firsts.setdefault(mark, job)
