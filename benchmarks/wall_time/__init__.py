@@ -1,0 +1,1 @@
+"""Early stopping on real trainings, in wall time."""
