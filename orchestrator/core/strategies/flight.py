@@ -34,6 +34,7 @@ WANDER_AFTER = 10  # evaluations for each dimension; until then, the first hill 
 OPTIMISM, BOLD_OPTIMISM = 1.5, 3.0  # deviations added to each objective of a candidate
 LEAST_CHANCE = 0.2  # that one of those positions keeps the constraints
 WANDER_DRAWS = 100
+WIDENING = 0.7  # so that where all jobs are twins, a survey chooses among four positions
 BRANCH_DRAWS, RECENT = 32, 256  # the positions among which a branch is chosen, and the evaluations that count
 WANDER_DEVIATIONS, SURVEY_DEVIATIONS = 3.0, 1.5
 # A failure leaves the model as unsure as before, so the gain expected there is huge, and so must the penalty be.
@@ -95,14 +96,11 @@ class Flight:
     def wander(self) -> Move | None:
         """To the highest upper confidence bound among a few random positions, and so away from every best."""
         is_early = len(self._seen.positions) < WANDER_AFTER * self._space.dimensions
-        return None if is_early else self.survey(WANDER_DEVIATIONS)
+        return None if is_early else self._best_of_random(WANDER_DRAWS, WANDER_DEVIATIONS)
 
-    def survey(self, deviations: float = SURVEY_DEVIATIONS) -> Move | None:
-        """The same with less optimism, which covers the good region in long steps."""
-        positions = self._space.sample(self._rng, WANDER_DRAWS)
-        positions = positions[likely_to_succeed(self._feasibility, positions)]
-        bounds = self._model.upper_bound(self._seen.embed(positions), deviations)
-        return self._jump(positions[bounds.argmax()], self._global_best)
+    def survey(self, twin_share: float) -> Move | None:
+        """The same with less optimism, to cover the good region in long steps. The more twins, the wider."""
+        return self._best_of_random(round(WANDER_DRAWS ** (1 - WIDENING * twin_share)), SURVEY_DEVIATIONS)
 
     def refine(self) -> Move | None:
         """To the highest expected improvement in a trust region about the best score. For a search of one fold."""
@@ -141,6 +139,12 @@ class Flight:
         found = self._search(lambda each: log_improvement(each) + tradeoffs.log_chances(each), starts, branch)
         leader = leaders[np.linalg.norm(seen.positions[leaders] - found, axis=1).argmin()]
         return self._arrive(self._untried.near(found, rng), int(leader))
+
+    def _best_of_random(self, draws: int, deviations: float) -> Move | None:
+        positions = self._space.sample(self._rng, draws)
+        positions = positions[likely_to_succeed(self._feasibility, positions)]
+        bounds = self._model.upper_bound(self._seen.embed(positions), deviations)
+        return self._jump(positions[bounds.argmax()], self._global_best)
 
     def _waiting(self) -> Indices:
         """The latest evaluations with a job in flight."""

@@ -118,7 +118,8 @@ class GuidedSwarm(Strategy):
         if not self._curves or "score" not in report or self.history.evaluations[report["evaluation"]].has_a_whole_fold:
             return super().should_stop(report)
         with _one_thread():
-            return self._twins.is_redundant(report) or stopping.should_stop(self._curves, report)
+            twins = self._twins
+            return twins.is_redundant(report) or stopping.should_stop(self._curves, report, twins.redundant())
 
     def revival(self) -> Move | None:
         with _one_thread():
@@ -158,7 +159,8 @@ class GuidedSwarm(Strategy):
         if not self._curves:
             return None
         # With nothing left to try, a twin gets its chance too.
-        if not (job := stopping.worth_reviving(self._curves, hope, [] if hope else self._twins.redundant())):
+        passed_over = [] if hope else self._twins.redundant()
+        if not (job := stopping.worth_reviving(self._curves, hope, passed_over, self._twins.recent_share())):
             return None
         number, fold = job
         position = self._seen.positions[number]
@@ -180,7 +182,9 @@ class GuidedSwarm(Strategy):
             return flight.trade_off(tradeoffs, branches_out)
         if branches_out and self.problem.space.switches.any():
             return flight.explore(branches_out) or flight.follow()
-        moves = (Flight.survey,) if self._curves and self._twins.are_recent() else self._exploration.moves
+        if self._curves and (twin_share := self._twins.recent_share()):
+            return flight.survey(twin_share) or flight.follow()
+        moves = self._exploration.moves
         return moves[number % len(moves)](flight) or flight.follow()
 
     def _tradeoffs(self) -> Tradeoffs | None:

@@ -12,15 +12,16 @@ SHARES = (0.15, 0.1, 0.05)  # by rung, of the jobs that reach it, those with the
 HOPE = 1.5  # if they are within this many deviations of the leader's end
 LAST_HOPE = 2.5  # the same for another training, once every setting has been tried
 SECOND_CHANCES = 0.12  # the share of the steps that goes to stopped settings
+SPARE_CHANCES = 0.5  # and so much more while every new setting is a twin
 HEAD_START = 4  # whole trainings before any does
 
 
-def should_stop(seen: CurveObservations, report: StepRecord) -> bool:
-    """By where the job is expected to end, against the others of its fold. The report has a score."""
+def should_stop(seen: CurveObservations, report: StepRecord, twins: list[int]) -> bool:
+    """By where the job is expected to end, against the others of its fold but `twins`. The report has a score."""
     seen.update()
     number, fold, rung = report["evaluation"], report["fold"], seen.problem.rungs.index(report["step"])
     others = (seen.scored[:, 1] == fold) & (seen.scored[:, 0] != number) & seen.usable[seen.scored[:, 0]]
-    latest, peers = seen.latest(len(seen.scored)), others & (seen.rungs == rung)
+    latest, peers = seen.latest(len(seen.scored)), others & (seen.rungs == rung) & ~np.isin(seen.scored[:, 0], twins)
     rivals = latest[others[latest] & _may_win(seen)[seen.scored[latest, 0]]]
     is_beaten = (seen.reported[others & (seen.rungs <= rung)] > seen.problem.sign * report["score"]).any()
     if not (len(rivals) and is_beaten):
@@ -34,11 +35,13 @@ def should_stop(seen: CurveObservations, report: StepRecord) -> bool:
     return bool(gap > HOPE * deviation or (gap > 0 and is_outranked))
 
 
-def worth_reviving(seen: CurveObservations, hope: float, passed_over: list[int]) -> tuple[int, int] | None:
+def worth_reviving(
+    seen: CurveObservations, hope: float, passed_over: list[int], twin_share: float
+) -> tuple[int, int] | None:
     """A stopped job, as evaluation and fold, that is now expected to end within `hope` deviations of its fold's leader.
 
     Failing that, a small share of all steps goes to the one whose end is least certain, since the model would
-    otherwise never learn how slow starters end.
+    otherwise never learn how slow starters end. While new settings are twins, a larger share goes to near misses.
     """
     seen.update()
     problem, evaluations, revived = seen.problem, seen.history.evaluations, seen.history.revived
@@ -58,9 +61,9 @@ def worth_reviving(seen: CurveObservations, hope: float, passed_over: list[int])
     if leads.max() <= 0:
         steps = np.array([*problem.rungs, whole := problem.max_steps or 0])[seen.rungs[latest]].sum()
         spent = sum(whole if each.pending else each.steps for each in again)
-        if spent >= SECOND_CHANCES * (steps - HEAD_START * whole):
+        if spent >= (SECOND_CHANCES + SPARE_CHANCES * twin_share) * (steps - HEAD_START * whole):
             return None
-        leads = seen.deviations[rows]
+        leads = seen.deviations[rows] + (seen.scores[rows] if twin_share else 0)
     number, fold = seen.scored[rows[leads.argmax()]].tolist()
     return number, fold
 

@@ -44,10 +44,10 @@ class Twins:
         pairs = self._near.items() if self._are_trusted() else ()
         return [twin for twin, original in pairs if original not in self._history.failed]
 
-    def are_recent(self) -> bool:
-        """If so, the swarm's steps are too short to change a training."""
+    def recent_share(self) -> float:
+        """Of the latest evaluations. Above 0, the swarm's steps are too short to change a training."""
         count = len(self._history.evaluations)
-        return self._are_trusted() and not self._near.keys().isdisjoint(range(count - RECENT, count))
+        return len(self._near.keys() & range(count - RECENT, count)) / RECENT if self._are_trusted() else 0.0
 
     def _are_trusted(self) -> bool:
         self._update()
