@@ -26,6 +26,7 @@ from flocktune.orchestrator.core.strategies.twins import Twins
 LEAST_PARTICLES = 8
 LEADERS = 8
 BRANCH_TURN = 4  # one move in so many goes to the least tried branch of a conditional space, or far beyond a front
+BRANCH_AFTER = 4  # evaluations for each dimension, where the score is all that counts; sooner, it doesn't pay
 RACE_MARGIN = 0.5  # a leader races on while it trails by less than this many deviations
 RACE_SHARE = 0.1  # of all folds, while particles could move instead
 FRONT_RACE_SHARE = 0.4  # with several objectives, since every leader needs all its folds
@@ -180,7 +181,8 @@ class GuidedSwarm(Strategy):
         branches_out = number % BRANCH_TURN == 0
         if tradeoffs := self._tradeoffs():
             return flight.trade_off(tradeoffs, branches_out)
-        if branches_out and self.problem.space.switches.any():
+        space = self.problem.space
+        if branches_out and space.switches.any() and number >= BRANCH_AFTER * space.dimensions:
             return flight.explore(branches_out) or flight.follow()
         if self._curves and (twin_share := self._twins.recent_share()):
             return flight.survey(twin_share) or flight.follow()
