@@ -142,4 +142,6 @@ def test_a_trial_that_is_running_when_the_experiment_ends_is_not_whole(ray, tmp_
     swarm = SwarmSearch({"x": Uniform(0, 1)}, "loss", "min", max_steps=100)
     run = tune.RunConfig(storage_path=str(tmp_path), verbose=0, stop=AfterThreeReports())
     tune.Tuner(trainable, tune_config=tune.TuneConfig(search_alg=swarm), run_config=run).fit()
-    assert [each.stopped for each in swarm.study.history.evaluations] == [True]
+    [evaluation] = swarm.study.history.evaluations
+    assert evaluation.steps >= 3
+    assert not evaluation.has_whole_scores(1)
